@@ -1,0 +1,131 @@
+"""An optax optimiser on a batch: short compiled runs, between which the host checks for the end."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from geolr_jax.fitting import search
+from geolr_jax.fitting.batch import take
+from geolr_jax.fitting.engine import Engine
+from geolr_jax.geometry import Plane
+from geolr_jax.problems import Frame, Problem
+from geolr_jax.solvers import optimizers
+from geolr_jax.solvers.optimizers import Plan, Record, Sample
+from geolr_jax.solvers.rounds import State
+from geolr_jax.solvers.status import RUNNING, Status
+
+CELLS_PER_CALL = 2**28  # Cells × members × epochs in one compiled call, so that Ctrl-C is heard.
+MOST_EPOCHS = 100
+NEVER = 2**31 - 1
+
+
+class Regime(NamedTuple):
+    """What `train` can vary, and `solver=` leaves at these defaults."""
+
+    batch_size: int | None = None
+    scale_columns: bool = True
+    held_out: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # X, signs, weight.
+    patience: int = NEVER
+    record: bool = False
+
+
+class Descent(NamedTuple):
+    plane: Plane  # The optimiser's best.
+    value: np.ndarray
+    status: np.ndarray
+    steps: np.ndarray
+    optimum: State  # Where the default solver gets to from that plane.
+    history: Any  # If recorded: the planes and the `Record` of every epoch.
+
+
+def descend(engine: Engine, members: np.ndarray, start: Plane | None, regime: Regime) -> Descent:
+    width = engine.wide_width(members.size)
+    parts = []
+    for part in np.array_split(np.arange(members.size), -(-members.size // width)):
+        parts.append(_descend_chunk(engine, members[part], start, regime, width))
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+def _descend_chunk(
+    engine: Engine, members: np.ndarray, start: Plane | None, regime: Regime, width: int
+) -> Descent:
+    options, samples = engine.batch.options, engine.batch.sample[members]
+    origin, frame = engine.origin[samples], take(engine.frame, samples)
+    if not regime.scale_columns:
+        frame = _unscaled(frame, origin, engine.batch.loss.linear)
+    theta = frame.coordinates(start or _default_start(engine, members), origin)
+    held_out = _held_out(regime, origin[0])
+    epochs = int(np.clip(CELLS_PER_CALL / (engine.n * (engine.d + 10) * width), 1, MOST_EPOCHS))
+    plan = Plan(options.solver, regime.batch_size, epochs)
+    limits = (np.int32(min(options.max_steps, NEVER)), np.int32(regime.patience))
+
+    each, shared = (frame, theta), (held_out, np.int64(options.seed))
+    training = engine.map(_begin, members, each, shared, (plan,), width=width)
+    records = [jax.tree.map(lambda leaf: leaf[:, None], training.now)]
+    status, steps = np.full(members.size, RUNNING), np.zeros(members.size, int)
+    checked = np.full(members.size, np.inf)
+    while (running := status == RUNNING).any():
+        before = training.best.value
+        each, shared = (frame, training), (held_out, *limits)
+        training, recent = engine.map(_run, members, each, shared, (plan,), width=width)
+        records += [recent] * regime.record
+        best, now = training.best, training.now
+        steps[running] = now.step[running]
+        ended = np.select(
+            [~np.isfinite(now.value), training.since_best >= regime.patience, now.step >= limits[0]],
+            [Status.STALLED.code, Status.EARLY_STOPPED.code, Status.MAX_STEPS.code],
+            RUNNING,
+        )
+        # The test of optimality needs a Hessian, so it waits until progress has nearly stopped.
+        before = np.minimum(before, recent.value[:, : -(-epochs * 3 // 4)].min(1))
+        slow = before - best.value <= 100 * options.tol * abs(best.value)
+        due = (ended != RUNNING) | slow & (best.value < checked) & (regime.held_out is None)
+        if (running & due).any():
+            checked, plane = best.value, frame.plane(best.theta, origin)
+            optimum = search.search(engine, members, plane)
+            near = best.value - optimum.value <= options.tol * abs(optimum.value)
+            near &= optimum.status == Status.CONVERGED.code
+            none_exists = np.isin(optimum.status, [Status.SEPARATED.code, Status.UNBOUNDED.code])
+            none_exists &= ended != Status.EARLY_STOPPED.code
+            verdict = np.where(near | none_exists, optimum.status, ended)
+            status = np.where(running & due, verdict, status)
+
+    history = None
+    if regime.record:
+        record: Record = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *records)
+        history = take(frame, np.s_[:, None]).plane(record.theta, origin[:, None]), record
+    return Descent(plane, best.value, status, steps, optimum, history)
+
+
+def _begin(problem: Problem, frame: Frame, *arguments: Any) -> Any:
+    return optimizers.begin(problem._replace(frame=frame), *arguments)
+
+
+def _run(problem: Problem, frame: Frame, *arguments: Any) -> Any:
+    return optimizers.run(problem._replace(frame=frame), *arguments)
+
+
+def _unscaled(frame: Frame, origin: np.ndarray, keep_center: bool) -> Frame:
+    """The user's own coordinates, (w, b)."""
+    gain = frame.gain.copy()
+    gain[:, :-1] = 1
+    metric = np.divide(frame.metric, frame.gain, out=np.ones_like(gain), where=frame.gain > 0)
+    metric[:, -1] = 0
+    return Frame(frame.center if keep_center else -origin, gain, metric)
+
+
+def _default_start(engine: Engine, members: np.ndarray) -> Plane:
+    loss, theta = engine.batch.loss, np.zeros((members.size, engine.d + 1))
+    if loss.unit_normal and loss.linear:  # Its only candidate is the answer itself.
+        theta[:, :-1] = np.random.default_rng(engine.batch.options.seed).normal(size=engine.d)
+    elif loss.unit_normal:
+        finite = take(search.candidates(engine, members), np.s_[:, :-1])
+        theta = finite.theta[np.arange(members.size), finite.value.argmin(1)]
+    return engine.plane(members, theta)
+
+
+def _held_out(regime: Regime, origin: np.ndarray) -> Sample:
+    X, signs, weight = regime.held_out or (np.empty((0, origin.size)), np.empty(0), np.empty(0))
+    block = np.column_stack([X - origin, np.ones(len(X))])
+    return Sample(*jax.device_put((block, signs.astype(float), weight.astype(float))))

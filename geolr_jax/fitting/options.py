@@ -1,0 +1,92 @@
+"""The options that every fitting call shares, defined once."""
+
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
+
+import jax
+import numpy as np
+
+from geolr_jax import losses
+from geolr_jax.fitting.inputs import suggestion
+from geolr_jax.losses import MarginLoss
+from geolr_jax.solvers.rounds import MAX_STEPS, TOL
+
+SOLVERS = ("auto", "newton")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Keyword options of `fit`, `fit_many`, `train`, `cross_validate` and `ablate`.
+
+    Attributes:
+        l1, l2: The strengths in mean loss + l1 · ‖w‖₁ + (l2 / 2) · ‖w‖₂².
+        fit_intercept: If false, the plane goes through the origin.
+        sample_weight: One weight per row. A weight of 2 equals a repeated row.
+        positive: The positive label. By default, the larger one in sorted order.
+        standardize: Measure distances and penalties in standard deviations of the columns.
+        init: A `Plane` or a `Fit` to start from.
+        solver: "auto", "newton" (an exact Hessian for every member) or an optax optimiser.
+        tol: The estimated distance to the optimal objective, relative to it, at which to stop.
+        max_steps: The most steps that one fit, from one start, may take.
+        seed: For shuffled minibatches, folds and outliers.
+    """
+
+    l1: Any = 0.0
+    l2: Any = 0.0
+    fit_intercept: bool = True
+    sample_weight: Any = None
+    positive: Any = None
+    standardize: bool = False
+    init: Any = None
+    solver: Any = "auto"
+    tol: float = TOL
+    max_steps: int = MAX_STEPS
+    seed: int = 0
+
+    @classmethod
+    def of(cls, call: str, given: dict[str, Any], refused: tuple[str, ...] = ()) -> "Options":
+        known = [field.name for field in fields(cls) if field.name not in refused]
+        for name in given:
+            if name not in known:
+                raise TypeError(f"{call}() has no option {name!r}. {suggestion(name, known)}")
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.solver, str) and self.solver not in SOLVERS:
+            raise ValueError(f"Unknown solver {self.solver!r}. {suggestion(self.solver, SOLVERS)}")
+        if self.uses_optax and not hasattr(self.solver, "update"):
+            raise TypeError(
+                f"Expected an optax optimiser, such as optax.adam(0.05), not {self.solver!r}."
+            )
+        if not (isinstance(self.tol, Real) and 0 <= self.tol < 1):
+            raise ValueError(f"tol must be at least 0 and less than 1, not {self.tol!r}.")
+        require_count("max_steps", self.max_steps, 1)
+        require_count("seed", self.seed, 0)
+
+    @property
+    def uses_optax(self) -> bool:
+        return not isinstance(self.solver, str)
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def as_loss(loss: Any) -> MarginLoss:
+    """A loss from its name, a `MarginLoss` or a bare function, with float64 parameters."""
+    if isinstance(loss, str):
+        if loss not in losses.BUILT_IN:
+            raise ValueError(f"Unknown loss {loss!r}. {suggestion(loss, losses.BUILT_IN)}")
+        loss = losses.BUILT_IN[loss]
+    if not callable(loss):
+        raise TypeError(f"A loss is a name, a MarginLoss or a function, not {loss!r}.")
+    if not isinstance(loss, MarginLoss):
+        loss = MarginLoss(loss)
+    loss = loss.with_params(*(np.asarray(param, np.float64) for param in loss.params))
+    if not all(np.isfinite(param).all() for param in jax.tree.leaves(loss)):
+        raise ValueError(f"The parameters of the loss {str(loss)!r} must be finite.")
+    if loss.fn is losses.squashed.fn and np.any(loss.params[0] <= 0):
+        raise ValueError("The width of the loss 'squashed' must be positive.")
+    return loss

@@ -1,0 +1,47 @@
+"""A classifier is a plane. Points are the rows of X, and labels are signs, ±1."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+class Plane(NamedTuple):
+    """The points x with w·x + b = 0. The normal w points to the positive side."""
+
+    w: Any
+    b: Any = 0.0
+
+
+def norm(w: ArrayLike) -> Array:
+    """‖w‖, with gradient 0 rather than NaN at w = 0."""
+    square = jnp.sum(jnp.square(w), axis=-1)
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+
+
+def normalize(plane: Plane) -> Plane:
+    """The same plane with a unit normal. A zero normal has no direction, and stays zero."""
+    length = norm(plane.w)
+    length = jnp.where(length == 0, 1, length)
+    return Plane(plane.w / length, plane.b / length)
+
+
+def score(plane: Plane, X: ArrayLike) -> Array:
+    """w·x + b, whose sign is the predicted side."""
+    return jnp.matmul(X, plane.w, precision="highest") + plane.b
+
+
+def signed_distance(plane: Plane, X: ArrayLike) -> Array:
+    """How far each point is from the plane, positive on the normal's side."""
+    return score(normalize(plane), X)
+
+
+def margin(plane: Plane, X: ArrayLike, signs: ArrayLike) -> Array:
+    """sign × score, positive exactly where a point is classified correctly."""
+    return signs * score(plane, X)
+
+
+def project(plane: Plane, X: ArrayLike) -> Array:
+    """The point of the plane that is nearest to each point."""
+    return X - jnp.tensordot(signed_distance(plane, X), normalize(plane).w, axes=0)

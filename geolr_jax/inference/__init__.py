@@ -1,0 +1,1 @@
+"""Reading a fitted plane: how well it does on rows."""

@@ -1,0 +1,1 @@
+"""Pure solvers, each written for one problem. A batch is a `vmap` of it over shared rows."""

@@ -1,0 +1,91 @@
+"""The one descent loop: try a step, learn from it if it helped, shorten it if it did not.
+
+Each iteration makes exactly one pass over the rows, so in a batch one member's line search
+costs the others nothing.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from geolr_jax.geometry import norm
+from geolr_jax.problems import Point
+
+T = TypeVar("T")
+
+SUFFICIENT_DECREASE = 1e-4
+
+
+class Step(NamedTuple):
+    direction: Array
+    decrease: Array  # The fall in the objective, to first order.
+    gap: Array  # The fall that the method's model expects: its estimate of the distance to go.
+
+
+class Method(NamedTuple):
+    """A model of the curvature, as two pure functions of its memory."""
+
+    propose: Callable[[Any, Point], Step]
+    learn: Callable[[Any, Array, Array], Any]  # From the change in θ and in the gradient.
+    radius: Callable[[Array], Array] = lambda theta: 10 * (1 + norm(theta))
+
+
+class Walk(NamedTuple):
+    point: Point
+    memory: Any
+    step: Step
+    length: Array  # The share of the step to try next.
+    previous_gap: Array
+    passes: Array
+    moves: Array
+
+
+def choose(condition: Array, if_true: T, if_false: T) -> T:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def is_near(gap: Array, value: Array, tol: Array | float) -> Array:
+    """The stopping rule. A gap is a Newton decrement, so no rescaling of the columns changes it."""
+    return gap <= tol * jnp.maximum(jnp.abs(value), jnp.finfo(value.dtype).eps)
+
+
+def begin(method: Method, memory: Any, point: Point) -> Walk:
+    step = method.propose(memory, point)
+    length = jnp.minimum(1, method.radius(point.theta) / norm(step.direction))
+    return Walk(point, memory, step, length, step.gap, jnp.int32(0), jnp.int32(0))
+
+
+def descend(
+    evaluate: Callable[[Array], Point],
+    method: Method,
+    walk: Walk,
+    keep_going: Callable[[Walk], Array],
+    noise: float,
+) -> Walk:
+    """Walk downhill. `noise` is the relative rise in the objective that may be rounding error."""
+
+    def iterate(walk: Walk) -> Walk:
+        here, expected = walk.point, walk.length * walk.step.decrease
+        trial = evaluate(here.theta + walk.length * walk.step.direction)
+        rise = trial.value - here.value
+        accepted = rise <= noise * jnp.abs(here.value) - SUFFICIENT_DECREASE * expected
+        accepted &= jnp.isfinite(trial.gradient).all()
+
+        s, y = trial.theta - here.theta, trial.gradient - here.gradient
+        measured = accepted & jnp.isfinite(here.value)  # A walk may begin at a guessed point.
+        curved = measured & (jnp.sum(s * y) > 1e-10 * jnp.sum(jnp.abs(s * y)))
+        memory = choose(curved, method.learn(walk.memory, s, y), walk.memory)
+        after = begin(method, memory, choose(accepted, trial, here))
+
+        parabola = jnp.nan_to_num(expected / (2 * (rise + expected)))
+        return after._replace(
+            length=jnp.where(accepted, after.length, walk.length * parabola.clip(0.1, 0.5)),
+            previous_gap=jnp.where(accepted, walk.step.gap, walk.previous_gap),
+            passes=walk.passes + 1,
+            moves=walk.moves + accepted,
+        )
+
+    return lax.while_loop(keep_going, iterate, walk)

@@ -1,0 +1,181 @@
+"""Any optax optimiser, driving `jax.grad` of the objective, one epoch at a time.
+
+L1 is handled orthant-wise. At the start of an epoch the full gradient fixes the sign that each
+weight may take. There the penalty is linear, and a weight that leaves is set to exactly 0.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from geolr_jax.geometry import norm
+from geolr_jax.objectives import weighted
+from geolr_jax.penalties import Penalty
+from geolr_jax.problems import Problem
+from geolr_jax.solvers import lasso
+from geolr_jax.solvers.descent import choose
+
+
+class Record(NamedTuple):
+    """The state of training after an epoch."""
+
+    step: Any
+    theta: Any
+    value: Any
+    accuracy: Any
+    held_out_loss: Any
+    held_out_accuracy: Any
+
+
+class Training(NamedTuple):
+    theta: Array
+    gradient: Array  # Over all training rows, of everything but the L1 term.
+    optimizer_state: Any
+    key: Array
+    now: Record
+    best: Record  # Optimisers drift away from an optimum, so the best epoch is kept.
+    since_best: Array
+
+
+class Plan(NamedTuple):
+    """What is fixed when the loop is compiled."""
+
+    optimizer: optax.GradientTransformation
+    batch_size: int | None
+    epochs: int  # Per call of `run`.
+
+
+class Sample(NamedTuple):
+    """Rows of [X − origin, 1], with their labels and weights."""
+
+    block: Array
+    signs: Array
+    weight: Array
+
+    def take(self, rows: Any) -> "Sample":
+        return Sample(*(part[rows] for part in self))
+
+
+def begin(problem: Problem, theta: Array, held_out: Sample, seed: Array, plan: Plan) -> Training:
+    theta = _retract(problem, theta)
+    now, gradient = _observe(problem, (_training_rows(problem), held_out), theta, jnp.int32(0))
+    key = jax.random.key_data(jax.random.key(seed))
+    return Training(theta, gradient, plan.optimizer.init(theta), key, now, now, jnp.int32(0))
+
+
+def run(
+    problem: Problem, training: Training, held_out: Sample, max_steps: Array, patience: Array, plan: Plan
+) -> tuple[Training, Record]:
+    """Train for `plan.epochs`. A run that is out of steps or patience stands still."""
+    data = _training_rows(problem), held_out
+
+    def epoch(training: Training, _: None) -> tuple[Training, Record]:
+        over = (training.now.step >= max_steps) | (training.since_best >= patience)
+        over |= ~jnp.isfinite(training.now.value)
+        training = lax.cond(
+            over, lambda: training, lambda: _epoch(problem, data, training, max_steps, plan)
+        )
+        return training, training.now
+
+    return lax.scan(epoch, training, length=plan.epochs)
+
+
+def _training_rows(problem: Problem) -> Sample:
+    X, signs, weight = problem.rows
+    return Sample(X.rows(0, signs.size), signs.astype(float), weight.astype(float))
+
+
+def _retract(problem: Problem, theta: Array) -> Array:
+    """Back onto a sphere. The objective ignores which, and the unit one suits a learning rate."""
+    return theta / norm(theta[:-1]) if problem.loss.unit_normal else theta
+
+
+def _objective(problem: Problem, rows: Sample, theta: Array, signs: Array) -> Array:
+    """The rows' share of the objective, inside the orthant `signs`."""
+    theta = problem.feasible(theta)
+    penalty = Penalty(l2=problem.l2)(theta) + jnp.sum(problem.l1 * signs * theta)
+    share = rows.weight.sum() / problem.moments.total
+    return problem.block_loss(theta, *rows) + share * penalty
+
+
+def _l1(problem: Problem, theta: Array) -> Array:
+    """The slope of the L1 term at a zero weight, allowing for the scaling onto the sphere."""
+    return problem.l1 / norm(theta * problem.frame.metric) if problem.loss.unit_normal else problem.l1
+
+
+def _observe(
+    problem: Problem, data: tuple[Sample, Sample], theta: Array, step: Array
+) -> tuple[Record, Array]:
+    def mean(values: Array, rows: Sample) -> Array:
+        return weighted(values, rows.weight).sum() / rows.weight.sum()
+
+    def accuracy(rows: Sample) -> Array:
+        scores = problem.margins(plane, rows.block, jnp.ones(()))
+        return mean((scores > 0) == (rows.signs > 0), rows)
+
+    train, held_out = data
+    plane, signs = problem.feasible(theta), jnp.sign(theta)
+    value, gradient = jax.value_and_grad(lambda t: _objective(problem, train, t, signs))(theta)
+    held_out_loss = mean(problem.loss(problem.margins(plane, *held_out[:2])), held_out)
+    record = Record(step, plane, value, accuracy(train), held_out_loss, accuracy(held_out))
+    return record, gradient - _l1(problem, theta) * signs
+
+
+def _epoch(
+    problem: Problem, data: tuple[Sample, Sample], training: Training, max_steps: Array, plan: Plan
+) -> Training:
+    train, optimizer = data[0], optax.with_extra_args_support(plan.optimizer)
+    l1 = _l1(problem, training.theta)
+    signs = lasso.orthant(training.theta, training.gradient, l1)
+    free = ((l1 == 0) | (signs != 0)) & (problem.frame.gain > 0)
+
+    def confine(theta: Array) -> Array:
+        return jnp.where(free & ((l1 == 0) | (theta * signs >= 0)), theta, 0)
+
+    def step(theta: Array, state: Any, value_fn: Any, value: Array, grad: Array) -> Any:
+        updates, state = optimizer.update(
+            grad, state, theta, value=value, grad=grad, value_fn=value_fn
+        )
+        moved = confine(theta + updates)
+        if problem.loss.unit_normal:  # A step that zeroes every weight has no way back.
+            moved = jnp.where(jnp.any(moved[:-1] != 0), moved, theta)
+        return _retract(problem, moved), state
+
+    n, count = train.signs.size, jnp.int32(1)
+    key, carry = training.key, (training.theta, training.optimizer_state)
+    if plan.batch_size is None:
+        carry = step(
+            *carry,
+            lambda theta: _objective(problem, train, confine(theta), signs),
+            training.now.value,
+            free * (training.gradient + l1 * signs),
+        )
+    else:
+        size, (key, shuffle) = plan.batch_size, jax.random.split(key)
+        order = jax.random.permutation(shuffle, n)
+
+        def minibatch(index: Array, carry: Any) -> Any:
+            places = index * size + jnp.arange(size)
+            rows = train.take(order[places % n])
+            # Scaled to estimate the whole objective. The last batch may be short.
+            rows = rows._replace(weight=rows.weight * (places < n) * n / size)
+
+            def value_fn(theta: Array) -> Array:
+                return _objective(problem, rows, confine(theta), signs)
+
+            return step(*carry, value_fn, *jax.value_and_grad(value_fn)(carry[0]))
+
+        count = jnp.minimum(-(-n // size), max_steps - training.now.step).astype(jnp.int32)
+        carry = lax.fori_loop(0, count, minibatch, carry)
+
+    theta, optimizer_state = carry
+    now, gradient = _observe(problem, data, theta, training.now.step + count)
+    best, stops_early = training.best, data[1].signs.size > 0
+    better = now.held_out_loss < best.held_out_loss if stops_early else now.value < best.value
+    since_best = jnp.where(better, 0, training.since_best + 1)
+    return Training(
+        theta, gradient, optimizer_state, key, now, choose(better, now, best), since_best
+    )

@@ -1,0 +1,62 @@
+"""The default solver as one pure function, for use inside the caller's own transformations."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from geolr_jax.geometry import Plane
+from geolr_jax.losses import MarginLoss
+from geolr_jax.matrices.dense import Dense, typical_row
+from geolr_jax.penalties import Penalty
+from geolr_jax.problems import Frame, Problem, Rows
+from geolr_jax.solvers import rounds, starts
+from geolr_jax.solvers.status import RUNNING, Status
+
+
+class Solution(NamedTuple):
+    plane: Plane
+    objective: Array
+    status: Array  # A `Status.code`.
+    steps: Array
+
+
+@partial(jax.jit, static_argnames="fit_intercept")
+def solve(
+    X: ArrayLike,
+    signs: ArrayLike,
+    loss: MarginLoss,
+    penalty: Penalty | None = None,
+    weight: ArrayLike | None = None,
+    *,
+    fit_intercept: bool = True,
+    tol: ArrayLike = rounds.TOL,
+    max_steps: ArrayLike = rounds.MAX_STEPS,
+) -> Solution:
+    """Minimise `objective`. Works under `jit` and `vmap`, in X's precision, and checks nothing."""
+    dtype = jnp.promote_types(jnp.result_type(X, float), jnp.float32)
+    X, signs, loss, penalty, weight, tol = jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, dtype), (X, signs, loss, penalty or Penalty(), weight, tol)
+    )
+    weight = jnp.ones_like(signs) if weight is None else weight
+    origin = typical_row(X, weight)
+    rows = Rows(Dense(jnp.ravel(X), origin, jnp.size(signs)), *map(jnp.asarray, (signs, weight)))
+    moments = rows.moments()
+    frame = Frame.of(moments, origin, loss, fit_intercept, jnp.ones_like(origin))
+    problem = Problem(rows, moments, frame, loss, penalty)
+    one_class = jnp.any(moments.shares == 0)
+
+    def finish(state: rounds.State) -> rounds.State:
+        state = state._replace(status=jnp.where(one_class, Status.ONE_CLASS.code, state.status))
+        advance = partial(rounds.advance, problem, limits=rounds.Limits(tol, max_steps))
+        return lax.while_loop(lambda state: state.status == RUNNING, advance, state)
+
+    if loss.unit_normal:
+        states = jax.vmap(finish)(starts.candidates(problem))
+        state = jax.tree.map(lambda leaf: leaf[starts.best(states)], states)
+    else:
+        state = finish(rounds.State.at(jnp.zeros_like(frame.gain), loss, penalty))
+    return Solution(frame.plane(state.theta, origin), state.value, state.status, state.steps)

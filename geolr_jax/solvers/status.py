@@ -1,0 +1,25 @@
+"""How a fit ended."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    CONVERGED = "converged"
+    SEPARATED = "separated"
+    UNBOUNDED = "unbounded"
+    MAX_STEPS = "max_steps"
+    STALLED = "stalled"
+    EARLY_STOPPED = "early_stopped"
+    ONE_CLASS = "one_class"
+
+    @property
+    def code(self) -> int:
+        """The integer that stands for this status in compiled code."""
+        return list(Status).index(self)
+
+    @classmethod
+    def from_code(cls, code: int) -> "Status":
+        return list(cls)[int(code)]
+
+
+RUNNING = -1  # The code of a fit that has not ended.

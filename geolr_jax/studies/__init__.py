@@ -1,0 +1,1 @@
+"""Studies build batches and read them. None has a solver of its own."""
