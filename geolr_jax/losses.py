@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 
 def _static(default: Any) -> Any:
@@ -55,6 +55,9 @@ class MarginLoss:
     def with_params(self, *params: ArrayLike) -> "MarginLoss":
         """The same loss with other parameters, such as `squashed.with_params(0.5)`."""
         return replace(self, params=params)
+
+    def astype(self, dtype: DTypeLike) -> "MarginLoss":
+        return jax.tree.map(lambda param: jnp.asarray(param, dtype), self)
 
     def widened(self, width: ArrayLike) -> "MarginLoss":
         """The loss of margin / width."""

@@ -4,6 +4,7 @@ A solver moves θ = (a weight per standardised column, the score at the columns'
 penalty and the unit sphere stay in the user's units, so this scaling never changes an answer.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -51,6 +52,14 @@ class Rows(NamedTuple):
         return self.X.reduce(
             summarize, initial, self.signs, self.weight, dtype or self.dtype, **how
         )
+
+    def gram(self, factor: Callable[[Array, Array], Array], dtype: DTypeLike | None = None) -> Array:
+        """Xᵀ diag(weight × factor) X, given `factor(block, signs)`."""
+
+        def summarize(block: Array, signs: Array, weight: Array) -> Array:
+            return dot(block.T * weighted(factor(block, signs), weight).astype(block.dtype), block)
+
+        return self.reduce(summarize, jnp.zeros((self.X.origin.size + 1,) * 2, self.dtype), dtype)
 
     def moments(self) -> Moments:
         def summarize(block: Array, signs: Array, weight: Array) -> tuple[Array, ...]:
@@ -154,9 +163,8 @@ class Problem(NamedTuple):
 
     def block_loss(self, theta: Array, block: Array, signs: Array, weight: Array) -> Array:
         """These rows' part of the mean loss."""
-        loss = jax.tree.map(lambda param: jnp.asarray(param, block.dtype), self.loss)
         margins = jnp.where(weight > 0, self.margins(theta, block, signs), 0)
-        return jnp.sum(weight * loss(margins)) / self.moments.total
+        return jnp.sum(weight * self.loss.astype(block.dtype)(margins)) / self.moments.total
 
     def evaluate(self, theta: Array, dtype: DTypeLike | None = None) -> Point:
         """The objective and its gradient: one pass over the rows, in `dtype`."""
@@ -171,12 +179,7 @@ class Problem(NamedTuple):
 
     def hessian(self, theta: Array, dtype: DTypeLike | None = None) -> Array:
         """The curvature of the mean loss alone."""
-
-        def gram(block: Array, signs: Array, weight: Array) -> Array:
-            curvature = self.loss.curvature(self.margins(theta, block, signs))
-            return dot(block.T * weighted(curvature, weight).astype(block.dtype), block)
-
-        matrix = self.rows.reduce(gram, jnp.zeros((theta.size, theta.size), theta.dtype), dtype)
+        matrix = self.rows.gram(lambda *rows: self.loss.curvature(self.margins(theta, *rows)), dtype)
         pull_back = jax.vmap(jax.linear_transpose(self.frame.coefficients, theta))
         (half,) = pull_back(matrix / self.moments.total)
         return pull_back(half.T)[0]

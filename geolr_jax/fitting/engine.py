@@ -17,7 +17,7 @@ from geolr_jax.problems import Frame, Problem, Rows
 
 CHUNK_BYTES = 2**28
 CHUNK_FLOPS = 2**28  # Of Hessians. Keeps a round short, and a chunk of stragglers cheap.
-SMALL_JOB = 2**20  # Cells × members. Below this, compiling costs far more than padding.
+SMALL_JOB = 2**20  # Cells. A single fit below this is padded, so that few shapes are compiled.
 WORKERS = min(os.cpu_count() or 1, 4)
 
 
@@ -29,7 +29,7 @@ class Engine:
         X = data.features.values
         *_, self.n, self.d = X.shape
         self.shared = X.ndim == 2
-        small = pad and self.n * self.d * len(batch) < SMALL_JOB
+        small = pad and len(batch) == 1 and self.n * self.d < SMALL_JOB
         self.padded_rows = max(128, _power_of_two(self.n)) if small else self.n
         if self.shared:
             origin = dense.typical_row(X, data.weight[batch.sample[0]]).astype(float)

@@ -67,8 +67,14 @@ def _best_of_several(engine: Engine, members: np.ndarray, given: State | None) -
         states = jax.tree.map(lambda a, b: np.stack([a, b[:, -1]], 1), given, states)
     count = states.value.shape[1]
     flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), states)
-    flat = _finish(engine, members.repeat(count), flat)
-    states = jax.tree.map(lambda leaf: leaf.reshape(-1, count, *leaf.shape[1:]), flat)
+
+    def by_member(flat: State) -> State:
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, count, *leaf.shape[1:]), flat)
+
+    def contends(flat: State) -> np.ndarray:
+        return starts.contending(by_member(flat)).ravel()
+
+    states = by_member(_finish(engine, members.repeat(count), flat, contends))
     return take(states, (np.arange(members.size), starts.best(states)))
 
 

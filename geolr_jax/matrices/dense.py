@@ -49,23 +49,32 @@ class Dense:
         combine: Callable[[Array, Array], Array] = jnp.add,
     ) -> T:
         """Combine `summarize(block, signs, weight)`, computed in `dtype`, over all rows."""
-        n = weight.size
-        size = math.ceil(n / math.ceil(n / BLOCK_ROWS))
 
-        def include(index: Array | int, total: T) -> T:
-            # The last block ends at the last row, and disowns those that it shares.
-            start = jnp.minimum(index * size, n - size)
-            own = start + jnp.arange(size) >= index * size
-            part = summarize(
-                self.rows(start, size).astype(dtype),
-                lax.dynamic_slice_in_dim(signs, start, size).astype(dtype),
-                jnp.where(own, lax.dynamic_slice_in_dim(weight, start, size), 0).astype(dtype),
-            )
+        def include(start: Array, block: Array, own: Array, total: T) -> T:
+            labels, weights = (lax.dynamic_slice_in_dim(x, start, own.size) for x in (signs, weight))
+            part = summarize(*(x.astype(dtype) for x in (block, labels, jnp.where(own, weights, 0))))
             return jax.tree.map(lambda a, b: combine(a, b.astype(a.dtype)), total, part)
 
-        if size == n:
-            return include(0, initial)
-        return lax.fori_loop(0, -(-self.filled // size), include, initial)
+        return self._scan(include, initial, weight.size)
+
+    def map(self, per_row: Callable[[Array], Array], n: int) -> Array:
+        """One number for each of the n rows, from `per_row(block)`."""
+
+        def write(start: Array, block: Array, _: Array, values: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(values, per_row(block), start, 0)
+
+        return self._scan(write, jnp.zeros(n, self.origin.dtype), n)
+
+    def _scan(self, visit: Callable[[Array, Array, Array, T], T], carry: T, n: int) -> T:
+        size = math.ceil(n / math.ceil(n / BLOCK_ROWS))
+
+        def step(index: Array | int, carry: T) -> T:
+            # The last block ends at the last row, and disowns the rows that it shares.
+            start = jnp.minimum(index * size, n - size)
+            own = start + jnp.arange(size) >= index * size
+            return visit(start, self.rows(start, size), own, carry)
+
+        return step(0, carry) if size == n else lax.fori_loop(0, -(-self.filled // size), step, carry)
 
 
 def typical_row(X: Any, weight: Any) -> Any:

@@ -28,7 +28,7 @@ class Step(NamedTuple):
 class Method(NamedTuple):
     """A model of the curvature, as two pure functions of its memory."""
 
-    propose: Callable[[Any, Point], Step]
+    propose: Callable[[Any, Point, Array], Step]  # Also given the last step's target.
     learn: Callable[[Any, Array, Array], Any]  # From the change in θ and in the gradient.
     radius: Callable[[Array], Array] = lambda theta: 10 * (1 + norm(theta))
 
@@ -52,8 +52,8 @@ def is_near(gap: Array, value: Array, tol: Array | float) -> Array:
     return gap <= tol * jnp.maximum(jnp.abs(value), jnp.finfo(value.dtype).eps)
 
 
-def begin(method: Method, memory: Any, point: Point) -> Walk:
-    step = method.propose(memory, point)
+def begin(method: Method, memory: Any, point: Point, target: Array | None = None) -> Walk:
+    step = method.propose(memory, point, point.theta if target is None else target)
     length = jnp.minimum(1, method.radius(point.theta) / norm(step.direction))
     return Walk(point, memory, step, length, step.gap, jnp.int32(0), jnp.int32(0))
 
@@ -78,7 +78,7 @@ def descend(
         measured = accepted & jnp.isfinite(here.value)  # A walk may begin at a guessed point.
         curved = measured & (jnp.sum(s * y) > 1e-10 * jnp.sum(jnp.abs(s * y)))
         memory = choose(curved, method.learn(walk.memory, s, y), walk.memory)
-        after = begin(method, memory, choose(accepted, trial, here))
+        after = begin(method, memory, choose(accepted, trial, here), here.theta + walk.step.direction)
 
         parabola = jnp.nan_to_num(expected / (2 * (rise + expected)))
         return after._replace(

@@ -7,6 +7,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from geolr_jax.problems import dot
+from geolr_jax.solvers.factoring import member_by_member
 
 
 class _Face(NamedTuple):
@@ -22,8 +23,12 @@ def orthant(theta: Array, gradient: Array, l1: Array) -> Array:
     return jnp.where(theta == 0, leaving, jnp.sign(theta))
 
 
-def minimize(hessian: Array, gradient: Array, theta: Array, l1: Array) -> Array:
-    """The z that minimises g·δ + δᵀHδ / 2 + Σ l1 |z|, where δ = z − θ. Without L1, one solve."""
+@member_by_member
+def minimize(hessian: Array, gradient: Array, theta: Array, l1: Array, zeros: Array) -> Array:
+    """The z that minimises g·δ + δᵀHδ / 2 + Σ l1 |z|, where δ = z − θ.
+
+    It takes one solve without L1, or when `zeros` guesses the zeros of z.
+    """
 
     def slope(z: Array) -> Array:
         return gradient + dot(z - theta, hessian)
@@ -50,6 +55,7 @@ def minimize(hessian: Array, gradient: Array, theta: Array, l1: Array) -> Array:
         signs = jnp.where(blocked, jnp.where(shrinking & (z == 0), 0, signs), wanted)
         return _Face(z, signs, done | jnp.isnan(z).any(), face.solves + 1)
 
-    start = _Face(theta, orthant(theta, gradient, l1), jnp.array(False), jnp.int32(0))
+    z = jnp.where(zeros & (l1 > 0), 0, theta)
+    start = _Face(z, orthant(z, slope(z), l1), jnp.array(False), jnp.int32(0))
     limit = 20 + 3 * theta.size
     return lax.while_loop(lambda face: ~face.done & (face.solves < limit), improve, start).z

@@ -17,7 +17,7 @@ def empty_memory(theta: Array) -> Array:
 
 
 def method(precondition: Callable[[Array], Array]) -> Method:
-    def propose(pairs: Array, point: Point) -> Step:
+    def propose(pairs: Array, point: Point, _: Array) -> Step:
         def remove(q: Array, pair: Array) -> tuple[Array, Array]:
             alpha = jnp.sum(pair[0] * q)
             return q - alpha * pair[1], alpha
@@ -27,7 +27,7 @@ def method(precondition: Callable[[Array], Array]) -> Method:
             return r + (alpha - jnp.sum(y * r)) * s, None
 
         q, alphas = lax.scan(remove, point.gradient, pairs)
-        r, _ = lax.scan(restore, precondition(q), (pairs, alphas), reverse=True)
+        r = lax.scan(restore, precondition(q), (pairs, alphas), reverse=True)[0]
         decrease = jnp.sum(point.gradient * r)
         return Step(-r, decrease, decrease / 2)
 

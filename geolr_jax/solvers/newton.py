@@ -6,14 +6,15 @@ from jax import Array
 from geolr_jax.problems import Point, dot
 from geolr_jax.solvers import lasso
 from geolr_jax.solvers.descent import Method, Step
+from geolr_jax.solvers.factoring import member_by_member
 
 
 def method(l1: Array, damping: Array | float) -> Method:
     """`damping` inflates the diagonal by that share, so that collinear columns can be solved."""
 
-    def propose(hessian: Array, point: Point) -> Step:
+    def propose(hessian: Array, point: Point, guess: Array) -> Step:
         hessian = damped(hessian, damping)
-        target = lasso.minimize(hessian, point.gradient, point.theta, l1)
+        target = lasso.minimize(hessian, point.gradient, point.theta, l1, guess == 0)
         delta = target - point.theta
         decrease = -jnp.sum(point.gradient * delta + l1 * (jnp.abs(target) - jnp.abs(point.theta)))
         return Step(delta, decrease, decrease - dot(delta, dot(hessian, delta)) / 2)
@@ -42,5 +43,10 @@ def convexified(hessian: Array, point: Point, l1: Array) -> Array:
     size = jnp.sqrt(jnp.abs(jnp.diagonal(hessian)))
     scale = jnp.outer(size, size)
     coupled = (free[:, None] & free | jnp.eye(size.size, dtype=bool)) & (scale > 0)
-    values, vectors = jnp.linalg.eigh(jnp.where(coupled, hessian / scale, 0))
-    return scale * dot(vectors * jnp.abs(values), vectors.T)
+    return scale * _absolute(jnp.where(coupled, hessian / scale, 0))
+
+
+@member_by_member
+def _absolute(matrix: Array) -> Array:
+    values, vectors = jnp.linalg.eigh(matrix)
+    return dot(vectors * jnp.abs(values), vectors.T)

@@ -37,7 +37,7 @@ class Limits(NamedTuple):
 
 class State(NamedTuple):
     theta: Any
-    value: Any  # The user's objective at θ.
+    value: Any  # The user's objective at θ, or infinity until that is known.
     gap: Any
     status: Any
     steps: Any
@@ -123,7 +123,7 @@ def advance(problem: Problem, state: State, limits: Limits) -> State:
         failures=jnp.where(progressed, 0, state.failures + 1),
     )
     if problem.loss.unit_normal:
-        moved = _narrow(moved, flat)
+        moved = _narrow(moved, flat, moved.steps >= limits.max_steps)
     else:
         arrived = is_near(last.step.gap, last.point.value, 1e3 * tol)
         moved = _judge(stage, moved, first, flat, arrived)
@@ -132,7 +132,7 @@ def advance(problem: Problem, state: State, limits: Limits) -> State:
         [Status.STALLED.code, Status.MAX_STEPS.code],
         RUNNING,
     )
-    unevaluated = (moved.phase == RETURN) & (state.phase != RETURN)
+    unevaluated = (moved.phase == RETURN) & (state.phase != RETURN) | (state.blur != 1)
     status = jnp.where((moved.status == RUNNING) & ~unevaluated, limit, moved.status)
     return moved._replace(status=status.astype(jnp.int32))
 
@@ -149,10 +149,12 @@ def _exact_model(stage: Problem, method: Method, theta: Array) -> tuple[Method, 
     return method, descent.begin(method, hessian, point)
 
 
-def _narrow(state: State, flat: Array) -> State:
+def _narrow(state: State, flat: Array, out_of_steps: Array) -> State:
+    narrower = jnp.clip(1.0, state.blur / NARROWING, state.blur * NARROWING)
     return state._replace(
         status=jnp.where(flat & (state.blur == 1), Status.CONVERGED.code, RUNNING),
-        blur=jnp.clip(1.0, state.blur / NARROWING, state.blur * NARROWING),
+        value=jnp.where(state.blur == 1, state.value, jnp.inf),
+        blur=jnp.where(out_of_steps, 1, narrower),
     )
 
 

@@ -1,5 +1,6 @@
 """Where a unit-normal fit starts. It has local optima, so it starts from several planes."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,14 +9,20 @@ from jax import Array, lax
 from jax.scipy.linalg import solve
 
 from geolr_jax.losses import MarginLoss
-from geolr_jax.objectives import weighted
 from geolr_jax.problems import Problem, dot
+from geolr_jax.solvers.clouds import Cloud, bulk_of, cloud_of
 from geolr_jax.solvers.descent import choose
-from geolr_jax.solvers.rounds import State
+from geolr_jax.solvers.factoring import member_by_member
+from geolr_jax.solvers.newton import damped
+from geolr_jax.solvers.rounds import NARROWING, State
 from geolr_jax.solvers.status import Status
 
 SINGLE_COLUMNS = 2
-FIRST_WIDTH = 0.5  # Of the scores' spread. Any wider, and the intercept tends to run away.
+# Each start's first width, as a share of its scores' spread. Wide ones see past local optima, and
+# narrow ones keep the intercept from running away when a class is rare.
+FIRST_WIDTHS = (0.5, 0.5, 0.125, 0.5, 0.25, 0.25)
+NEAR = 0.05
+SETTLING = 1e-6
 FAR = 64  # Widths. Beyond them a sigmoid is constant to rounding.
 
 
@@ -25,32 +32,25 @@ def candidates(problem: Problem) -> State:
         state = _evaluated(problem, _linear_optimum(problem)[None])
         return state._replace(status=jnp.full_like(state.status, Status.CONVERGED.code))
 
-    frame, moments = problem.frame, problem.moments
-    standard = frame.gain[:-1]
-    covariance, robust, columns = _survey(problem)
-    difference = (moments.class_means[1] - moments.class_means[0]) * standard
-    shrunk = covariance + 0.01 * jnp.eye(standard.size, dtype=standard.dtype)
-    normals = jnp.stack(
-        [
-            solve(shrunk, difference, assume_a="pos"),  # Fisher's discriminant.
-            robust,
-            difference * _inverse(frame.metric[:-1]) ** 2,  # The plane of `distance`.
-            *columns,
-        ]
-    )
+    everything, bulk = cloud_of(problem), bulk_of(problem)
+    per_unit = _inverse(problem.frame.metric[:-1])
+    columns = _best_columns(problem, bulk)
+    normals = [_fisher(everything), *[_fisher(bulk)] * 2, everything.gap * per_unit**2]
+    normals = jnp.vstack([*normals, columns])
     normals = jnp.where(jnp.any(normals != 0, axis=1, keepdims=True), normals, columns[0])
-    midpoint = (moments.class_means.mean(0) - frame.center) * standard
-    thetas = jnp.column_stack([normals, -dot(normals, midpoint) * frame.gain[-1]])
-    thetas = jax.vmap(problem.feasible)(thetas)
+    intercepts = -dot(normals, bulk.midpoint) * problem.frame.gain[-1]
+    thetas = jax.vmap(problem.feasible)(jnp.column_stack([normals, intercepts]))
 
     width = own_width(problem.loss, thetas.dtype)
-    spreads = jnp.sqrt(jnp.sum(dot(thetas[:, :-1], covariance) * thetas[:, :-1], axis=1))
-    blur = jnp.where(spreads > 0, FIRST_WIDTH * spreads / width, 1)
-    limit = _beyond_every_row(problem, choose(problem.penalty.l1 > 0, thetas[3], thetas[0]), width)
+    spreads = jnp.sqrt(jnp.sum(dot(thetas[:, :-1], bulk.covariance) * thetas[:, :-1], axis=1))
+    spreads = jnp.where(spreads > 0, spreads, width)
+    blurs = jnp.array(FIRST_WIDTHS, thetas.dtype) * spreads / width
+    thetas, blur = jax.vmap(partial(_placed, problem))(thetas, spreads, blurs)
+    limit = _beyond_every_row(problem, choose(problem.penalty.l1 > 0, thetas[-SINGLE_COLUMNS], thetas[0]), width)
     states = _evaluated(problem, jnp.vstack([thetas, limit]), jnp.append(blur, 1))
     return states._replace(
         status=states.status.at[-1].set(Status.UNBOUNDED.code),
-        value=states.value.at[-1].add(jnp.where(frame.gain[-1] > 0, 0, jnp.inf)),
+        value=states.value.at[-1].add(jnp.where(problem.frame.gain[-1] > 0, 0, jnp.inf)),
     )
 
 
@@ -62,12 +62,30 @@ def best(states: State) -> Any:
     return xp.argmin(xp.where(xp.isnan(states.value), xp.inf, states.value * favour), axis=-1)
 
 
+def contending(states: State) -> Any:
+    """Which fits could still be the best: not those that settle behind the leader or on its track."""
+    xp = states.value.__array_namespace__()
+    leader = best(states)[..., None]
+    lead = xp.take_along_axis(states.theta, leader[..., None], axis=-2)
+    follows = xp.linalg.norm(states.theta - lead, axis=-1) < NEAR * xp.linalg.norm(lead, axis=-1)
+    settles = states.gap < SETTLING * abs(states.value)
+    leads = xp.arange(states.value.shape[-1]) == leader
+    return leads | xp.isinf(states.value) | ~(follows | settles)
+
+
 def own_width(loss: MarginLoss, dtype: Any) -> Array:
     """The margin, as a power of 2, by which a loss's slope has changed by a fifth."""
     probes = 2.0 ** jnp.arange(-40, 41, dtype=dtype)
     at_zero = loss.slope(jnp.zeros((), dtype))
     changed = jnp.abs(loss.slope(probes) - at_zero) > jnp.abs(at_zero) / 5
     return jnp.where(changed.any() & ~changed[0], probes[jnp.argmax(changed)], 1)
+
+
+def _total_loss(problem: Problem, margins: Array, weight: Array) -> Array:
+    """Roughly, in float32: it only ranks starts."""
+    losses = problem.loss.astype(jnp.float32)(margins.astype(jnp.float32))
+    share = (weight / problem.moments.total).astype(losses.dtype)
+    return dot(jnp.where(weight > 0, losses, 0), share)
 
 
 def _inverse(values: Array) -> Array:
@@ -84,26 +102,45 @@ def _linear_optimum(problem: Problem) -> Array:
     return jnp.where(jnp.any(shrunk != 0), shrunk * per_unit, column)
 
 
-def _survey(problem: Problem) -> tuple[Array, Array, Array]:
-    """The standardised covariance, a normal that no far row can turn, and the best columns."""
-    frame, moments = problem.frame, problem.moments
-    standard, per_unit = frame.gain[:-1], _inverse(frame.metric[:-1])
-    midpoint = frame.gain[-1] * (moments.class_means.mean(0) - frame.center) * standard
+@member_by_member
+def _fisher(cloud: Cloud) -> Array:
+    """The normal of Fisher's discriminant, a little shrunk."""
+    return solve(damped(cloud.covariance, 0.01), cloud.gap, assume_a="pos")
 
-    def summarize(block: Array, signs: Array, weight: Array) -> tuple[Array, ...]:
-        z = jnp.where(weight[:, None] > 0, (block[:, :-1] - frame.center) * standard, 0)
-        share = weight / moments.total
-        balanced = share / jnp.where(signs > 0, moments.shares[1], -moments.shares[0])
-        margins = signs[:, None] * (z - midpoint) * per_unit
-        alone = [weighted(problem.loss(way * margins), share[:, None]).sum(0) for way in (1, -1)]
-        return dot(z.T * share, z), dot(balanced, jnp.clip(z, -1, 1)), jnp.stack(alone)
 
-    d, zero = standard.size, jnp.zeros_like(standard)
-    initial = (jnp.outer(zero, zero), zero, jnp.stack([zero, zero]))
-    covariance, robust, alone = problem.rows.reduce(summarize, initial)
-    _, chosen = lax.top_k(jnp.where(standard > 0, -alone, -jnp.inf).ravel(), SINGLE_COLUMNS)
-    way = jnp.where(chosen < d, 1, -1)[:, None]
-    return covariance, robust, way * jax.nn.one_hot(chosen % d, d, dtype=standard.dtype)
+def _best_columns(problem: Problem, cloud: Cloud) -> Array:
+    """The axes, either way round, with the least loss."""
+    gain, per_unit = problem.frame.gain, _inverse(problem.frame.metric[:-1])
+
+    def summarize(block: Array, signs: Array, weight: Array) -> Array:
+        z = (block[:, :-1] - problem.frame.center) * gain[:-1] - gain[-1] * cloud.midpoint
+        margins = signs * z.T * per_unit[:, None]
+        return jnp.stack([_total_loss(problem, way * margins, weight) for way in (1, -1)])
+
+    d = per_unit.size
+    losses = problem.rows.reduce(summarize, jnp.zeros((2, d), gain.dtype))
+    _, chosen = lax.top_k(jnp.where(per_unit > 0, -losses, -jnp.inf).ravel(), SINGLE_COLUMNS)
+    return jnp.where(chosen < d, 1, -1)[:, None] * jax.nn.one_hot(chosen % d, d, dtype=gain.dtype)
+
+
+def _placed(problem: Problem, theta: Array, spread: Array, blur: Array) -> tuple[Array, Array]:
+    """The best intercept on a grid, and a blur narrow enough for it to beat an infinite one.
+
+    Descent from there cannot collapse to that limit, as it otherwise does when a class is rare.
+    """
+    blurs = blur / NARROWING ** jnp.arange(3, dtype=theta.dtype)
+    finite = jnp.linspace(-4, 4, 17, dtype=theta.dtype)
+    shifts = jnp.append(finite, jnp.array([-FAR, FAR])) * spread * problem.frame.gain[-1]
+
+    def summarize(block: Array, signs: Array, weight: Array) -> Array:
+        margins = problem.margins(theta, block, signs) + shifts[:, None] * signs
+        return _total_loss(problem, margins / blurs[:, None, None], weight)
+
+    losses = problem.rows.reduce(summarize, jnp.zeros((blurs.size, shifts.size), theta.dtype))
+    losses, limits = losses[:, :-2], losses[:, -2:]
+    beats = (losses.min(1) < 0.99 * limits.min(1)) | (problem.frame.gain[-1] == 0)
+    level = jnp.argmax(beats.at[-1].set(True))
+    return theta.at[-1].add(shifts[jnp.argmin(losses[level])]), blurs[level]
 
 
 def _beyond_every_row(problem: Problem, theta: Array, width: Array) -> Array:

@@ -1,0 +1,22 @@
+"""Factorisations under `vmap`, without a deadlock."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+
+
+def member_by_member(function: Callable[..., Array]) -> Callable[..., Array]:
+    """On a CPU, make `vmap` of this function a loop. Use it wherever LAPACK is called.
+
+    jaxlib splits a batched LAPACK call over its thread pool, and blocks a thread of that pool to
+    wait. As many such calls at once as there are cores never return.
+    """
+
+    @wraps(function)
+    def safe(*arguments: Any) -> Array:
+        return lax.platform_dependent(*arguments, cpu=sequential_vmap(function), default=function)
+
+    return safe
