@@ -20,8 +20,12 @@ from geolr_jax.penalties import Penalty
 
 
 def dot(a: Array, b: Array) -> Array:
-    """A product at full precision: on a GPU, float32 otherwise keeps three digits."""
-    return jnp.matmul(a, b, precision="highest")
+    return jnp.matmul(a, b, precision=_precision())
+
+
+def _precision() -> str | None:
+    """A GPU keeps three digits of float32 unless asked. Asking a CPU makes X @ w 3× slower."""
+    return None if jax.default_backend() == "cpu" else "highest"
 
 
 class Moments(NamedTuple):
@@ -159,7 +163,7 @@ class Problem(NamedTuple):
     def margins(self, theta: Array, block: Array, signs: Array) -> Array:
         # In this order a batch of θ makes one matrix product with a row of margins per member.
         coefficients = self.frame.coefficients(theta).astype(block.dtype)
-        return signs * jax.lax.dot_general(coefficients, block, (((0,), (1,)), ((), ())), "highest")
+        return signs * jax.lax.dot_general(coefficients, block, (((0,), (1,)), ((), ())), _precision())
 
     def block_loss(self, theta: Array, block: Array, signs: Array, weight: Array) -> Array:
         """These rows' part of the mean loss."""

@@ -56,8 +56,11 @@ class _Planes:
         found, expected = features.values.shape[1], self.coef.shape[-1]
         if found != expected:
             raise ValueError(f"X has {found} columns, but the fit has {expected}.")
-        features.require_usable()
-        return self.coef @ features.values.T + np.expand_dims(self.intercept, -1)
+        with np.errstate(all="ignore"):
+            products = self.coef @ features.values.T
+        if not np.isfinite(products).all():
+            features.require_usable()
+        return products + np.expand_dims(self.intercept, -1)
 
     def signed_distance(self, X: Any) -> np.ndarray:
         """Each row's distance from the plane, in the columns' own units."""

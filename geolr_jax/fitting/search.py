@@ -114,7 +114,11 @@ def _from_anchor(engine: Engine, members: np.ndarray, state: State) -> State:
     lasso = bool(batch.penalty.l1.any())
     width = engine.wide_width(members.size, matrices=8 * lasso)
     shared = (anchor, _limits(batch))
-    return engine.map(anchored.advance, members, (state, alike), shared, (lasso,), width=width)
+    # A chunk waits for its slowest member, and like penalties need a like number of passes.
+    order = np.lexsort(batch.penalty)
+    each = take((state, alike), order)
+    moved = engine.map(anchored.advance, members[order], each, shared, (lasso,), width=width)
+    return take(moved, np.argsort(order))
 
 
 def _pooled(batch: Batch, count: int) -> Batch:

@@ -66,7 +66,7 @@ class Dense:
         return self._scan(write, jnp.zeros(n, self.origin.dtype), n)
 
     def _scan(self, visit: Callable[[Array, Array, Array, T], T], carry: T, n: int) -> T:
-        size = math.ceil(n / math.ceil(n / BLOCK_ROWS))
+        size = min(n, 64 * math.ceil(n / math.ceil(n / BLOCK_ROWS) / 64))
 
         def step(index: Array | int, carry: T) -> T:
             # The last block ends at the last row, and disowns the rows that it shares.

@@ -10,21 +10,24 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from geolr_jax.penalties import Penalty
 from geolr_jax.problems import Point, Problem, dot
 from geolr_jax.solvers import descent, lbfgs, newton, rounds
-from geolr_jax.solvers.descent import Method, Walk, choose, is_near
+from geolr_jax.solvers.descent import Method, Walk, is_near
 from geolr_jax.solvers.rounds import Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
 
-NOISE = 1e-6  # Of an objective that is summed in float32.
+NOISE = 1e-6  # Of sums in float32.
 MAX_ROUGH_PASSES = 30
 MAX_EXACT_PASSES = 2
+ASTRAY = 1e-2
 CONTRACTION = 4  # The least fall of the gap in a last step that vouches for a borrowed Hessian.
 
 
 class Anchor(NamedTuple):
     """The mean loss, as a quadratic around the anchor's optimum."""
 
+    value: Array
     gradient: Array
     hessian: Array
     basis: Array  # In it the Hessian is diag(stiffness), and an L2 penalty is l2 · diag(softness).
@@ -41,8 +44,8 @@ def anchor_at(problem: Problem, theta: Array, typical_l2: Array) -> Anchor:
     softness, rotation = jnp.linalg.eigh(dot(whiten * metric**2, whiten.T))
     basis = dot(whiten.T, rotation)
     stiffness = jnp.sum(basis * dot(hessian, basis), axis=0)
-    gradient = problem.evaluate(theta, jnp.float32).gradient - problem.l2 * theta
-    return Anchor(gradient, hessian, basis, stiffness, softness.clip(0))
+    point = problem._replace(penalty=Penalty()).evaluate(theta, jnp.float32)
+    return Anchor(point.value, point.gradient, hessian, basis, stiffness, softness.clip(0))
 
 
 def advance(
@@ -56,44 +59,55 @@ def advance(
     stage = rounds.staged(problem, state)
     method, memory = _lasso(stage, anchor) if lasso else _ridge(stage, anchor)
 
-    # The first step costs no pass: it goes to the member's optimum under the anchor's model.
-    modelled = Point(state.theta, state.value, anchor.gradient + stage.l2 * state.theta)
-    walk = descent.begin(method, memory, modelled)
+    def rough_point(theta: Array, last: Point) -> Point:
+        """Slopes cost less than values, so the objective is followed by the trapezoid rule."""
+        gradient = stage.evaluate(theta, jnp.float32).gradient
+        change = (gradient + last.gradient) / 2 * (theta - last.theta)
+        change += stage.l1 * (jnp.abs(theta) - jnp.abs(last.theta))
+        return Point(theta, last.value + change.sum(), gradient)
 
-    def short_of(tol: Array, walk: Walk, passes: int | Array) -> Array:
-        arrived = (walk.moves > 0) & is_near(walk.step.gap, walk.point.value, tol)
-        allowed = (walk.passes < passes) & (walk.passes < limits.max_steps)
-        return ~arrived & allowed & jnp.isfinite(walk.step.gap)
+    def near(walk: Walk, tol: Array) -> Array:
+        return (walk.moves > 0) & is_near(walk.step.gap, walk.point.value, tol)
+
+    def may_go_on(walk: Walk, passes: int | Array) -> Array:
+        return (walk.passes < jnp.minimum(passes, limits.max_steps)) & jnp.isfinite(walk.step.gap)
+
+    # The first step costs no pass: it goes to the member's optimum under the anchor's model.
+    theta = state.theta
+    value = anchor.value + Penalty(stage.l1, stage.l2)(theta)
+    modelled = Point(theta, value, anchor.gradient + stage.l2 * theta)
+    leap = method.propose(memory, modelled, theta)
+    start = rough_point(theta + leap.direction, modelled)
 
     # Each step gains about two digits, so the last rough one need only come that near.
     rough_tol = 100 * jnp.maximum(limits.tol, rounds.TOL)
     rough = descent.descend(
-        lambda theta: stage.evaluate(theta, jnp.float32),
+        rough_point,
         method,
-        walk,
-        lambda walk: short_of(rough_tol, walk, MAX_ROUGH_PASSES),
+        descent.begin(method, memory, start)._replace(passes=jnp.int32(1), moves=jnp.int32(1)),
+        lambda walk: ~near(walk, rough_tol) & may_go_on(walk, MAX_ROUGH_PASSES),
         NOISE,
     )
-    arrived = (rough.moves > 0) & is_near(rough.step.gap, rough.point.value, rough_tol)
+    arrived = near(rough, rough_tol)
     eligible = arrived & alike & (state.phase == rounds.RELEASED) & (rough.moves < lbfgs.MEMORY)
     last = descent.descend(
-        stage.evaluate,
+        lambda theta, _: stage.evaluate(theta),
         method,
-        rough._replace(moves=jnp.int32(0)),
-        lambda walk: eligible & short_of(limits.tol, walk, rough.passes + MAX_EXACT_PASSES),
+        rough._replace(point=rough.point._replace(value=jnp.inf + value), moves=jnp.int32(0)),
+        lambda walk: (
+            eligible & ~near(walk, limits.tol) & may_go_on(walk, rough.passes + MAX_EXACT_PASSES)
+        ),
         NOISE,
     )
     point, step = last.point, last.step
-    borne_out = (CONTRACTION * step.gap <= last.previous_gap) | is_near(
-        step.gap, point.value, limits.tol / 100
-    )
-    converged = (last.moves > 0) & is_near(step.gap, point.value, limits.tol) & borne_out
+    borne_out = (CONTRACTION * step.gap <= last.previous_gap) | near(last, limits.tol / 100)
+    converged = near(last, limits.tol) & borne_out
 
-    # A member that the anchor has led astray starts again, unless it beats the plane θ = 0.
-    astray = ~(point.value <= problem.loss(jnp.zeros(())))
+    # A member that the anchor has led astray starts again from θ = 0.
+    astray = ~near(rough, jnp.asarray(ASTRAY))
     theta = point.theta + jnp.where(arrived, step.direction, 0)
     moved = state._replace(
-        theta=choose(astray & ~converged, jnp.zeros_like(theta), theta),
+        theta=jnp.where(astray, 0, theta),
         value=point.value - step.gap,
         status=jnp.where(converged, Status.CONVERGED.code, RUNNING).astype(jnp.int32),
         steps=last.passes,
@@ -102,9 +116,15 @@ def advance(
 
 
 def _ridge(stage: Problem, anchor: Anchor) -> tuple[Method, Array]:
-    curvature = anchor.stiffness + stage.penalty.l2 * anchor.softness
-    method = lbfgs.method(lambda g: dot(dot(g, anchor.basis) / curvature, anchor.basis.T))
-    return method, lbfgs.empty_memory(anchor.gradient)
+    def precondition(gradient: Array, pair: Array) -> Array:
+        # A strong penalty shrinks the margins, and so scales the loss's curvature as a whole.
+        s, y = pair
+        ratio = jnp.sum(s * (y - stage.l2 * s)) / jnp.sum(s * dot(s, anchor.hessian))
+        ratio = jnp.where(ratio > 0, ratio, 1).clip(1 / 2, 8)
+        curvature = ratio * anchor.stiffness + stage.penalty.l2 * anchor.softness
+        return dot(dot(gradient, anchor.basis) / curvature, anchor.basis.T)
+
+    return lbfgs.method(precondition), lbfgs.empty_memory(anchor.gradient)
 
 
 def _lasso(stage: Problem, anchor: Anchor) -> tuple[Method, Array]:

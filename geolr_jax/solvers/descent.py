@@ -59,24 +59,26 @@ def begin(method: Method, memory: Any, point: Point, target: Array | None = None
 
 
 def descend(
-    evaluate: Callable[[Array], Point],
+    evaluate: Callable[[Array, Point], Point],
     method: Method,
     walk: Walk,
     keep_going: Callable[[Walk], Array],
     noise: float,
 ) -> Walk:
-    """Walk downhill. `noise` is the relative rise in the objective that may be rounding error."""
+    """Walk downhill, by `evaluate(θ, the point it comes from)`.
+
+    `noise` is the relative rise in the objective that may be rounding error.
+    """
 
     def iterate(walk: Walk) -> Walk:
         here, expected = walk.point, walk.length * walk.step.decrease
-        trial = evaluate(here.theta + walk.length * walk.step.direction)
+        trial = evaluate(here.theta + walk.length * walk.step.direction, here)
         rise = trial.value - here.value
         accepted = rise <= noise * jnp.abs(here.value) - SUFFICIENT_DECREASE * expected
         accepted &= jnp.isfinite(trial.gradient).all()
 
         s, y = trial.theta - here.theta, trial.gradient - here.gradient
-        measured = accepted & jnp.isfinite(here.value)  # A walk may begin at a guessed point.
-        curved = measured & (jnp.sum(s * y) > 1e-10 * jnp.sum(jnp.abs(s * y)))
+        curved = accepted & (jnp.sum(s * y) > 1e-10 * jnp.sum(jnp.abs(s * y)))
         memory = choose(curved, method.learn(walk.memory, s, y), walk.memory)
         after = begin(method, memory, choose(accepted, trial, here), here.theta + walk.step.direction)
 

@@ -16,7 +16,9 @@ def empty_memory(theta: Array) -> Array:
     return jnp.zeros((MEMORY, 2, theta.size), theta.dtype)
 
 
-def method(precondition: Callable[[Array], Array]) -> Method:
+def method(precondition: Callable[[Array, Array], Array]) -> Method:
+    """`precondition(gradient, newest pair)` applies the inverse Hessian that the pairs refine."""
+
     def propose(pairs: Array, point: Point, _: Array) -> Step:
         def remove(q: Array, pair: Array) -> tuple[Array, Array]:
             alpha = jnp.sum(pair[0] * q)
@@ -27,7 +29,7 @@ def method(precondition: Callable[[Array], Array]) -> Method:
             return r + (alpha - jnp.sum(y * r)) * s, None
 
         q, alphas = lax.scan(remove, point.gradient, pairs)
-        r = lax.scan(restore, precondition(q), (pairs, alphas), reverse=True)[0]
+        r = lax.scan(restore, precondition(q, pairs[0]), (pairs, alphas), reverse=True)[0]
         decrease = jnp.sum(point.gradient * r)
         return Step(-r, decrease, decrease / 2)
 

@@ -92,7 +92,7 @@ def advance(problem: Problem, state: State, limits: Limits) -> State:
     eps = float(jnp.finfo(dtype).eps)
     tol = jnp.maximum(limits.tol, eps * 1e-4)
 
-    def evaluate(theta: Array) -> Point:
+    def evaluate(theta: Array, _: Point) -> Point:
         point = stage.evaluate(theta)
         return sphere.tangent_point(stage, point) if stage.loss.unit_normal else point
 
