@@ -57,7 +57,9 @@ class Rows(NamedTuple):
             summarize, initial, self.signs, self.weight, dtype or self.dtype, **how
         )
 
-    def gram(self, factor: Callable[[Array, Array], Array], dtype: DTypeLike | None = None) -> Array:
+    def gram(
+        self, factor: Callable[[Array, Array], Array], dtype: DTypeLike | None = None
+    ) -> Array:
         """Xᵀ diag(weight × factor) X, given `factor(block, signs)`."""
 
         def summarize(block: Array, signs: Array, weight: Array) -> Array:
@@ -108,7 +110,9 @@ class Frame(NamedTuple):
         metric = gain * xp.where(unit > 0, unit, scale)
         none = xp.zeros_like(gain[..., :1])
         moves = fit_intercept and not loss.linear
-        return cls(center, xp.concat([gain, none + moves], axis=-1), xp.concat([metric, none], axis=-1))
+        return cls(
+            center, xp.concat([gain, none + moves], axis=-1), xp.concat([metric, none], axis=-1)
+        )
 
     def coefficients(self, theta: Any) -> Any:
         """The vector that gives the scores when the matrix multiplies it."""
@@ -163,7 +167,9 @@ class Problem(NamedTuple):
     def margins(self, theta: Array, block: Array, signs: Array) -> Array:
         # In this order a batch of θ makes one matrix product with a row of margins per member.
         coefficients = self.frame.coefficients(theta).astype(block.dtype)
-        return signs * jax.lax.dot_general(coefficients, block, (((0,), (1,)), ((), ())), _precision())
+        return signs * jax.lax.dot_general(
+            coefficients, block, (((0,), (1,)), ((), ())), _precision()
+        )
 
     def block_loss(self, theta: Array, block: Array, signs: Array, weight: Array) -> Array:
         """These rows' part of the mean loss."""
@@ -183,7 +189,9 @@ class Problem(NamedTuple):
 
     def hessian(self, theta: Array, dtype: DTypeLike | None = None) -> Array:
         """The curvature of the mean loss alone."""
-        matrix = self.rows.gram(lambda *rows: self.loss.curvature(self.margins(theta, *rows)), dtype)
+        matrix = self.rows.gram(
+            lambda *rows: self.loss.curvature(self.margins(theta, *rows)), dtype
+        )
         pull_back = jax.vmap(jax.linear_transpose(self.frame.coefficients, theta))
         (half,) = pull_back(matrix / self.moments.total)
         return pull_back(half.T)[0]

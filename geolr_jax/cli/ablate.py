@@ -30,7 +30,9 @@ def ablate(
     ] = True,
     seed: Annotated[int, Option(help="For the folds and the outliers.")] = 0,
     encoding: Annotated[str, Option(help="Of the file: utf-8, utf-16 or latin-1.")] = "utf-8",
-    out: Annotated[Path, Option(help="The folder for the table and the figure.")] = Path("ablation"),
+    out: Annotated[Path, Option(help="The folder for the table and the figure.")] = Path(
+        "ablation"
+    ),
     as_json: Annotated[bool, Option("--json", help="Print one JSON object, not a table.")] = False,
 ) -> None:
     """Compare losses and penalties on held-out rows, trained clean and with outliers."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from geolr_jax.fitting.inputs import Features, as_features, as_nonnegative, as_signs
 from geolr_jax.fitting.options import Options, as_loss
+from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
 
@@ -60,13 +61,14 @@ class Data:
 
 @dataclass(frozen=True)
 class Batch:
-    """B members. `sample`, the strengths and the loss's parameters have a leading axis B."""
+    """B members. `sample`, the loss's parameters, `penalty` and `start` have a leading axis B."""
 
     data: Data
     sample: np.ndarray
     loss: MarginLoss
     penalty: Penalty
     options: Options
+    start: Plane | None = None
 
     @classmethod
     def of(cls, X: Any, y: Any, loss: Any, options: Options, stacked: bool = False) -> "Batch":
@@ -86,10 +88,14 @@ class Batch:
         )
         shapes = [p.shape[stacked:] for p in loss.params]
         loss = loss.with_params(
-            *(np.broadcast_to(p, (size, *shape)) for p, shape in zip(loss.params, shapes, strict=True))
+            *(
+                np.broadcast_to(p, (size, *shape))
+                for p, shape in zip(loss.params, shapes, strict=True)
+            )
         )
         penalty = Penalty(*(np.broadcast_to(strength, size) for strength in penalty))
-        return cls(data, np.broadcast_to(data.ruler, size), loss, penalty, options)
+        start = _as_start(options.init, loss, (size, data.features.values.shape[-1]))
+        return cls(data, np.broadcast_to(data.ruler, size), loss, penalty, options, start)
 
     def repeated_on(self, data: Data, samples: np.ndarray) -> "Batch":
         """Every member again on each of these samples, sample by sample."""
@@ -100,8 +106,8 @@ class Batch:
         return self.sample.size
 
     def take(self, members: Any) -> "Batch":
-        sample, loss, penalty = take((self.sample, self.loss, self.penalty), members)
-        return replace(self, sample=sample, loss=loss, penalty=penalty)
+        each = {name: getattr(self, name) for name in ("sample", "loss", "penalty", "start")}
+        return replace(self, **take(each, members))
 
 
 def as_penalty(options: Options, loss: MarginLoss, stacked: bool) -> Penalty:
@@ -113,6 +119,22 @@ def as_penalty(options: Options, loss: MarginLoss, stacked: bool) -> Penalty:
             "Its width plays that role; l1 works as usual."
         )
     return Penalty(l1, l2)
+
+
+def _as_start(init: Any, loss: MarginLoss, shape: tuple[int, int]) -> Plane | None:
+    if init is None:
+        return None
+    plane = getattr(init, "plane", init)
+    if not isinstance(plane, Plane):
+        raise TypeError(f"init must be a Plane or a Fit, not {type(init).__name__}.")
+    w, b = (np.asarray(part, float) for part in plane)
+    if w.shape not in (shape, shape[1:]) or b.shape not in (shape[:1], ()):
+        raise ValueError(f"init must have {shape[1]} weights and one intercept for each fit.")
+    if not (np.isfinite(w).all() and np.isfinite(b).all()):
+        raise ValueError("init must be finite.")
+    if loss.unit_normal and not w.any(axis=-1).all():
+        raise ValueError(f"The loss {str(loss)!r} needs an init whose normal is not 0.")
+    return Plane(np.broadcast_to(w, shape), np.broadcast_to(b, shape[0]))
 
 
 def take(tree: Any, index: Any) -> Any:

@@ -12,7 +12,7 @@ from geolr_jax.geometry import Plane
 from geolr_jax.problems import Frame, Problem
 from geolr_jax.solvers import optimizers
 from geolr_jax.solvers.optimizers import Plan, Record, Sample
-from geolr_jax.solvers.rounds import State
+from geolr_jax.solvers.state import MAX_STEPS, Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
 
 CELLS_PER_CALL = 2**28  # Cells × members × epochs in one compiled call, so that Ctrl-C is heard.
@@ -39,22 +39,21 @@ class Descent(NamedTuple):
     history: Any  # If recorded: the planes and the `Record` of every epoch.
 
 
-def descend(engine: Engine, members: np.ndarray, start: Plane | None, regime: Regime) -> Descent:
+def descend(engine: Engine, members: np.ndarray, regime: Regime) -> Descent:
     width = engine.wide_width(members.size)
     parts = []
     for part in np.array_split(np.arange(members.size), -(-members.size // width)):
-        parts.append(_descend_chunk(engine, members[part], start, regime, width))
+        parts.append(_descend_chunk(engine, members[part], regime, width))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
-def _descend_chunk(
-    engine: Engine, members: np.ndarray, start: Plane | None, regime: Regime, width: int
-) -> Descent:
+def _descend_chunk(engine: Engine, members: np.ndarray, regime: Regime, width: int) -> Descent:
     options, samples = engine.batch.options, engine.batch.sample[members]
     origin, frame = engine.origin[samples], take(engine.frame, samples)
     if not regime.scale_columns:
         frame = _unscaled(frame, origin, engine.batch.loss.linear)
-    theta = frame.coordinates(start or _default_start(engine, members), origin)
+    start = take(engine.batch.start, members) or _default_start(engine, members)
+    theta = frame.coordinates(start, origin)
     held_out = _held_out(regime, origin[0])
     epochs = int(np.clip(CELLS_PER_CALL / (engine.n * (engine.d + 10) * width), 1, MOST_EPOCHS))
     plan = Plan(options.solver, regime.batch_size, epochs)
@@ -73,7 +72,11 @@ def _descend_chunk(
         best, now = training.best, training.now
         steps[running] = now.step[running]
         ended = np.select(
-            [~np.isfinite(now.value), training.since_best >= regime.patience, now.step >= limits[0]],
+            [
+                ~np.isfinite(now.value),
+                training.since_best >= regime.patience,
+                now.step >= limits[0],
+            ],
             [Status.STALLED.code, Status.EARLY_STOPPED.code, Status.MAX_STEPS.code],
             RUNNING,
         )
@@ -83,7 +86,7 @@ def _descend_chunk(
         due = (ended != RUNNING) | slow & (best.value < checked) & (regime.held_out is None)
         if (running & due).any():
             checked, plane = best.value, frame.plane(best.theta, origin)
-            optimum = search.search(engine, members, plane)
+            optimum = search.search(engine, members, plane, Limits(options.tol, MAX_STEPS))
             near = best.value - optimum.value <= options.tol * abs(optimum.value)
             near &= optimum.status == Status.CONVERGED.code
             none_exists = np.isin(optimum.status, [Status.SEPARATED.code, Status.UNBOUNDED.code])

@@ -13,6 +13,7 @@ from geolr_jax.fitting.results import Fit, Fits, warn_about
 from geolr_jax.fitting.search import search
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
+from geolr_jax.solvers.state import Limits
 from geolr_jax.solvers.status import Status
 
 CANCELLATION = 1e-6  # A variance this small beside the square about the origin has lost digits.
@@ -58,14 +59,15 @@ def solve_batch(batch: Batch) -> Fits:
 
 
 def _solve(engine: Engine, members: np.ndarray) -> tuple[Any, ...]:
-    start = initial_plane(engine, members)
-    if not engine.batch.options.uses_optax:
-        state = search(engine, members, start)
+    require_direction(engine, members)
+    options, start = engine.batch.options, take(engine.batch.start, members)
+    if not options.uses_optax:
+        state = search(engine, members, start, Limits(options.tol, options.max_steps))
         return engine.plane(members, state.theta), state.value, state.status, state.steps
 
     from geolr_jax.fitting.descending import Regime, descend
 
-    plane, value, status, steps, optimum, _ = descend(engine, members, start, Regime())
+    plane, value, status, steps, optimum, _ = descend(engine, members, Regime())
     # Where no optimum exists, the result must not depend on when the optimiser stopped.
     none = np.isin(status, [Status.SEPARATED.code, Status.UNBOUNDED.code])
     plane.w[none], plane.b[none] = take(engine.plane(members, optimum.theta), none)
@@ -85,22 +87,10 @@ def _alone(batch: Batch, sample: int) -> Batch:
     return replace(batch, data=data, sample=np.zeros(len(batch), int))
 
 
-def initial_plane(engine: Engine, members: np.ndarray) -> Plane | None:
-    """The checked `init` option. Also refuses a unit normal where there is no direction."""
+def require_direction(engine: Engine, members: np.ndarray) -> None:
     batch = engine.batch
     if batch.loss.unit_normal and not engine.frame.metric[batch.sample[members]].any(1).all():
         raise ValueError("Every column of X is constant, so there is no direction for a normal.")
-    if (init := batch.options.init) is None:
-        return None
-    plane = getattr(init, "plane", init)
-    if not isinstance(plane, Plane):
-        raise TypeError(f"init must be a Plane or a Fit, not {type(init).__name__}.")
-    w, b = (np.asarray(part, float) for part in plane)
-    if w.shape != (engine.d,) or b.ndim or not np.isfinite([*w, b]).all():
-        raise ValueError(f"init must have {engine.d} finite weights and one finite intercept.")
-    if batch.loss.unit_normal and not w.any():
-        raise ValueError(f"The loss {str(batch.loss)!r} needs an init whose normal is not 0.")
-    return Plane(w, b)
 
 
 def unsolved(engine: Engine) -> Fits:
@@ -125,7 +115,9 @@ def unsolved(engine: Engine) -> Fits:
     )
 
 
-def record(fits: Fits, members: np.ndarray, plane: Plane, value: Any, code: Any, steps: Any) -> None:
+def record(
+    fits: Fits, members: np.ndarray, plane: Plane, value: Any, code: Any, steps: Any
+) -> None:
     fits.coef[members], fits.intercept[members] = plane
     fits.objective[members], fits.steps[members] = value, steps
     fits.status[members] = np.array(list(Status))[code]

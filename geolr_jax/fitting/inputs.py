@@ -97,7 +97,9 @@ def as_signs(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray, 
     if labels.ndim not in (1, 1 + stacked):
         raise ValueError(f"y must hold one label per row, but has the shape {labels.shape}.")
     # NumPy turns a NaN in a list of strings into the text "nan".
-    _require_present(np.array(y, object) if isinstance(y, list) and labels.dtype.kind == "U" else labels)
+    _require_present(
+        np.array(y, object) if isinstance(y, list) and labels.dtype.kind == "U" else labels
+    )
 
     flat = labels.ravel()
     other = flat != flat[0]
@@ -106,7 +108,9 @@ def as_signs(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray, 
         raise ValueError(f"y has only one class, {flat[:1].tolist()[0]!r}. A fit needs two.")
     if (other & (flat != second)).any():
         found = list(dict.fromkeys(flat.tolist()))
-        raise ValueError(f"y has {len(found)} classes, but only two are supported: {listing(found)}.")
+        raise ValueError(
+            f"y has {len(found)} classes, but only two are supported: {listing(found)}."
+        )
     classes = flat[[0, other.argmax()]]
     try:
         classes.sort()

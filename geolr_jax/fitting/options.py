@@ -10,7 +10,7 @@ import numpy as np
 from geolr_jax import losses
 from geolr_jax.fitting.inputs import suggestion
 from geolr_jax.losses import MarginLoss
-from geolr_jax.solvers.rounds import MAX_STEPS, TOL
+from geolr_jax.solvers.state import MAX_STEPS, TOL
 
 SOLVERS = ("auto", "newton")
 
@@ -25,7 +25,7 @@ class Options:
         sample_weight: One weight per row. A weight of 2 equals a repeated row.
         positive: The positive label. By default, the larger one in sorted order.
         standardize: Measure distances and penalties in standard deviations of the columns.
-        init: A `Plane` or a `Fit` to start from.
+        init: A `Plane` or a `Fit` to start from; in a batch, also one for each member.
         solver: "auto", "newton" (an exact Hessian for every member) or an optax optimiser.
         tol: The estimated distance to the optimal objective, relative to it, at which to stop.
         max_steps: The most steps that one fit, from one start, may take.

@@ -11,8 +11,8 @@ from geolr_jax.fitting.batch import Batch, take
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.geometry import Plane
 from geolr_jax.solvers import anchored, rounds, starts
-from geolr_jax.solvers.rounds import Limits, State
-from geolr_jax.solvers.status import RUNNING, Status
+from geolr_jax.solvers.state import Limits, State
+from geolr_jax.solvers.status import RUNNING
 
 ANCHOR_FLOPS = 2e8  # Of one round of Hessians. Below this, borrowing one saves nothing.
 ANCHOR_ROWS_PER_COLUMN = 200
@@ -20,38 +20,35 @@ ANCHOR_TOL = 1e-4
 ALIKE = 2.0  # The most that a column's spread may differ from the anchor's, as a factor.
 
 
-def search(engine: Engine, members: np.ndarray, start: Plane | None = None) -> State:
+def search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:
     """Solve these members, from the given planes or else from the solver's own."""
-    batch = engine.batch
+    batch, limits = engine.batch, Limits(np.float64(limits.tol), np.int64(limits.max_steps))
     loss, penalty = batch.loss, take(batch.penalty, members)
     theta = np.zeros((members.size, engine.d + 1))
     if start is not None:
         theta = engine.coordinates(members, start)
     state = State.at(theta, loss, penalty)
     if loss.unit_normal:
-        return _best_of_several(engine, members, None if start is None else state)
+        return _best_of_several(engine, members, None if start is None else state, limits)
     if start is None and _gains_from_anchor(engine, members.size):
-        state = _from_anchor(engine, members, state)
-    return _finish(engine, members, state)
+        state = _from_anchor(engine, members, state, limits)
+    return _finish(engine, members, state, limits)
 
 
 def candidates(engine: Engine, members: np.ndarray) -> State:
     return engine.map(starts.candidates, members, width=engine.narrow_width(members.size))
 
 
-def _limits(batch: Batch) -> Limits:
-    return Limits(np.float64(batch.options.tol), np.int64(batch.options.max_steps))
-
-
 def _finish(
     engine: Engine,
     members: np.ndarray,
     state: State,
+    limits: Limits,
     goes_on: Callable[[State], Any] = lambda state: True,
 ) -> State:
     """Run rounds. Finished members leave the batch, so a slow one holds up no other."""
     state = jax.tree.map(np.array, state)
-    width, limits = engine.narrow_width(members.size), _limits(engine.batch)
+    width = engine.narrow_width(members.size)
     while (running := np.flatnonzero((state.status == RUNNING) & goes_on(state))).size:
         moved = engine.map(
             rounds.advance, members[running], (take(state, running),), (limits,), width=width
@@ -61,7 +58,9 @@ def _finish(
     return state
 
 
-def _best_of_several(engine: Engine, members: np.ndarray, given: State | None) -> State:
+def _best_of_several(
+    engine: Engine, members: np.ndarray, given: State | None, limits: Limits
+) -> State:
     states = candidates(engine, members)
     if given is not None and not engine.batch.loss.linear:  # It competes only with infinity.
         states = jax.tree.map(lambda a, b: np.stack([a, b[:, -1]], 1), given, states)
@@ -74,7 +73,7 @@ def _best_of_several(engine: Engine, members: np.ndarray, given: State | None) -
     def contends(flat: State) -> np.ndarray:
         return starts.contending(by_member(flat)).ravel()
 
-    states = by_member(_finish(engine, members.repeat(count), flat, contends))
+    states = by_member(_finish(engine, members.repeat(count), flat, limits, contends))
     return take(states, (np.arange(members.size), starts.best(states)))
 
 
@@ -89,7 +88,7 @@ def _anchor_rows(engine: Engine) -> int:
     return min(engine.n, max(ANCHOR_ROWS_PER_COLUMN * engine.d, engine.n // 20, 4096))
 
 
-def _from_anchor(engine: Engine, members: np.ndarray, state: State) -> State:
+def _from_anchor(engine: Engine, members: np.ndarray, state: State, limits: Limits) -> State:
     batch = engine.batch.take(members)
     pooled, only = Engine(_pooled(batch, _anchor_rows(engine)), pad=False), np.arange(1)
     fit = State.at(np.zeros_like(state.theta[:1]), batch.loss, pooled.batch.penalty)
@@ -99,6 +98,7 @@ def _from_anchor(engine: Engine, members: np.ndarray, state: State) -> State:
             pooled,
             only,
             fit,
+            limits,
             lambda fit: ~(fit.gap < ANCHOR_TOL * abs(fit.value)) | np.isinf(fit.gap),
         )
     typical_l2 = np.median(batch.penalty.l2)
@@ -113,7 +113,7 @@ def _from_anchor(engine: Engine, members: np.ndarray, state: State) -> State:
     state = state._replace(theta=engine.coordinates(members, pooled.plane(only, fit.theta)))
     lasso = bool(batch.penalty.l1.any())
     width = engine.wide_width(members.size, matrices=8 * lasso)
-    shared = (anchor, _limits(batch))
+    shared = (anchor, limits)
     # A chunk waits for its slowest member, and like penalties need a like number of passes.
     order = np.lexsort(batch.penalty)
     each = take((state, alike), order)

@@ -11,7 +11,7 @@ import optax
 from geolr_jax.fitting.batch import Batch, take
 from geolr_jax.fitting.descending import NEVER, Regime, descend
 from geolr_jax.fitting.engine import Engine
-from geolr_jax.fitting.fits import initial_plane, record, unsolved
+from geolr_jax.fitting.fits import record, require_direction, unsolved
 from geolr_jax.fitting.inputs import as_features, listing
 from geolr_jax.fitting.options import Options, require_count
 from geolr_jax.fitting.results import Fit, warn_about
@@ -84,7 +84,8 @@ def train(
 
     with jax.enable_x64(True):
         engine, only = Engine(batch, pad=False), np.arange(1)
-        descent = descend(engine, only, initial_plane(engine, only), regime)
+        require_direction(engine, only)
+        descent = descend(engine, only, regime)
     fits = unsolved(engine)
     record(fits, only, descent.plane, descent.value, descent.status, descent.steps)
 

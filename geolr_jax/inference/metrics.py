@@ -9,7 +9,9 @@ def accuracy(scores: np.ndarray, signs: np.ndarray, weight: np.ndarray) -> np.nd
 
 def balanced_accuracy(scores: np.ndarray, signs: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """The mean of the two classes' own accuracies."""
-    return sum(accuracy(scores, signs, weight * (signs == sign)) for sign in (-1, 1)) / np.float64(2)
+    return sum(accuracy(scores, signs, weight * (signs == sign)) for sign in (-1, 1)) / np.float64(
+        2
+    )
 
 
 def auc(scores: np.ndarray, signs: np.ndarray, weight: np.ndarray) -> np.ndarray:

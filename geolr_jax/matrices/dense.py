@@ -51,8 +51,12 @@ class Dense:
         """Combine `summarize(block, signs, weight)`, computed in `dtype`, over all rows."""
 
         def include(start: Array, block: Array, own: Array, total: T) -> T:
-            labels, weights = (lax.dynamic_slice_in_dim(x, start, own.size) for x in (signs, weight))
-            part = summarize(*(x.astype(dtype) for x in (block, labels, jnp.where(own, weights, 0))))
+            labels, weights = (
+                lax.dynamic_slice_in_dim(x, start, own.size) for x in (signs, weight)
+            )
+            part = summarize(
+                *(x.astype(dtype) for x in (block, labels, jnp.where(own, weights, 0)))
+            )
             return jax.tree.map(lambda a, b: combine(a, b.astype(a.dtype)), total, part)
 
         return self._scan(include, initial, weight.size)
@@ -74,7 +78,9 @@ class Dense:
             own = start + jnp.arange(size) >= index * size
             return visit(start, self.rows(start, size), own, carry)
 
-        return step(0, carry) if size == n else lax.fori_loop(0, -(-self.filled // size), step, carry)
+        return (
+            step(0, carry) if size == n else lax.fori_loop(0, -(-self.filled // size), step, carry)
+        )
 
 
 def typical_row(X: Any, weight: Any) -> Any:

@@ -26,7 +26,9 @@ def ablation(result: Ablation) -> Figure:
     if share:
         panels["angle"] = "turn of the plane (degrees)"
 
-    figure = Figure(figsize=(1.5 + 2.6 * len(panels), 1.5 + 0.42 * len(cells)), layout="constrained")
+    figure = Figure(
+        figsize=(1.5 + 2.6 * len(panels), 1.5 + 0.42 * len(cells)), layout="constrained"
+    )
     axes = figure.subplots(1, len(panels), sharey=True)
     for ax, (name, title) in zip(axes, panels.items(), strict=True):
         for row in result.rows:

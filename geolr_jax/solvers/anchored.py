@@ -12,15 +12,14 @@ from jax.scipy.linalg import solve_triangular
 
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems import Point, Problem, dot
-from geolr_jax.solvers import descent, lbfgs, newton, rounds
+from geolr_jax.solvers import descent, divergence, lbfgs, newton, rounds
 from geolr_jax.solvers.descent import Method, Walk, is_near
-from geolr_jax.solvers.rounds import Limits, State
+from geolr_jax.solvers.state import RELEASED, TOL, Limits, Precision, State
 from geolr_jax.solvers.status import RUNNING, Status
 
 NOISE = 1e-6  # Of sums in float32.
 MAX_ROUGH_PASSES = 30
 MAX_EXACT_PASSES = 2
-ASTRAY = 1e-2
 CONTRACTION = 4  # The least fall of the gap in a last step that vouches for a borrowed Hessian.
 
 
@@ -37,7 +36,7 @@ class Anchor(NamedTuple):
 
 def anchor_at(problem: Problem, theta: Array, typical_l2: Array) -> Anchor:
     hessian = newton.damped(problem.hessian(theta, jnp.float32), NOISE)
-    hessian += rounds.tiny_ridge(theta.dtype) * jnp.eye(theta.size)
+    hessian += Precision.of(theta).ridge * jnp.eye(theta.size)
     metric = problem.frame.metric
     factor = jnp.linalg.cholesky(hessian + jnp.diag(typical_l2 * metric**2))
     whiten = solve_triangular(factor, jnp.eye(theta.size), lower=True)
@@ -80,7 +79,7 @@ def advance(
     start = rough_point(theta + leap.direction, modelled)
 
     # Each step gains about two digits, so the last rough one need only come that near.
-    rough_tol = 100 * jnp.maximum(limits.tol, rounds.TOL)
+    rough_tol = 100 * jnp.maximum(limits.tol, TOL)
     rough = descent.descend(
         rough_point,
         method,
@@ -89,7 +88,7 @@ def advance(
         NOISE,
     )
     arrived = near(rough, rough_tol)
-    eligible = arrived & alike & (state.phase == rounds.RELEASED) & (rough.moves < lbfgs.MEMORY)
+    eligible = arrived & alike & (state.phase == RELEASED) & (rough.moves < lbfgs.MEMORY)
     last = descent.descend(
         lambda theta, _: stage.evaluate(theta),
         method,
@@ -103,16 +102,13 @@ def advance(
     borne_out = (CONTRACTION * step.gap <= last.previous_gap) | near(last, limits.tol / 100)
     converged = near(last, limits.tol) & borne_out
 
-    # A member that the anchor has led astray starts again from θ = 0.
-    astray = ~near(rough, jnp.asarray(ASTRAY))
-    theta = point.theta + jnp.where(arrived, step.direction, 0)
     moved = state._replace(
-        theta=jnp.where(astray, 0, theta),
+        theta=point.theta + jnp.where(arrived, step.direction, 0),
         value=point.value - step.gap,
         status=jnp.where(converged, Status.CONVERGED.code, RUNNING).astype(jnp.int32),
         steps=last.passes,
     )
-    return rounds.release(moved, arrived)
+    return divergence.release(moved, arrived)
 
 
 def _ridge(stage: Problem, anchor: Anchor) -> tuple[Method, Array]:
@@ -128,5 +124,5 @@ def _ridge(stage: Problem, anchor: Anchor) -> tuple[Method, Array]:
 
 
 def _lasso(stage: Problem, anchor: Anchor) -> tuple[Method, Array]:
-    method = newton.method(stage.l1, rounds.least_damping(anchor.hessian.dtype))
+    method = newton.method(stage.l1, Precision.of(anchor.hessian).damping)
     return method, anchor.hessian + jnp.diag(stage.l2)

@@ -80,7 +80,9 @@ def descend(
         s, y = trial.theta - here.theta, trial.gradient - here.gradient
         curved = accepted & (jnp.sum(s * y) > 1e-10 * jnp.sum(jnp.abs(s * y)))
         memory = choose(curved, method.learn(walk.memory, s, y), walk.memory)
-        after = begin(method, memory, choose(accepted, trial, here), here.theta + walk.step.direction)
+        after = begin(
+            method, memory, choose(accepted, trial, here), here.theta + walk.step.direction
+        )
 
         parabola = jnp.nan_to_num(expected / (2 * (rise + expected)))
         return after._replace(

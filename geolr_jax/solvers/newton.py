@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import cho_factor, cho_solve
 
 from geolr_jax.problems import Point, dot
 from geolr_jax.solvers import lasso
@@ -31,6 +32,13 @@ def damped(hessian: Array, damping: Array | float) -> Array:
     """A coordinate with no curvature at all, such as a pinned one, gets a plain gradient step."""
     diagonal = jnp.diagonal(hessian)
     return hessian + jnp.diag(jnp.where(diagonal > 0, damping * diagonal, 1))
+
+
+@member_by_member
+def flat_part(hessian: Array, damping: Array, theta: Array) -> Array:
+    """The part of θ along which the damping outweighs the curvature. Newton steps miss it."""
+    matrix = damped(hessian, damping)
+    return cho_solve(cho_factor(matrix), jnp.diagonal(matrix - hessian) * theta)
 
 
 def convexified(hessian: Array, point: Point, l1: Array) -> Array:

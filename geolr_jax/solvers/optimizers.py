@@ -67,7 +67,12 @@ def begin(problem: Problem, theta: Array, held_out: Sample, seed: Array, plan: P
 
 
 def run(
-    problem: Problem, training: Training, held_out: Sample, max_steps: Array, patience: Array, plan: Plan
+    problem: Problem,
+    training: Training,
+    held_out: Sample,
+    max_steps: Array,
+    patience: Array,
+    plan: Plan,
 ) -> tuple[Training, Record]:
     """Train for `plan.epochs`. A run that is out of steps or patience stands still."""
     data = _training_rows(problem), held_out
@@ -103,7 +108,9 @@ def _objective(problem: Problem, rows: Sample, theta: Array, signs: Array) -> Ar
 
 def _l1(problem: Problem, theta: Array) -> Array:
     """The slope of the L1 term at a zero weight, allowing for the scaling onto the sphere."""
-    return problem.l1 / norm(theta * problem.frame.metric) if problem.loss.unit_normal else problem.l1
+    return (
+        problem.l1 / norm(theta * problem.frame.metric) if problem.loss.unit_normal else problem.l1
+    )
 
 
 def _observe(

@@ -14,6 +14,7 @@ from geolr_jax.matrices.dense import Dense, typical_row
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems import Frame, Problem, Rows
 from geolr_jax.solvers import rounds, starts
+from geolr_jax.solvers.state import MAX_STEPS, TOL, Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
 
 
@@ -33,8 +34,8 @@ def solve(
     weight: ArrayLike | None = None,
     *,
     fit_intercept: bool = True,
-    tol: ArrayLike = rounds.TOL,
-    max_steps: ArrayLike = rounds.MAX_STEPS,
+    tol: ArrayLike = TOL,
+    max_steps: ArrayLike = MAX_STEPS,
 ) -> Solution:
     """Minimise `objective`. Works under `jit` and `vmap`, in X's precision, and checks nothing."""
     dtype = jnp.promote_types(jnp.result_type(X, float), jnp.float32)
@@ -49,14 +50,14 @@ def solve(
     problem = Problem(rows, moments, frame, loss, penalty)
     one_class = jnp.any(moments.shares == 0)
 
-    def finish(state: rounds.State) -> rounds.State:
+    def finish(state: State) -> State:
         state = state._replace(status=jnp.where(one_class, Status.ONE_CLASS.code, state.status))
-        advance = partial(rounds.advance, problem, limits=rounds.Limits(tol, max_steps))
+        advance = partial(rounds.advance, problem, limits=Limits(tol, max_steps))
         return lax.while_loop(lambda state: state.status == RUNNING, advance, state)
 
     if loss.unit_normal:
         states = jax.vmap(finish)(starts.candidates(problem))
         state = jax.tree.map(lambda leaf: leaf[starts.best(states)], states)
     else:
-        state = finish(rounds.State.at(jnp.zeros_like(frame.gain), loss, penalty))
+        state = finish(State.at(jnp.zeros_like(frame.gain), loss, penalty))
     return Solution(frame.plane(state.theta, origin), state.value, state.status, state.steps)

@@ -14,7 +14,8 @@ from geolr_jax.solvers.clouds import Cloud, bulk_of, cloud_of
 from geolr_jax.solvers.descent import choose
 from geolr_jax.solvers.factoring import member_by_member
 from geolr_jax.solvers.newton import damped
-from geolr_jax.solvers.rounds import NARROWING, State
+from geolr_jax.solvers.rounds import NARROWING
+from geolr_jax.solvers.state import Precision, State
 from geolr_jax.solvers.status import Status
 
 SINGLE_COLUMNS = 2
@@ -46,7 +47,9 @@ def candidates(problem: Problem) -> State:
     spreads = jnp.where(spreads > 0, spreads, width)
     blurs = jnp.array(FIRST_WIDTHS, thetas.dtype) * spreads / width
     thetas, blur = jax.vmap(partial(_placed, problem))(thetas, spreads, blurs)
-    limit = _beyond_every_row(problem, choose(problem.penalty.l1 > 0, thetas[-SINGLE_COLUMNS], thetas[0]), width)
+    limit = _beyond_every_row(
+        problem, choose(problem.penalty.l1 > 0, thetas[-SINGLE_COLUMNS], thetas[0]), width
+    )
     states = _evaluated(problem, jnp.vstack([thetas, limit]), jnp.append(blur, 1))
     return states._replace(
         status=states.status.at[-1].set(Status.UNBOUNDED.code),
@@ -57,7 +60,7 @@ def candidates(problem: Problem) -> State:
 def best(states: State) -> Any:
     """The index, on the last axis, of the lowest fit. A plane must clearly beat infinity."""
     xp = states.value.__array_namespace__()
-    handicap = 1e-8 if states.value.dtype == xp.float64 else 1e-5
+    handicap = Precision.of(states.value).tie
     favour = 1 - (states.status == Status.UNBOUNDED.code) * handicap * xp.sign(states.value)
     return xp.argmin(xp.where(xp.isnan(states.value), xp.inf, states.value * favour), axis=-1)
 

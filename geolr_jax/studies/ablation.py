@@ -1,33 +1,25 @@
 """Compare losses and penalties on held-out rows, trained clean and with outliers."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-import jax
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch, Data
-from geolr_jax.fitting.fits import solve_batch
+from geolr_jax.fitting.batch import Data
 from geolr_jax.fitting.inputs import suggestion
 from geolr_jax.fitting.options import Options, as_loss
-from geolr_jax.fitting.results import Fits, count_statuses
+from geolr_jax.fitting.results import count_statuses
 from geolr_jax.inference import metrics
 from geolr_jax.losses import MarginLoss
-from geolr_jax.penalties import Penalty
 from geolr_jax.studies.ablation_result import CONDITIONS, Ablation
 from geolr_jax.studies.folds import as_folds
 from geolr_jax.studies.grids import Grids, grids
-from geolr_jax.studies.nested import Nested, nest
+from geolr_jax.studies.nested import nest
 from geolr_jax.studies.progress import progress_bar
+from geolr_jax.studies.tuning import METRICS, Outcome, Setting, Tuner
 
 PENALTIES = ("none", "l1", "l2")
-METRICS = {
-    "accuracy": metrics.accuracy,
-    "balanced_accuracy": metrics.balanced_accuracy,
-    "auc": metrics.auc,
-}
 
 
 def ablate(
@@ -68,12 +60,18 @@ def ablate(
         grids(data.features.values, data.signs, data.weight[0] * rows, settings.standardize)
         for rows in split.train
     ]
-    lab = _Lab(nested, Grids(*map(np.stack, zip(*by_fold, strict=True))), settings)
+    tuner = Tuner(nested, Grids(*map(np.stack, zip(*by_fold, strict=True))), settings)
 
     rows = []
     with progress_bar(sum(len(kinds) for _, kinds in cells.values()), progress) as announce:
         for name, (loss, kinds) in cells.items():
-            rows.extend(lab.rows(name, loss, kinds, announce))
+            trials = tuner.trials(loss, kinds)
+            for kind in kinds:
+                announce(f"{name}, {'no' if kind == 'none' else kind} penalty")
+                setting, outcome = next(trials)
+                for index, condition in enumerate(CONDITIONS[: len(nested.samples)]):
+                    labels = {"loss": name, "penalty": kind, "training": condition}
+                    rows.append(labels | _summary(outcome, setting, kind, index))
     used = {
         "rows": data.signs.size,
         "columns": data.features.values.shape[1],
@@ -84,7 +82,7 @@ def ablate(
         "standardize": settings.standardize,
         "seed": settings.seed,
     }
-    return Ablation(rows, used, lab.fit_count)
+    return Ablation(rows, used, tuner.fit_count)
 
 
 def _cells(losses: Any, penalties: Any) -> dict[str, tuple[MarginLoss, list[str]]]:
@@ -103,65 +101,17 @@ def _cells(losses: Any, penalties: Any) -> dict[str, tuple[MarginLoss, list[str]
     return {name: cell for name, cell in cells.items() if cell[1]}
 
 
-@dataclass
-class _Lab:
-    """A setting is a dict of l1, l2 and width, each of the shape (conditions, folds)."""
-
-    nested: Nested
-    grids: Grids  # Each (folds, candidates).
-    options: Options
-    fit_count: int = field(default=0, init=False)
-
-    def rows(
-        self, name: str, loss: MarginLoss, kinds: list[str], announce: Callable[[str], None]
-    ) -> Iterator[dict[str, Any]]:
-        zero = np.zeros(self.nested.samples.shape[:2])
-        base = {"l1": zero, "l2": zero}
-        for kind in kinds:
-            announce(f"{name}, {'no' if kind == 'none' else kind} penalty")
-            # The width is chosen first, and kept for L1. A straight line has none.
-            if loss.unit_normal and not loss.linear and "width" not in base:
-                base = self._tuned(loss, base, "width")
-            setting = base if kind == "none" else self._tuned(loss, base, kind)
-            fits, scores = self._run(loss, setting, self.nested.samples[:, :, 0])
-            normals = fits.coef * fits.scale
-            for index, condition in enumerate(CONDITIONS[: len(fits)]):
-                turn = metrics.angle(normals[0], normals[index]) + (0 if index else np.nan)
-                row = {"loss": name, "penalty": kind, "training": condition}
-                for metric, values in (*zip(METRICS, scores[:, index], strict=True), ("angle", turn)):
-                    row[metric], row[f"{metric}_se"] = map(_number, metrics.mean_and_error(values))
-                for label, key in (("strength", kind), ("width", "width")):
-                    row[label] = _number(np.median(setting[key][index])) if key in setting else None
-                yield row | {"statuses": count_statuses(fits.status[index])}
-
-    def _tuned(self, loss: MarginLoss, setting: dict[str, Any], key: str) -> dict[str, Any]:
-        """The setting, with the value of `key` that has the best mean metric on the inner folds."""
-        grid = getattr(self.grids, key)
-        trials = {name: value[:, :, None, None] for name, value in setting.items()}
-        trials[key] = grid[:, None, :]
-        _, scores = self._run(loss, trials, self.nested.samples[:, :, 1:, None])
-        chosen = scores.mean(axis=(0, 3)).argmax(axis=-1)
-        return setting | {key: grid[np.arange(len(grid)), chosen]}
-
-    def _run(
-        self, loss: MarginLoss, setting: dict[str, Any], samples: np.ndarray
-    ) -> tuple[Fits, np.ndarray]:
-        """Fit the broadcast settings and samples in one batch, and score each on its own rows."""
-        shape = np.broadcast_shapes(samples.shape, *map(np.shape, setting.values()))
-        flat = {name: np.broadcast_to(value, shape).ravel() for name, value in setting.items()}
-        sample, data = np.broadcast_to(samples, shape).ravel(), self.nested.data
-        loss = jax.tree.map(lambda p: np.broadcast_to(p, (sample.size, *p.shape)), loss)
-        loss = loss.widened(flat["width"]) if "width" in flat else loss
-        fits = solve_batch(Batch(data, sample, loss, Penalty(flat["l1"], flat["l2"]), self.options))
-        self.fit_count += sample.size
-
-        scores = np.empty((len(METRICS), sample.size))
-        for each in samples.ravel():
-            members, rows = sample == each, self.nested.scored_on[each]
-            held_out = fits[members].decision_function(data.features.values[rows])
-            truth = data.signs[rows], self.nested.weight[rows]
-            scores[:, members] = [metric(held_out, *truth) for metric in METRICS.values()]
-        return fits.reshape(*shape), scores.reshape(-1, *shape)
+def _summary(outcome: Outcome, setting: Setting, kind: str, index: int) -> dict[str, Any]:
+    """One training condition's numbers, over its folds."""
+    fits, scores = outcome
+    normals = fits.coef * fits.scale
+    turn = metrics.angle(normals[0], normals[index]) + (0 if index else np.nan)
+    row: dict[str, Any] = {}
+    for name, values in [*zip(METRICS, scores[:, index], strict=True), ("angle", turn)]:
+        row[name], row[f"{name}_se"] = map(_number, metrics.mean_and_error(values))
+    for name, key in (("strength", kind), ("width", "width")):
+        row[name] = _number(np.median(setting[key][index])) if key in setting else None
+    return row | {"statuses": count_statuses(fits.status[index])}
 
 
 def _number(value: Any) -> float | None:

@@ -40,7 +40,9 @@ class Ablation:
                 blocks.append(f"{self._heading(condition)}\n{_table(rows, condition != 'clean')}")
         for row in self.flat_rows():
             if row["statuses"] != f"{self.settings['folds']} {Status.CONVERGED}":
-                notes.append(f"  {row['loss']}, {row['penalty']}, {row['training']}: {row['statuses']}")
+                notes.append(
+                    f"  {row['loss']}, {row['penalty']}, {row['training']}: {row['statuses']}"
+                )
         footer = f"Held-out mean ± standard error over {self.settings['folds']} folds."
         if notes:
             footer += "\n".join([" Folds that did not all converge:", *notes])

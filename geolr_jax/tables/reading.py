@@ -93,7 +93,9 @@ def _load(database: Any, path: Path, encoding: str) -> None:
             hive_partitioning=False,
             parallel=False,
         )
-        cells = [f"coalesce(trim(#{i + 1}, ' \t\u00a0'), '') AS c{i}" for i in range(len(text.columns))]
+        cells = [
+            f"coalesce(trim(#{i + 1}, ' \t\u00a0'), '') AS c{i}" for i in range(len(text.columns))
+        ]
         text.select(", ".join(cells)).filter("concat(*COLUMNS(*)) <> ''").create("cells")
     except duckdb.Error as error:
         lines = str(error).splitlines()

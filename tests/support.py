@@ -1,0 +1,54 @@
+"""Data, and the mathematics restated in NumPy and SciPy, without the package."""
+
+import numpy as np
+from scipy.optimize import linprog
+from scipy.special import expit
+
+OUTLIER_X = np.array(
+    [[1, 1, 1, 1, 1, -1, -1, -1, -1, -1, 52], [1, 2, 3, 4, -1, 1, 2, 3, -1, -2, 0]], float
+).T
+OUTLIER_Y = np.arange(11) < 5
+
+
+def simulate(n, d, seed=0, raw=True):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, d))
+    X[:, 1:] += 0.6 * X[:, :-1]
+    scores = X @ (np.cos(np.arange(d)) * (np.arange(d) % 3 != 2))
+    y = (2 * scores / scores.std() + 0.4 > rng.logistic(size=n)).astype(int)
+    return ((X + 3) * np.geomspace(0.3, 30, d) if raw else X), y
+
+
+def margins(plane, X, y):
+    return (2.0 * y - 1) * (X @ plane.w + plane.b)
+
+
+def log_objective(plane, X, y, l1=0.0, l2=0.0, weight=None):
+    mean = np.average(np.logaddexp(0, -margins(plane, X, y)), weights=weight)
+    return mean + l1 * np.abs(plane.w).sum() + l2 / 2 * plane.w @ plane.w
+
+
+def log_slope(m):
+    return -expit(-m)
+
+
+def squashed_slope(m):
+    return -expit(m) * expit(-m)
+
+
+def violation(plane, X, y, l1=0.0, l2=0.0, weight=None, slope=log_slope, on_sphere=False):
+    """How far the first-order conditions are from holding, per standard deviation of a column."""
+    w = plane.w
+    weight = np.ones(len(y)) if weight is None else weight
+    pull = weight / weight.sum() * (2.0 * y - 1) * slope(margins(plane, X, y))
+    gradient = (X - X.mean(0)).T @ pull + l2 * w
+    if on_sphere:
+        gradient -= (gradient @ w + l1 * np.abs(w).sum()) * w
+    excess = np.where(w == 0, np.maximum(np.abs(gradient) - l1, 0), gradient + l1 * np.sign(w))
+    return max(np.abs(excess / X.std(0)).max(), abs(pull.sum()))
+
+
+def is_separated(X, y):
+    """Whether some direction lowers no margin and raises one, by a linear programme."""
+    rows = (2 * y - 1)[:, None] * np.c_[X / X.std(0).clip(1e-12), np.ones(len(y))]
+    return linprog(-rows.sum(0), -rows, np.zeros(len(y)), bounds=(-1, 1)).fun < -1e-6

@@ -1,0 +1,107 @@
+"""Every refusal names its cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from support import simulate
+
+import geolr_jax as geo
+
+X, Y = simulate(200, 4)
+TABLE = pd.DataFrame(X, columns=["age", "dose", "mass", "rate"])
+
+
+def spoiled(array, place, value):
+    array = np.array(array, dtype=type(value) if isinstance(value, float) else object)
+    array[place] = value
+    return array
+
+
+@pytest.mark.parametrize("call", [geo.fit, geo.fit_many, geo.train, geo.cross_validate, geo.ablate])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"X": spoiled(X, (7, 2), np.nan)}, r"missing value \(NaN\) in column 2, row 7"),
+        ({"X": spoiled(X, (7, 2), -np.inf)}, r"infinite value \(-inf\) in column 2, row 7"),
+        ({"X": spoiled(X, (7, 2), 1e200)}, r"1e\+200 in column 2, row 7. The limit"),
+        ({"X": spoiled(X, (7, 2), "few")}, "column 2 is not numeric.*few"),
+        ({"X": np.ma.masked_greater(X, 150)}, "missing value .* column 3"),
+        ({"X": TABLE.assign(dose=spoiled(X[:, 1], 3, np.nan))}, "column 'dose', row 3"),
+        ({"X": TABLE.assign(dose=pd.array([1, None] * 100))}, "missing value .* 'dose', row 1"),
+        ({"X": TABLE.assign(site="north")}, "column 'site' is not numeric"),
+        ({"X": X[:, 0]}, "reshape"),
+        ({"X": X[:, :0]}, "X is empty"),
+        ({"X": np.zeros((200, 5000))}, "5000 columns, but the limit is 4096"),
+        ({"X": scipy.sparse.csr_array(X)}, "Sparse"),
+        ({"y": Y[:-1]}, "200 rows, but y has length 199"),
+        ({"y": np.ones(200)}, "only one class"),
+        ({"y": np.arange(200) % 3}, "3 classes"),
+        ({"y": spoiled(Y, 5, np.nan)}, "y has a missing value in row 5"),
+        ({"y": spoiled(Y, 5, None)}, "y has a missing value in row 5"),
+        ({"y": ["a", np.nan] * 100}, "y has a missing value in row 1"),
+        ({"y": pd.array(["a", None] * 100, dtype="string")}, "y has a missing value in row 1"),
+        ({"positive": 2}, "positive=2 is not a label"),
+        ({"sample_weight": spoiled(np.ones(200), 9, -1.0)}, r"negative, but sample_weight\[9\]"),
+        ({"sample_weight": spoiled(np.ones(200), 9, np.nan)}, "sample_weight must be finite"),
+        ({"sample_weight": np.ones(3)}, "sample_weight has length 3"),
+        ({"sample_weight": np.zeros(200)}, "0 for every row"),
+        ({"sample_weight": Y}, "Only one class has positive weight"),
+        ({"solver": "sag"}, "solver"),
+        ({"max_steps": 0}, "max_steps must be a whole number"),
+        ({"tol": -1}, "tol must be"),
+        ({"standardise": True}, "Did you mean 'standardize'"),
+    ],
+)
+def test_shared_checks(call, change, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(**{"X": X, "y": Y} | change)
+
+
+@pytest.mark.parametrize("call", [geo.fit, geo.fit_many, geo.train, geo.cross_validate])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"loss": "squash"}, "Unknown loss 'squash'. Did you mean 'squashed'"),
+        ({"l1": -0.1}, "l1 must not be negative"),
+        ({"l2": np.nan}, "l2 must be finite"),
+        ({"loss": "squashed", "l2": 1}, "unit normal, on which l2 is a constant"),
+        ({"loss": geo.losses.squashed.with_params(0)}, "width .* must be positive"),
+        ({"init": geo.Plane(np.zeros(3))}, "init must have 4 weights"),
+    ],
+)
+def test_losses_and_penalties(call, options, message):
+    with pytest.raises(ValueError, match=message):
+        call(X, Y, **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "options", "message"),
+    [
+        (geo.fit, {"l2": [1, 2]}, "call fit_many"),
+        (geo.fit_many, {"l1": [1, 2], "l2": [1, 2, 3]}, "l1 has 2, l2 has 3"),
+        (geo.train, {"optimizer": "adam"}, "adam"),
+        (geo.train, {"validation": 1.5}, "share between 0 and 1"),
+        (geo.train, {"validation": (X, Y + 1)}, "labels must be 0, 1"),
+        (geo.train, {"batch_size": 0}, "batch_size"),
+        (geo.cross_validate, {"folds": 1}, "between 2 and"),
+        (geo.cross_validate, {"folds": [0, 1]}, "each of the 200 rows"),
+        (geo.ablate, {"folds": 150}, "too few rows"),
+        (geo.ablate, {"losses": ["lgo"]}, "Unknown loss"),
+        (geo.ablate, {"penalties": ["ridge"]}, "Unknown penalty"),
+        (geo.ablate, {"losses": ["distance"], "penalties": ["l2"]}, "nothing to compare"),
+        (geo.ablate, {"outliers": 5}, "share between 0 and 1"),
+        (geo.ablate, {"l2": 1}, "no option 'l2'"),
+    ],
+)
+def test_each_calls_own_options(call, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(X, Y, **options)
+
+
+def test_prediction():
+    fit = geo.fit(TABLE, Y)
+    with pytest.raises(ValueError, match="3 columns, but the fit has 4"):
+        fit.predict(X[:, :3])
+    with pytest.raises(ValueError, match="column 'mass', row 0"):
+        fit.predict(TABLE.assign(mass=np.nan))

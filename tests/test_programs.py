@@ -1,0 +1,108 @@
+"""The command line, the examples and the benchmark, run as whole processes."""
+
+import csv
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import simulate
+
+ROOT = Path(__file__).resolve().parents[1]
+GEOLR = Path(sys.executable).with_name("geolr")
+
+
+def run(*command, cwd, succeeds=True):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=400)
+    assert (done.returncode == 0) == succeeds, done.stderr
+    return done
+
+
+@pytest.fixture
+def folder(tmp_path):
+    rows = np.column_stack(simulate(200, 3))
+    np.savetxt(tmp_path / "ablation.csv", rows, delimiter=",", header="a,b,c,ill", comments="")
+    return tmp_path
+
+
+def test_the_main_job(tmp_path):
+    done = run(GEOLR, "ablate", cwd=tmp_path)
+    assert "log, none, clean: 5 separated" in done.stdout
+    assert "[7/7]" in done.stderr
+    assert (tmp_path / "ablation/ablation.png").read_bytes().startswith(b"\x89PNG")
+    rows = list(csv.DictReader((tmp_path / "ablation/ablation.csv").read_text().splitlines()))
+    assert len(rows) == 14
+    for row in rows:
+        assert f"{float(row['accuracy']):.3f}" in done.stdout
+        assert float(row["accuracy"]) > 0.9 or (row["loss"], row["training"]) == ("log", "outliers")
+
+
+def test_a_file_and_json(folder):
+    options = ["--target", "ILL", "--losses", "distance", "--drop", "b", "--positive", "0"]
+    done = run(GEOLR, "ablate", "ablation.csv", *options, "--out", "a/b", "--json", cwd=folder)
+    report = json.loads(done.stdout)
+    assert report == json.loads((folder / "a/b/ablation.json").read_text())
+    assert [row["loss"] for row in report["rows"]] == ["distance"] * 4
+    assert (report["settings"]["features"], report["settings"]["positive"]) == (["a", "c"], 0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("ablation.csv", "--target"),
+        ("absent.csv --target ill", "no file 'absent.csv'"),
+        ("ablation.csv --target il", "Did you mean 'ill'"),
+        ("ablation.csv --target a", "'a' has 200 classes"),
+        ("ablation.csv --target ill --losses lgo", "Unknown loss 'lgo'"),
+        ("ablation.csv --target ill --out .", "would overwrite"),
+        ("ablation.csv --target ill --out ablation.csv", "must be a folder"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_writes_nothing(folder, arguments, message):
+    done = run(GEOLR, "ablate", *arguments.split(), cwd=folder, succeeds=False)
+    assert message in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+    assert [path.name for path in folder.iterdir()] == ["ablation.csv"]
+
+
+def test_spambase(shared, tmp_path):
+    file = shared / "data/spambase.csv.gz"
+    done = run(GEOLR, "ablate", file, "--target", "spam", "--json", cwd=tmp_path)
+    for row in json.loads(done.stdout)["rows"]:
+        assert set(row["statuses"]) <= {"converged", "separated"}
+        assert row["accuracy"] > 0.87 or (row["loss"], row["training"]) == ("log", "outliers")
+
+
+def test_libraries_load_only_when_needed(tmp_path):
+    script = """
+import sys
+import geolr_jax.cli, geolr_jax as geo
+assert "jax" not in sys.modules
+geo.fit, geo.cross_validate, geo.ablate
+assert not {"duckdb", "matplotlib", "narwhals", "optax", "sklearn"} & set(sys.modules)
+assert all(getattr(geo, name) for name in geo.__all__)
+"""
+    run(sys.executable, "-c", script, cwd=tmp_path)
+
+
+def test_the_readme_example(tmp_path):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert "mine" in run(sys.executable, "-c", example, cwd=tmp_path).stdout
+
+
+def test_the_notebook(tmp_path):
+    cells = json.loads((ROOT / "notebooks/outlier.ipynb").read_text())["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    printed = run(sys.executable, "-c", code, cwd=tmp_path).stdout
+    assert re.findall(r"(\d+) wrong", printed) == ["10", "1", "4"]
+
+
+def test_the_benchmark_at_a_tiny_size(tmp_path):
+    script = ROOT / "experiments/benchmarks/run.py"
+    done = run(
+        sys.executable, script, "tall_raw", "--size", "0.002", "--repeats", "1", cwd=tmp_path
+    )
+    assert "| tall, raw |" in done.stdout
