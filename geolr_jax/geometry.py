@@ -39,9 +39,9 @@ def signed_distance(plane: Plane, X: ArrayLike) -> Array:
 
 def margin(plane: Plane, X: ArrayLike, signs: ArrayLike) -> Array:
     """sign × score, positive exactly where a point is classified correctly."""
-    return signs * score(plane, X)
+    return score(plane, X) * signs
 
 
 def project(plane: Plane, X: ArrayLike) -> Array:
     """The point of the plane that is nearest to each point."""
-    return X - jnp.tensordot(signed_distance(plane, X), normalize(plane).w, axes=0)
+    return jnp.asarray(X) - jnp.tensordot(signed_distance(plane, X), normalize(plane).w, axes=0)

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import linprog
 from scipy.special import expit, log_expit
 from sklearn.datasets import load_breast_cancer
 from support import log_objective, margins, simulate, violation
@@ -76,7 +77,10 @@ def test_constant_and_duplicate_columns(data):
     fit = geo.fit(np.c_[X[:, :2], X[:, 0], np.full(200, 0.1)], y)
     assert fit.status == "converged"
     assert fit.coef[3] == 0
-    assert violation(geo.Plane(fit.coef[:2] + [fit.coef[2], 0], fit.intercept), X[:, :2], y) < 1e-9
+    assert (
+        violation(geo.Plane(fit.coef[:2] + np.array([fit.coef[2], 0]), fit.intercept), X[:, :2], y)
+        < 1e-9
+    )
 
 
 @pytest.mark.parametrize("far", [1e3, 1e8])
@@ -152,6 +156,32 @@ def test_the_squared_loss_is_least_squares_even_on_separated_data():
     fit = geo.fit(X, y, lambda m: (1 - m) ** 2)
     expected = np.linalg.lstsq(np.c_[X, np.ones(200)], 2 * y - 1)[0]
     assert_allclose([*fit.coef, fit.intercept], expected, rtol=1e-8)
+
+
+def hinge(m):
+    return jnp.maximum(0, 1 - m)
+
+
+@pytest.mark.parametrize("l1", [0, 0.05])
+@pytest.mark.parametrize("separable", [False, True])
+def test_an_undeclared_kink_reaches_the_optimum_of_a_linear_programme(data, l1, separable):
+    X, y = separated_cases()["complete"] if separable else data
+    rows = (2 * y - 1)[:, None] * np.c_[X, np.ones(200)]
+    costs = np.r_[[l1] * 4, 0, [l1] * 4, 0, np.full(200, 1 / 200)]
+    optimum = linprog(costs, -np.c_[rows, -rows, np.eye(200)], -np.ones(200)).fun
+    fit = geo.fit(X, y, hinge, l1=l1)
+    assert fit.status == "converged"
+    value = np.maximum(0, 1 - margins(fit.plane, X, y)).mean() + l1 * abs(fit.coef).sum()
+    assert_allclose([value, fit.objective], optimum, rtol=1e-9, atol=1e-12)
+
+
+def test_a_bounded_loss_is_not_trapped_by_far_outliers():
+    X, y = simulate(200, 4, raw=False)
+    clean = geo.fit(X, y)
+    X[:10], y[:10] = 100 * X[:10], 1 - clean.predict(X[:10])
+    fit = geo.fit(X, y, lambda m: jax.nn.sigmoid(-m) ** 2, l2=1e-3)
+    at_clean = np.mean(expit(-margins(clean.plane, X, y)) ** 2) + 1e-3 / 2 * clean.coef @ clean.coef
+    assert fit.objective <= at_clean
 
 
 def test_a_bounded_loss_without_a_penalty_is_unbounded(data):

@@ -1,7 +1,6 @@
 """Cross-validation and ablations, against plain loops and scikit-learn's metrics."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -140,7 +139,7 @@ def test_nothing_chosen_for_a_fold_depends_on_its_test_rows(data, monkeypatch):
 
 def test_bounded_influence_survives_outliers():
     X, y = simulate(600, 4, raw=False)
-    mine = geo.MarginLoss(lambda m: jnp.log1p(jax.nn.softplus(-m)), name=r"$\mine$ [red]")
+    mine = geo.MarginLoss(lambda m: jax.nn.sigmoid(-m) ** 2, name=r"$\mine$ [red]")
     result = geo.ablate(X, y, ["squashed", "log", mine], penalties=["none"], outlier_distance=50)
     squashed, log, own = result.rows[1::2]
     assert squashed["angle"] < 15 < log["angle"]

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from geolr_jax.fitting.inputs import Features, as_features, as_nonnegative, as_signs
-from geolr_jax.fitting.options import Options, as_loss
+from geolr_jax.fitting.options import Options, as_loss, is_smooth
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
@@ -93,6 +93,7 @@ class Batch:
                 for p, shape in zip(loss.params, shapes, strict=True)
             )
         )
+        loss = replace(loss, smooth=is_smooth(take(loss, 0)))
         penalty = Penalty(*(np.broadcast_to(strength, size) for strength in penalty))
         start = _as_start(options.init, loss, (size, data.features.values.shape[-1]))
         return cls(data, np.broadcast_to(data.ruler, size), loss, penalty, options, start)

@@ -1,5 +1,6 @@
 """An optax optimiser on a batch: short compiled runs, between which the host checks for the end."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -59,15 +60,14 @@ def _descend_chunk(engine: Engine, members: np.ndarray, regime: Regime, width: i
     plan = Plan(options.solver, regime.batch_size, epochs)
     limits = (np.int32(min(options.max_steps, NEVER)), np.int32(regime.patience))
 
-    each, shared = (frame, theta), (held_out, np.int64(options.seed))
-    training = engine.map(_begin, members, each, shared, (plan,), width=width)
+    launch = partial(engine.map, members=members, static=(plan,), width=width)
+    training = launch(_begin, each=(frame, theta), shared=(held_out, np.int64(options.seed)))
     records = [jax.tree.map(lambda leaf: leaf[:, None], training.now)]
     status, steps = np.full(members.size, RUNNING), np.zeros(members.size, int)
     checked = np.full(members.size, np.inf)
     while (running := status == RUNNING).any():
         before = training.best.value
-        each, shared = (frame, training), (held_out, *limits)
-        training, recent = engine.map(_run, members, each, shared, (plan,), width=width)
+        training, recent = launch(_run, each=(frame, training), shared=(held_out, *limits))
         records += [recent] * regime.record
         best, now = training.best, training.now
         steps[running] = now.step[running]

@@ -149,7 +149,7 @@ def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     items = list(items)
     if len(items) == 1:
         return [work(items[0])]
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    device = jax.config.jax_default_device
 
     def in_context(item: Any) -> Any:
         with jax.enable_x64(True), jax.default_device(device):  # Both hold for one thread only.

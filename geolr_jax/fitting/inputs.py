@@ -127,7 +127,8 @@ def _require_present(labels: np.ndarray) -> None:
     if labels.dtype.kind == "f":
         missing = np.isnan(labels)
     elif labels.dtype == object:  # None, NaN and pandas' NA all fail to be a plain True here.
-        missing = np.vectorize(lambda v: v is None or str(v == v) != "True", otypes=[bool])(labels)
+        present = [label is not None and str(label == label) == "True" for label in labels.flat]
+        missing = ~np.reshape(present, labels.shape)
     else:
         return
     if missing.any():

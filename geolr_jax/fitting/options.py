@@ -10,6 +10,7 @@ import numpy as np
 from geolr_jax import losses
 from geolr_jax.fitting.inputs import suggestion
 from geolr_jax.losses import MarginLoss
+from geolr_jax.solvers import kinks
 from geolr_jax.solvers.state import MAX_STEPS, TOL
 
 SOLVERS = ("auto", "newton")
@@ -90,3 +91,14 @@ def as_loss(loss: Any) -> MarginLoss:
     if loss.fn is losses.squashed.fn and np.any(loss.params[0] <= 0):
         raise ValueError("The width of the loss 'squashed' must be positive.")
     return loss
+
+
+def is_smooth(loss: MarginLoss) -> bool:
+    """Whether one member's loss is as smooth as it says. A hinge need not declare its kink."""
+    if not loss.smooth or any(loss.fn is known.fn for known in losses.BUILT_IN.values()):
+        return loss.smooth
+    with jax.enable_x64(True):
+        return not np.any(_find_kinks(loss, np.float64)[1].tolist())
+
+
+_find_kinks = jax.jit(kinks.find, static_argnums=1)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -83,9 +83,6 @@ class _Planes:
         scores = self.decision_function(X)[..., None]
         return log_probability(self.loss, scores, np.array([-1, 1]))
 
-    def _parts(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(_Planes)}
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(_Planes):
@@ -121,9 +118,12 @@ class Fits(_Planes):
         place = np.unravel_index(chosen, self.objective.shape)
         parts = {
             name: part if name in _COMMON else jax.tree.map(lambda leaf: leaf[place], part)
-            for name, part in self._parts().items()
+            for name, part in vars(self).items()
         }
-        return Fits(**parts) if chosen.ndim else Fit(**parts | {"status": Status(parts["status"])})
+        if chosen.ndim:
+            return Fits(**parts)
+        parts["status"] = Status(parts["status"])
+        return Fit(**parts)
 
     def __repr__(self) -> str:
         counts = describe(count_statuses(self.status))

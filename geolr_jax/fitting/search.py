@@ -28,7 +28,7 @@ def search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Lim
     if start is not None:
         theta = engine.coordinates(members, start)
     state = State.at(theta, loss, penalty)
-    if loss.unit_normal:
+    if loss.unit_normal or (start is None and not loss.convex):
         return _best_of_several(engine, members, None if start is None else state, limits)
     if start is None and _gains_from_anchor(engine, members.size):
         state = _from_anchor(engine, members, state, limits)

@@ -9,9 +9,7 @@ def accuracy(scores: np.ndarray, signs: np.ndarray, weight: np.ndarray) -> np.nd
 
 def balanced_accuracy(scores: np.ndarray, signs: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """The mean of the two classes' own accuracies."""
-    return sum(accuracy(scores, signs, weight * (signs == sign)) for sign in (-1, 1)) / np.float64(
-        2
-    )
+    return np.mean([accuracy(scores, signs, weight * (signs == s)) for s in (-1, 1)], axis=0)
 
 
 def auc(scores: np.ndarray, signs: np.ndarray, weight: np.ndarray) -> np.ndarray:

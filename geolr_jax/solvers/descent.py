@@ -49,7 +49,7 @@ def choose(condition: Array, if_true: T, if_false: T) -> T:
 
 def is_near(gap: Array, value: Array, tol: Array | float) -> Array:
     """The stopping rule. A gap is a Newton decrement, so no rescaling of the columns changes it."""
-    return gap <= tol * jnp.maximum(jnp.abs(value), jnp.finfo(value.dtype).eps)
+    return jnp.abs(gap) <= tol * jnp.maximum(jnp.abs(value), jnp.finfo(value.dtype).eps)
 
 
 def begin(method: Method, memory: Any, point: Point, target: Array | None = None) -> Walk:

@@ -142,7 +142,8 @@ def _epoch(
     def confine(theta: Array) -> Array:
         return jnp.where(free & ((l1 == 0) | (theta * signs >= 0)), theta, 0)
 
-    def step(theta: Array, state: Any, value_fn: Any, value: Array, grad: Array) -> Any:
+    def step(carry: Any, value_fn: Any, value: Array, grad: Array) -> Any:
+        theta, state = carry
         updates, state = optimizer.update(
             grad, state, theta, value=value, grad=grad, value_fn=value_fn
         )
@@ -155,7 +156,7 @@ def _epoch(
     key, carry = training.key, (training.theta, training.optimizer_state)
     if plan.batch_size is None:
         carry = step(
-            *carry,
+            carry,
             lambda theta: _objective(problem, train, confine(theta), signs),
             training.now.value,
             free * (training.gradient + l1 * signs),
@@ -173,7 +174,7 @@ def _epoch(
             def value_fn(theta: Array) -> Array:
                 return _objective(problem, rows, confine(theta), signs)
 
-            return step(*carry, value_fn, *jax.value_and_grad(value_fn)(carry[0]))
+            return step(carry, value_fn, *jax.value_and_grad(value_fn)(carry[0]))
 
         count = jnp.minimum(-(-n // size), max_steps - training.now.step).astype(jnp.int32)
         carry = lax.fori_loop(0, count, minibatch, carry)

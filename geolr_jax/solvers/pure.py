@@ -55,7 +55,7 @@ def solve(
         advance = partial(rounds.advance, problem, limits=Limits(tol, max_steps))
         return lax.while_loop(lambda state: state.status == RUNNING, advance, state)
 
-    if loss.unit_normal:
+    if loss.unit_normal or not loss.convex:
         states = jax.vmap(finish)(starts.candidates(problem))
         state = jax.tree.map(lambda leaf: leaf[starts.best(states)], states)
     else:

@@ -1,4 +1,4 @@
-"""Where a unit-normal fit starts. It has local optima, so it starts from several planes."""
+"""Where a fit starts. With local optima about, it starts from several planes."""
 
 from functools import partial
 from typing import Any
@@ -22,13 +22,15 @@ SINGLE_COLUMNS = 2
 # Each start's first width, as a share of its scores' spread. Wide ones see past local optima, and
 # narrow ones keep the intercept from running away when a class is rare.
 FIRST_WIDTHS = (0.5, 0.5, 0.125, 0.5, 0.25, 0.25)
-NEAR = 0.05
-SETTLING = 1e-6
+NEAR = 0.05  # Of the leader's length: a start this close is on its way to the same optimum.
+SETTLING = 1e-6  # Of the objective: a start with this gap will not overtake.
 FAR = 64  # Widths. Beyond them a sigmoid is constant to rounding.
 
 
 def candidates(problem: Problem) -> State:
     """A batch of fits, of which `best` picks one once they have all ended."""
+    if not problem.loss.unit_normal:
+        return _evaluated(problem, _free_starts(problem))
     if problem.loss.linear:
         state = _evaluated(problem, _linear_optimum(problem)[None])
         return state._replace(status=jnp.full_like(state.status, Status.CONVERGED.code))
@@ -36,8 +38,8 @@ def candidates(problem: Problem) -> State:
     everything, bulk = cloud_of(problem), bulk_of(problem)
     per_unit = _inverse(problem.frame.metric[:-1])
     columns = _best_columns(problem, bulk)
-    normals = [_fisher(everything), *[_fisher(bulk)] * 2, everything.gap * per_unit**2]
-    normals = jnp.vstack([*normals, columns])
+    robust, of_distance = _fisher(bulk), everything.gap * per_unit**2
+    normals = jnp.vstack([_fisher(everything), robust, robust, of_distance, columns])
     normals = jnp.where(jnp.any(normals != 0, axis=1, keepdims=True), normals, columns[0])
     intercepts = -dot(normals, bulk.midpoint) * problem.frame.gain[-1]
     thetas = jax.vmap(problem.feasible)(jnp.column_stack([normals, intercepts]))
@@ -66,7 +68,7 @@ def best(states: State) -> Any:
 
 
 def contending(states: State) -> Any:
-    """Which fits could still be the best: not those that settle behind the leader or on its track."""
+    """Which fits could still be the best: not those that settle behind the leader, or follow it."""
     xp = states.value.__array_namespace__()
     leader = best(states)[..., None]
     lead = xp.take_along_axis(states.theta, leader[..., None], axis=-2)
@@ -93,6 +95,16 @@ def _total_loss(problem: Problem, margins: Array, weight: Array) -> Array:
 
 def _inverse(values: Array) -> Array:
     return jnp.where(values > 0, 1 / values, 0)
+
+
+def _free_starts(problem: Problem) -> Array:
+    """θ = 0, from where far rows pull as hard as under log-loss, and a plane that ignores them."""
+    bulk = bulk_of(problem)
+    normal = _fisher(bulk)
+    theta = jnp.append(normal, -dot(normal, bulk.midpoint) * problem.frame.gain[-1])
+    spread = jnp.sqrt(dot(normal, dot(bulk.covariance, normal)))
+    theta *= 2 * own_width(problem.loss, theta.dtype) * _inverse(spread)
+    return jnp.stack([jnp.zeros_like(theta), theta])
 
 
 def _linear_optimum(problem: Problem) -> Array:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
+from geolr_jax.solvers.kinks import FIRST_ROUNDING
 from geolr_jax.solvers.status import RUNNING, Status
 
 TOL = 1e-10
@@ -41,6 +42,7 @@ class State(NamedTuple):
     status: Any
     steps: Any
     blur: Any  # The loss is widened by this factor, which narrows to 1.
+    rounding: Any  # The width over which a loss's kinks are rounded off.
     phase: Any
     ridge_theta: Any  # Where the approach ended.
     diagnosis: Any  # The status that a returning fit will end with.
@@ -61,6 +63,7 @@ class State(NamedTuple):
             status=count + RUNNING,
             steps=count,
             blur=zero + blur,
+            rounding=zero + (0 if loss.smooth else FIRST_ROUNDING),
             phase=xp.where(bounded, count + RELEASED, count + APPROACH),
             ridge_theta=theta,
             diagnosis=count + Status.CONVERGED.code,

@@ -1,6 +1,7 @@
 """Compare losses and penalties on held-out rows, trained clean and with outliers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Data
 from geolr_jax.fitting.inputs import suggestion
-from geolr_jax.fitting.options import Options, as_loss
+from geolr_jax.fitting.options import Options, as_loss, is_smooth
 from geolr_jax.fitting.results import count_statuses
 from geolr_jax.inference import metrics
 from geolr_jax.losses import MarginLoss
@@ -95,7 +96,8 @@ def _cells(losses: Any, penalties: Any) -> dict[str, tuple[MarginLoss, list[str]
     cells = {}
     for place, loss in enumerate(map(as_loss, losses), start=1):
         name = f"{loss} ({place})" if str(loss) in cells else str(loss)
-        cells[name] = loss, [kind for kind in penalties if kind != "l2" or not loss.unit_normal]
+        kinds = [kind for kind in penalties if kind != "l2" or not loss.unit_normal]
+        cells[name] = replace(loss, smooth=is_smooth(loss)), kinds
     if not any(kinds for _, kinds in cells.values()):
         raise ValueError("There is nothing to compare: no penalty given applies to a loss given.")
     return {name: cell for name, cell in cells.items() if cell[1]}

@@ -83,23 +83,20 @@ def read_table(
 def _load(database: Any, path: Path, encoding: str) -> None:
     """Into the table `cells`, as trimmed text in columns c0, c1, …, without the empty rows."""
     try:
-        text = database.read_csv(
-            glob.escape(str(path.resolve())),
-            header=False,
-            all_varchar=True,
-            null_padding=True,
-            comment="",
-            encoding=encoding,
-            hive_partitioning=False,
-            parallel=False,
+        database.execute(
+            "CREATE TABLE text AS FROM read_csv(?, encoding = ?, header = false, comment = '', "
+            "all_varchar = true, null_padding = true, hive_partitioning = false, parallel = false)",
+            [glob.escape(str(path.resolve())), encoding],
         )
+        text = database.table("text")
         cells = [
             f"coalesce(trim(#{i + 1}, ' \t\u00a0'), '') AS c{i}" for i in range(len(text.columns))
         ]
         text.select(", ".join(cells)).filter("concat(*COLUMNS(*)) <> ''").create("cells")
+        database.execute("DROP TABLE text")
     except duckdb.Error as error:
         lines = str(error).splitlines()
-        cause = " ".join(line for line in lines[:3] if line and not line.startswith("Original"))
+        cause = " ".join(line for line in lines[:2] if line and not line.startswith("Original"))
         hint = " Save it as UTF-8, or pass --encoding." if "unicode" in str(error).lower() else ""
         raise ValueError(f"Cannot read {path.name!r} as CSV. {cause}{hint}") from None
 
