@@ -123,7 +123,7 @@ def test_large_batches_on_a_shared_hessian(penalty):
         assert value == pytest.approx(alone.objective, rel=1e-9)
 
 
-@pytest.mark.parametrize("trouble", [None, "far row", "rare level"])
+@pytest.mark.parametrize("trouble", [None, "far row", "rare level", "near twins"])
 def test_tall_data_is_fitted_in_few_passes_and_left_untouched(trouble):
     X, y = simulate(150_001, 40)
     X = X[1:]  # Borrowed memory may start anywhere in a cache line.
@@ -132,6 +132,9 @@ def test_tall_data_is_fitted_in_few_passes_and_left_untouched(trouble):
         X[777, 0], y[777] = 1e8, 1
     if trouble == "rare level":
         X[:, 2], y[:3] = np.arange(y.size) < 3, [1, 1, 0]
+    if trouble == "near twins":  # Only the difference of two large columns tells anything.
+        X[:, 2] *= 1e5
+        X[:, 0] += X[:, 2]
     before = X.copy()
     fit = geo.fit(X, y, l2=1e-8)
     assert_array_equal(X, before)

@@ -14,6 +14,7 @@ VARIANTS = {
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "spaces": CLEAN.replace(",", " , "),
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("no\n", "no\r\n"),
     "title": "Who fell ill\n\n" + CLEAN,
     "padded title": "ill,,\n,,\n" + CLEAN,
     "empty rows": CLEAN.replace("no\n", "no\n\n,,\n"),
@@ -51,6 +52,13 @@ def test_choosing_columns_whose_names_stay_text(tmp_path):
     assert read(tmp_path, text, "ill", drop=[name]).features.names == ("mass",)
 
 
+def test_another_encoding_is_named(tmp_path):
+    (path := tmp_path / "data.csv").write_bytes(CLEAN.encode("utf-16"))
+    with pytest.raises(ValueError, match="Pass --encoding"):
+        read_table(path, "ill")
+    assert read_table(path, "ill", encoding="utf-16").features.names == ("dose", "mass")
+
+
 def test_numeric_labels_are_compared_as_numbers(tmp_path):
     table = read(tmp_path, "x,ill\n1,9\n2,10.0\n3,10\n")
     assert table.labels.tolist() == [9, 10, 10]
@@ -69,6 +77,7 @@ def test_numeric_labels_are_compared_as_numbers(tmp_path):
         (CLEAN.replace("-3", "NA"), "'mass' has a missing value: 'NA' in data row 2"),
         (CLEAN.replace(",yes", ""), "'ill' has a missing value"),
         (CLEAN.replace("yes", "yes,7"), "Column 4 has no name"),
+        pytest.param(CLEAN + "1,2,no\n" * 30_000 + "1,2,no,7\n", "Line: 30005", id="late"),
         (CLEAN.replace("4000", '"4,000"'), "'4,000'.*but column 'dose' holds '1.5'"),
         ("x;ill\n1,200;no\n5;yes\n", "decimal or a thousands mark"),
     ],

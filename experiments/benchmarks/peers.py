@@ -1,5 +1,6 @@
 """scikit-learn, set up every way that might be its fastest."""
 
+import functools
 import inspect
 import itertools
 import os
@@ -9,11 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn.linear_model import LogisticRegression
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 HAS_ALPHA = "alpha" in inspect.signature(LogisticRegression).parameters  # From 1.10 on.
 SOLVERS = ["newton-cholesky", "lbfgs", "newton-cg"] + ["newton-cd"] * HAS_ALPHA
-TOLERANCES = [1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7, 1e-8, 1e-10]
+TOLERANCES = [1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7, 1e-8, 1e-10]
+
+
+thread_pools = functools.cache(ThreadpoolController)  # Finding them is slow.
 
 
 class Setup(NamedTuple):
@@ -40,14 +44,19 @@ def prepare(workload, setup):
 
 def fit(folds, l2, setup, tol, max_iter=1000):
     """Coefficients and intercepts for each fold and strength, each started from the one before."""
-    paths = Parallel(setup.processes)(delayed(path)(*f, l2, setup, tol, max_iter) for f in folds)
-    return tuple(map(np.array, zip(*paths, strict=True)))
+    # Each path is cut into a piece per process, so that no core idles through the last fold.
+    pieces = itertools.product(folds, np.array_split(l2, setup.processes))
+    paths = Parallel(setup.processes)(
+        delayed(path)(*fold, strengths, setup, tol, max_iter) for fold, strengths in pieces
+    )
+    coef, intercept = (np.concatenate(part) for part in zip(*paths, strict=True))
+    return coef.reshape(len(folds), l2.size, -1), intercept.reshape(len(folds), l2.size)
 
 
 def path(X, y, l2, setup, tol, max_iter):
     model = LogisticRegression(solver=setup.solver, tol=tol, max_iter=max_iter, warm_start=True)
     coef, intercept = [], []
-    with threadpool_limits(setup.threads), warnings.catch_warnings(action="ignore"):
+    with thread_pools().limit(limits=setup.threads), warnings.catch_warnings(action="ignore"):
         for total in l2 * y.size:
             model.set_params(**{"alpha": total} if HAS_ALPHA else {"C": 1 / total}).fit(X, y)
             coef.append(model.coef_[0].copy())

@@ -29,7 +29,7 @@ def ablate(
         bool, Option(help="Measure distances and penalties in standard deviations.")
     ] = True,
     seed: Annotated[int, Option(help="For the folds and the outliers.")] = 0,
-    encoding: Annotated[str, Option(help="Of the file: utf-8, utf-16 or latin-1.")] = "utf-8",
+    encoding: Annotated[str, Option(help="Of the file, such as cp1252 or utf-16.")] = "utf-8",
     out: Annotated[Path, Option(help="The folder for the table and the figure.")] = Path(
         "ablation"
     ),

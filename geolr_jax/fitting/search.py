@@ -94,13 +94,7 @@ def _from_anchor(engine: Engine, members: np.ndarray, state: State, limits: Limi
     fit = State.at(np.zeros_like(state.theta[:1]), batch.loss, pooled.batch.penalty)
     same_labels = batch.data.signs.ndim == 1
     if same_labels:  # With other labels, only the Hessian at θ = 0 is common to all.
-        fit = _finish(
-            pooled,
-            only,
-            fit,
-            limits,
-            lambda fit: ~(fit.gap < ANCHOR_TOL * abs(fit.value)) | np.isinf(fit.gap),
-        )
+        fit = _finish(pooled, only, fit, limits, lambda fit: fit.gap >= ANCHOR_TOL * abs(fit.value))
     typical_l2 = np.median(batch.penalty.l2)
     anchor = take(pooled.map(anchored.anchor_at, only, (fit.theta,), (typical_l2,), width=1), 0)
     if not same_labels:
@@ -113,11 +107,12 @@ def _from_anchor(engine: Engine, members: np.ndarray, state: State, limits: Limi
     state = state._replace(theta=engine.coordinates(members, pooled.plane(only, fit.theta)))
     lasso = bool(batch.penalty.l1.any())
     width = engine.wide_width(members.size, matrices=8 * lasso)
-    shared = (anchor, limits)
     # A chunk waits for its slowest member, and like penalties need a like number of passes.
     order = np.lexsort(batch.penalty)
     each = take((state, alike), order)
-    moved = engine.map(anchored.advance, members[order], each, shared, (lasso,), width=width)
+    moved = engine.map(
+        anchored.advance, members[order], each, (anchor, limits), (lasso,), width=width
+    )
     return take(moved, np.argsort(order))
 
 

@@ -32,19 +32,21 @@ class Anchor(NamedTuple):
     basis: Array  # In it the Hessian is diag(stiffness), and an L2 penalty is l2 · diag(softness).
     stiffness: Array
     softness: Array
+    padding: Array  # The part of the stiffness that was added to outweigh rounding error.
 
 
 def anchor_at(problem: Problem, theta: Array, typical_l2: Array) -> Anchor:
-    hessian = newton.damped(problem.hessian(theta, jnp.float32), NOISE)
-    hessian += Precision.of(theta).ridge * jnp.eye(theta.size)
-    metric = problem.frame.metric
+    measured, metric = problem.hessian(theta, jnp.float32), problem.frame.metric
+    added = NOISE * jnp.diagonal(measured) + Precision.of(theta).ridge
+    hessian = measured + jnp.diag(jnp.where(problem.frame.gain > 0, added, 1))
     factor = jnp.linalg.cholesky(hessian + jnp.diag(typical_l2 * metric**2))
     whiten = solve_triangular(factor, jnp.eye(theta.size), lower=True)
     softness, rotation = jnp.linalg.eigh(dot(whiten * metric**2, whiten.T))
     basis = dot(whiten.T, rotation)
     stiffness = jnp.sum(basis * dot(hessian, basis), axis=0)
+    padding = dot(added, basis**2)
     point = problem._replace(penalty=Penalty()).evaluate(theta, jnp.float32)
-    return Anchor(point.value, point.gradient, hessian, basis, stiffness, softness.clip(0))
+    return Anchor(point.value, point.gradient, hessian, basis, stiffness, softness.clip(0), padding)
 
 
 def advance(
@@ -88,7 +90,9 @@ def advance(
         NOISE,
     )
     arrived = near(rough, rough_tol)
-    eligible = arrived & alike & (state.phase == RELEASED) & (rough.moves < lbfgs.MEMORY)
+    # Along nearly collinear columns the anchor's curvature is all padding, which hides the gap.
+    seen = jnp.sum(anchor.padding / (anchor.stiffness + stage.penalty.l2 * anchor.softness)) < 0.5
+    eligible = arrived & alike & seen & (state.phase == RELEASED) & (rough.moves < lbfgs.MEMORY)
     last = descent.descend(
         lambda theta, _: stage.evaluate(theta),
         method,

@@ -3,9 +3,12 @@
 The SQL names columns by position only, so no text from the file or the user enters a query.
 """
 
-import glob
+import gzip
+import shutil
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import duckdb
@@ -61,7 +64,7 @@ def read_table(
     """Read `target`, and as features those named or else all other columns, less `drop`."""
     if not path.is_file():
         raise ValueError(f"There is no file {str(path)!r}.")
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+    with duckdb.connect() as database:
         database.execute("SET enable_progress_bar = false")
         _load(database, path, encoding)
         header = _take_header(database, target)
@@ -82,23 +85,30 @@ def read_table(
 
 def _load(database: Any, path: Path, encoding: str) -> None:
     """Into the table `cells`, as trimmed text in columns c0, c1, …, without the empty rows."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        database.execute(
-            "CREATE TABLE text AS FROM read_csv(?, encoding = ?, header = false, comment = '', "
-            "all_varchar = true, null_padding = true, hive_partitioning = false, parallel = false)",
-            [glob.escape(str(path.resolve())), encoding],
-        )
-        text = database.table("text")
-        cells = [
-            f"coalesce(trim(#{i + 1}, ' \t\u00a0'), '') AS c{i}" for i in range(len(text.columns))
-        ]
-        text.select(", ".join(cells)).filter("concat(*COLUMNS(*)) <> ''").create("cells")
-        database.execute("DROP TABLE text")
-    except duckdb.Error as error:
-        lines = str(error).splitlines()
-        cause = " ".join(line for line in lines[:2] if line and not line.startswith("Original"))
-        hint = " Save it as UTF-8, or pass --encoding." if "unicode" in str(error).lower() else ""
-        raise ValueError(f"Cannot read {path.name!r} as CSV. {cause}{hint}") from None
+        # Python knows more encodings than DuckDB, and evens out the line ends.
+        with TemporaryDirectory() as folder, opener(path, "rt", encoding=encoding) as source:
+            with (copy := Path(folder, "table.csv")).open("w", encoding="utf-8") as target:
+                shutil.copyfileobj(source, target)
+            text = database.read_csv(
+                str(copy),
+                header=False,
+                all_varchar=True,
+                null_padding=True,
+                comment="",
+                parallel=False,
+            )
+            trimmed = "coalesce(trim(#{}, ' \t\u00a0'), '') AS c{}"
+            cells = ", ".join(trimmed.format(i + 1, i) for i in range(len(text.columns)))
+            text.select(cells).filter("concat(*COLUMNS(*)) <> ''").create("cells")
+    except UnicodeError:
+        raise ValueError(
+            f"{path.name!r} is not {encoding} text. Pass --encoding, such as cp1252 or utf-16."
+        ) from None
+    except (duckdb.Error, EOFError, LookupError, zlib.error) as error:
+        cause = " ".join(str(error).partition("\n\n")[0].splitlines()[:3])
+        raise ValueError(f"Cannot read {path.name!r} as CSV. {cause[:300]}") from None
 
 
 def _take_header(database: Any, target: str) -> list[str]:
