@@ -25,6 +25,8 @@ def spoiled(array, place, value):
         ({"X": spoiled(X, (7, 2), np.nan)}, r"missing value \(NaN\) in column 2, row 7"),
         ({"X": spoiled(X, (7, 2), -np.inf)}, r"infinite value \(-inf\) in column 2, row 7"),
         ({"X": spoiled(X, (7, 2), 1e200)}, r"1e\+200 in column 2, row 7. The limit"),
+        ({"X": spoiled(X, (7, 2), 1e20)}, r"1e\+20 in column 2, row 7.* as far out"),
+        ({"X": X * 1e-170}, "column 0 varies by less than"),
         ({"X": spoiled(X, (7, 2), "few")}, "column 2 is not numeric.*few"),
         ({"X": np.ma.masked_greater(X, 150)}, "missing value .* column 3"),
         ({"X": TABLE.assign(dose=spoiled(X[:, 1], 3, np.nan))}, "column 'dose', row 3"),
@@ -47,6 +49,7 @@ def spoiled(array, place, value):
         ({"sample_weight": np.ones(3)}, "sample_weight has length 3"),
         ({"sample_weight": np.zeros(200)}, "0 for every row"),
         ({"sample_weight": Y}, "Only one class has positive weight"),
+        ({"sample_weight": np.full(200, 1e305)}, "sample_weight must be finite, at most"),
         ({"solver": "sag"}, "solver"),
         ({"max_steps": 0}, "max_steps must be a whole number"),
         ({"tol": -1}, "tol must be"),
@@ -67,11 +70,13 @@ def test_shared_checks(call, change, message):
         ({"l2": np.nan}, "l2 must be finite"),
         ({"loss": "squashed", "l2": 1}, "unit normal, on which l2 is a constant"),
         ({"loss": geo.losses.squashed.with_params(0)}, "width .* must be positive"),
+        ({"loss": lambda m: max(0, 1 - m)}, "jnp.maximum"),
+        ({"loss": geo.losses.squashed.with_params([[1, 2]])}, "one number for one margin"),
         ({"init": geo.Plane(np.zeros(3))}, "init must have 4 weights"),
     ],
 )
 def test_losses_and_penalties(call, options, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         call(X, Y, **options)
 
 

@@ -41,6 +41,8 @@ def test_separate_problems_and_many_targets():
     X, y = map(np.stack, zip(*(simulate(200, 4, seed) for seed in range(6)), strict=True))
     X *= 10.0 ** np.arange(6)[:, None, None]
     assert_members_match(geo.fit_many(X, y), [geo.fit(*pair) for pair in zip(X, y, strict=True)])
+    fits = geo.fit_many(X, y)
+    assert_allclose(fits.decision_function(X)[3], fits[3].decision_function(X[3]))
     assert_members_match(geo.fit_many(X[0], y), [geo.fit(X[0], target) for target in y])
 
 
@@ -49,6 +51,15 @@ def test_a_batch_of_widths(data):
     fits = geo.fit_many(*data, squashed.with_params(widths))
     assert_members_match(fits, [geo.fit(*data, squashed.with_params(width)) for width in widths])
     assert fits[2].loss.params == (widths[2],)
+
+
+def test_a_kink_in_only_some_members(data):
+    def blend(m, share):
+        return share * jnp.maximum(1 - m, 0) + (1 - share) * jax.nn.softplus(-m)
+
+    loss = geo.MarginLoss(blend, params=np.array([0.0, 1.0]), convex=True)
+    alone = [geo.fit(*data, loss.with_params(share), l2=0.01) for share in (0, 1)]
+    assert_members_match(geo.fit_many(*data, loss, l2=0.01), alone)
 
 
 def test_an_optax_solver(data):

@@ -34,7 +34,11 @@ def test_metrics_with_weights_and_ties():
     assert_allclose(metrics.angle(np.array([2.0, 0]), others), [45, 180, np.degrees(1e-12), np.nan])
 
 
-@pytest.mark.parametrize("folds", [IDS, PredefinedSplit(IDS)], ids=["ids", "splitter"])
+@pytest.mark.parametrize(
+    "folds",
+    [IDS, PredefinedSplit(IDS), list(PredefinedSplit(IDS).split())],
+    ids=["ids", "splitter", "splits"],
+)
 def test_cross_validation_equals_a_loop(data, folds):
     (X, y), weight = data, 1.0 + np.arange(200) % 3
     cv = geo.cross_validate(X, y, l2=GRID, folds=folds, sample_weight=weight, standardize=True)
@@ -53,6 +57,20 @@ def test_cross_validation_equals_a_loop(data, folds):
     assert cv.one_se.l2 == GRID[mean <= mean.min() + error[mean.argmin()]].max()
     refit = geo.fit(X, y, l2=cv.best.l2, sample_weight=weight, standardize=True)
     assert_allclose(cv.best.coef, refit.coef, rtol=1e-7)
+
+
+@pytest.mark.parametrize("l2", [0, 1e-8])
+def test_the_shared_hessian_carries_nothing_from_a_test_fold(l2):
+    """Fold 0 holds all rows of the reference level, so training on the others leaves it open."""
+    X, y = simulate(12_000, 45, raw=False)
+    level = np.arange(y.size) % 10
+    X, test = np.c_[X, np.eye(10)[level, 1:]], level % 5 == 0
+    scores = []
+    for share in (0.05, 0.95):
+        y[test] = np.random.default_rng(0).random(test.sum()) < share
+        cv = geo.cross_validate(X, y, folds=level % 5, l2=l2)
+        scores.append(cv.fits[0, 0].decision_function(X[test]))
+    assert_allclose(*scores, atol=1e-6)
 
 
 def test_a_loss_without_probabilities_is_scored_by_its_errors(data):

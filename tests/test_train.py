@@ -60,6 +60,12 @@ def test_minibatches_are_seeded_and_give_exact_zeros(data):
     assert not np.array_equal(train(1).trajectory.coef[1], run.trajectory.coef[1])
 
 
+@unfinished
+def test_an_optimiser_with_a_random_key(data):
+    run = geo.train(*data, optimizer=optax.noisy_sgd(0.5, eta=1e-6, key=0))
+    assert run.objective == pytest.approx(geo.fit(*data).objective, rel=1e-6)
+
+
 def test_early_stopping_returns_the_best_plane_on_held_out_rows():
     X, y = simulate(160, 30)
     run = geo.train(X[:80], y[:80], validation=(X[80:], y[80:]), patience=5)

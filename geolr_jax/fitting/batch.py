@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from geolr_jax.fitting.inputs import Features, as_features, as_nonnegative, as_signs
-from geolr_jax.fitting.options import Options, as_loss, is_smooth
+from geolr_jax.fitting.options import Options
+from geolr_jax.fitting.user_losses import as_loss, examined
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
@@ -93,10 +94,9 @@ class Batch:
                 for p, shape in zip(loss.params, shapes, strict=True)
             )
         )
-        loss = replace(loss, smooth=is_smooth(take(loss, 0)))
         penalty = Penalty(*(np.broadcast_to(strength, size) for strength in penalty))
         start = _as_start(options.init, loss, (size, data.features.values.shape[-1]))
-        return cls(data, np.broadcast_to(data.ruler, size), loss, penalty, options, start)
+        return cls(data, np.broadcast_to(data.ruler, size), examined(loss), penalty, options, start)
 
     def repeated_on(self, data: Data, samples: np.ndarray) -> "Batch":
         """Every member again on each of these samples, sample by sample."""
@@ -143,6 +143,17 @@ def take(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def put(tree: Any, index: Any, part: Any) -> Any:
+    """A copy of a pytree, with `part` at that index of every array."""
+
+    def written(leaf: np.ndarray, values: np.ndarray) -> np.ndarray:
+        leaf = leaf.copy()
+        leaf[index] = values
+        return leaf
+
+    return jax.tree.map(written, tree, part)
+
+
 def batch_size(**shapes: tuple[int, ...]) -> int:
     sizes = {name: shape[0] for name, shape in shapes.items() if shape and shape != (1,)}
     if len(set(sizes.values())) > 1:
@@ -156,4 +167,5 @@ def batch_size(**shapes: tuple[int, ...]) -> int:
 def _require_rows(name: str, shape: tuple[int, ...], n: int) -> None:
     if shape != (n,):
         found = f"length {shape[0]}" if shape else "no length"
+        found += " on its last axis" * (shape == (1,))
         raise ValueError(f"X has {n} rows, but {name} has {found}.")

@@ -10,10 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.batch import Batch, put, take
+from geolr_jax.fitting.inputs import LARGEST_VALUE
 from geolr_jax.geometry import Plane
 from geolr_jax.matrices import dense
 from geolr_jax.problems import Frame, Problem, Rows
+from geolr_jax.solvers import rounds
+from geolr_jax.solvers.state import Limits, State
+from geolr_jax.solvers.status import RUNNING
 
 CHUNK_BYTES = 2**28
 CHUNK_FLOPS = 2**28  # Of Hessians. Keeps a round short, and a chunk of stragglers cheap.
@@ -46,8 +50,11 @@ class Engine:
             self.wide_width(samples.size),
         )
         with np.errstate(all="ignore"):
-            if not np.all(self.moments.square + abs(self.origin) < 1e280):
+            if not np.all(np.sqrt(self.moments.square * self.n) + abs(self.origin) < LARGEST_VALUE):
                 data.features.require_usable()
+        reach = self.moments.spread * math.sqrt(self.n)
+        features = data.features._replace(values=X)
+        features.require_resolvable(origin, reach.max(axis=0) if self.shared else reach)
         unit = self.moments.spread[data.ruler] if options.standardize else np.ones(self.d)
         self.frame = Frame.of(self.moments, self.origin, batch.loss, options.fit_intercept, unit)
 
@@ -93,6 +100,21 @@ class Engine:
             return _vmapped(program, arguments, shared, static)
 
         return _in_chunks(run, np.arange(members.size), width)
+
+    def finish(
+        self,
+        members: np.ndarray,
+        state: State,
+        limits: Limits,
+        goes_on: Callable[[State], Any] = lambda state: True,
+    ) -> State:
+        """Run rounds. Finished members leave the batch, so a slow one holds up no other."""
+        width = self.narrow_width(members.size)
+        while (running := np.flatnonzero((state.status == RUNNING) & goes_on(state))).size:
+            each = (take(state, running),)
+            moved = self.map(rounds.advance, members[running], each, (limits,), width=width)
+            state = put(state, running, moved)
+        return state
 
     def narrow_width(self, count: int) -> int:
         """Members per chunk for programs that build a Hessian for each. Few values occur."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 LARGEST_VALUE = 1e140  # Sums of squares must not overflow.
+FARTHEST = 1e9  # Times a column's ordinary deviation. Past it, the other rows' digits are lost.
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -43,6 +44,29 @@ class Features(NamedTuple):
         where = f"{self.column(int(column))}, row {row}" + "".join(f", member {m}" for m in member)
         limit = f" The limit is {largest:g}." if np.isfinite(value) else ""
         raise ValueError(f"X has {cause} in {where}.{limit} Drop or replace such values.")
+
+    def require_resolvable(self, center: np.ndarray, reach: np.ndarray) -> None:
+        """Refuse a column whose ordinary rows float64 cannot tell apart beside its farthest.
+
+        `reach` is how far each column extends from `center`, or a little more.
+        """
+        looked_at = 256 if self.values.ndim == 2 else 16
+        some = self.values[..., :: max(1, self.values.shape[-2] // looked_at), :]
+        deviations = np.sort(np.abs(some - center[..., None, :]), axis=-2)
+        upper_quartile = -1 - (np.count_nonzero(deviations, axis=-2, keepdims=True) + 2) // 4
+        ordinary = np.take_along_axis(deviations, upper_quartile, axis=-2)[..., 0, :]
+        ordinary = np.where(ordinary > 0, ordinary, np.inf)
+        unresolved = ordinary < np.maximum(reach / FARTHEST, 1 / LARGEST_VALUE)
+        for *member, index in np.argwhere(unresolved).tolist():
+            column, name = self.values[tuple(member)][:, index], self.column(index)
+            if ordinary[(*member, index)] < 1 / LARGEST_VALUE:
+                raise ValueError(f"X's {name} varies by less than {1 / LARGEST_VALUE:g}.")
+            row = np.abs(column - center[(*member, index)]).argmax()
+            raise ValueError(
+                f"X has the value {column[row]:g} in {name}, row {row}, about {FARTHEST:g} or more "
+                "times as far out as the column's ordinary values. If it stands for a missing "
+                "value, drop or replace it; otherwise clip or transform the column."
+            )
 
 
 def as_features(X: Any, *, names: tuple[str, ...] | None = None, stacked: bool = False) -> Features:
@@ -147,10 +171,14 @@ def as_nonnegative(values: Any, name: str, dimensions: int) -> np.ndarray:
         raise ValueError(f"{name} has too many dimensions: its shape is {array.shape}.{hint}")
     if array.size == 0:
         raise ValueError(f"{name} is empty.")
-    if not (array.min() >= 0 and array.max() < np.inf):
-        place = np.argwhere(np.atleast_1d(~((array >= 0) & (array < np.inf))))[0]
+    if not (array.min() >= 0 and float(array.max()) <= LARGEST_VALUE):
+        place = np.argwhere(np.atleast_1d(~((array >= 0) & (array <= np.float64(LARGEST_VALUE)))))[
+            0
+        ]
         value = np.atleast_1d(array)[tuple(place)]
         label = f"{name}[{', '.join(map(str, place))}]" if array.ndim else name
-        cause = "must not be negative" if value < 0 else "must be finite"
+        cause = (
+            "must not be negative" if value < 0 else f"must be finite, at most {LARGEST_VALUE:g}"
+        )
         raise ValueError(f"{name} {cause}, but {label} is {value}.")
     return array

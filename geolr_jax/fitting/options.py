@@ -4,13 +4,7 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
-import jax
-import numpy as np
-
-from geolr_jax import losses
 from geolr_jax.fitting.inputs import suggestion
-from geolr_jax.losses import MarginLoss
-from geolr_jax.solvers import kinks
 from geolr_jax.solvers.state import MAX_STEPS, TOL
 
 SOLVERS = ("auto", "newton")
@@ -73,32 +67,3 @@ class Options:
 def require_count(name: str, value: Any, least: int) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def as_loss(loss: Any) -> MarginLoss:
-    """A loss from its name, a `MarginLoss` or a bare function, with float64 parameters."""
-    if isinstance(loss, str):
-        if loss not in losses.BUILT_IN:
-            raise ValueError(f"Unknown loss {loss!r}. {suggestion(loss, losses.BUILT_IN)}")
-        loss = losses.BUILT_IN[loss]
-    if not callable(loss):
-        raise TypeError(f"A loss is a name, a MarginLoss or a function, not {loss!r}.")
-    if not isinstance(loss, MarginLoss):
-        loss = MarginLoss(loss)
-    loss = loss.with_params(*(np.asarray(param, np.float64) for param in loss.params))
-    if not all(np.isfinite(param).all() for param in jax.tree.leaves(loss)):
-        raise ValueError(f"The parameters of the loss {str(loss)!r} must be finite.")
-    if loss.fn is losses.squashed.fn and np.any(loss.params[0] <= 0):
-        raise ValueError("The width of the loss 'squashed' must be positive.")
-    return loss
-
-
-def is_smooth(loss: MarginLoss) -> bool:
-    """Whether one member's loss is as smooth as it says. A hinge need not declare its kink."""
-    if not loss.smooth or any(loss.fn is known.fn for known in losses.BUILT_IN.values()):
-        return loss.smooth
-    with jax.enable_x64(True):
-        return not np.any(_find_kinks(loss, np.float64)[1].tolist())
-
-
-_find_kinks = jax.jit(kinks.find, static_argnums=1)

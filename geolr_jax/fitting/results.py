@@ -51,13 +51,17 @@ class _Planes:
         return Plane(self.coef, self.intercept)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The score w·x + b of each row. A table's columns are matched by name."""
-        features = as_features(X, names=self.feature_names)
-        found, expected = features.values.shape[1], self.coef.shape[-1]
+        """The score w·x + b of each row. A table's columns are matched by name.
+
+        A batch also takes an X for each member.
+        """
+        features = as_features(X, names=self.feature_names, stacked=self.coef.ndim == 2)
+        found, expected = features.values.shape[-1], self.coef.shape[-1]
         if found != expected:
             raise ValueError(f"X has {found} columns, but the fit has {expected}.")
         with np.errstate(all="ignore"):
-            products = self.coef @ features.values.T
+            X = features.values
+            products = self.coef @ X.T if X.ndim == 2 else (X @ self.coef[..., None])[..., 0]
         if not np.isfinite(products).all():
             features.require_usable()
         return products + np.expand_dims(self.intercept, -1)

@@ -6,6 +6,7 @@ only the gradient, which for a batch is two matrix products with the shared X, m
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
@@ -14,12 +15,15 @@ from geolr_jax.penalties import Penalty
 from geolr_jax.problems import Point, Problem, dot
 from geolr_jax.solvers import descent, divergence, lbfgs, newton, rounds
 from geolr_jax.solvers.descent import Method, Walk, is_near
+from geolr_jax.solvers.factoring import member_by_member
 from geolr_jax.solvers.state import RELEASED, TOL, Limits, Precision, State
 from geolr_jax.solvers.status import RUNNING, Status
 
 NOISE = 1e-6  # Of sums in float32.
 MAX_ROUGH_PASSES = 30
 MAX_EXACT_PASSES = 2
+COVERING_ROWS = 50  # Per column.
+COVERAGE = 0.01  # The share of the anchor's curvature that those rows must reach.
 CONTRACTION = 4  # The least fall of the gap in a last step that vouches for a borrowed Hessian.
 
 
@@ -47,6 +51,24 @@ def anchor_at(problem: Problem, theta: Array, typical_l2: Array) -> Anchor:
     padding = dot(added, basis**2)
     point = problem._replace(penalty=Penalty()).evaluate(theta, jnp.float32)
     return Anchor(point.value, point.gradient, hessian, basis, stiffness, softness.clip(0), padding)
+
+
+def covers(problem: Problem, anchor: Anchor, l2: Array) -> Array:
+    """Whether a few of this problem's rows, with `l2`, already curve wherever the anchor does.
+
+    If they do not, as when a fold lacks a category's reference level, the fit would keep the
+    anchor's plane along that direction, and with it what the anchor learnt from held-out rows.
+    """
+    X, _, weight = problem.rows
+    frame, count = problem.frame, min(weight.size, COVERING_ROWS * problem.frame.gain.size)
+    chosen = jnp.arange(count) * weight.size // count
+    rows, used = jax.vmap(lambda row: X.rows(row, 1)[0])(chosen), weight[chosen] > 0
+    z = jnp.where(used[:, None], (rows - jnp.append(frame.center, 0)) * frame.gain, 0)
+    own = problem.loss.curvature(jnp.zeros(())) * dot(z.T, z) / used.sum()
+    free = frame.gain > 0
+    slack = jnp.where(free, l2 * frame.metric**2 + NOISE, 1)
+    surplus = own + jnp.diag(slack) - COVERAGE * anchor.hessian * jnp.outer(free, free)
+    return jnp.isfinite(member_by_member(jnp.linalg.cholesky)(surplus)).all()
 
 
 def advance(

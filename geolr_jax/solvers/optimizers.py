@@ -63,7 +63,9 @@ def begin(problem: Problem, theta: Array, held_out: Sample, seed: Array, plan: P
     theta = _retract(problem, theta)
     now, gradient = _observe(problem, (_training_rows(problem), held_out), theta, jnp.int32(0))
     key = jax.random.key_data(jax.random.key(seed))
-    return Training(theta, gradient, plan.optimizer.init(theta), key, now, now, jnp.int32(0))
+    return Training(
+        theta, gradient, _plain(plan.optimizer.init(theta)), key, now, now, jnp.int32(0)
+    )
 
 
 def run(
@@ -91,6 +93,23 @@ def run(
 def _training_rows(problem: Problem) -> Sample:
     X, signs, weight = problem.rows
     return Sample(X.rows(0, signs.size), signs.astype(float), weight.astype(float))
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
+
+
+def _plain(state: Any) -> Any:
+    """An optimiser's state with any random keys as integers, which NumPy can hold."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, state)
+
+
+def _with_keys(state: Any, template: Any) -> Any:
+    return jax.tree.map(
+        lambda leaf, like: jax.random.wrap_key_data(leaf) if _is_key(like) else leaf,
+        state,
+        template,
+    )
 
 
 def _retract(problem: Problem, theta: Array) -> Array:
@@ -152,8 +171,9 @@ def _epoch(
             moved = jnp.where(jnp.any(moved[:-1] != 0), moved, theta)
         return _retract(problem, moved), state
 
+    template = jax.eval_shape(optimizer.init, training.theta)
     n, count = train.signs.size, jnp.int32(1)
-    key, carry = training.key, (training.theta, training.optimizer_state)
+    key, carry = training.key, (training.theta, _with_keys(training.optimizer_state, template))
     if plan.batch_size is None:
         carry = step(
             carry,
@@ -185,5 +205,5 @@ def _epoch(
     better = now.held_out_loss < best.held_out_loss if stops_early else now.value < best.value
     since_best = jnp.where(better, 0, training.since_best + 1)
     return Training(
-        theta, gradient, optimizer_state, key, now, choose(better, now, best), since_best
+        theta, gradient, _plain(optimizer_state), key, now, choose(better, now, best), since_best
     )

@@ -1,16 +1,16 @@
 """Compare losses and penalties on held-out rows, trained clean and with outliers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Data
+from geolr_jax.fitting.batch import Data, take
 from geolr_jax.fitting.inputs import suggestion
-from geolr_jax.fitting.options import Options, as_loss, is_smooth
+from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import count_statuses
+from geolr_jax.fitting.user_losses import as_loss, examined
 from geolr_jax.inference import metrics
 from geolr_jax.losses import MarginLoss
 from geolr_jax.studies.ablation_result import CONDITIONS, Ablation
@@ -55,6 +55,9 @@ def ablate(
         raise ValueError(f"outlier_distance must be positive, not {outlier_distance!r}.")
     data, rng = Data.of(X, y, settings), np.random.default_rng(settings.seed)
     data.features.require_usable()
+    counted = data.features.values[data.weight[0] > 0]
+    center = np.median(counted, axis=0)
+    data.features.require_resolvable(center, np.abs(counted - center).max(axis=0))
     split = as_folds(folds, data, rng)
     nested = nest(data, split, outliers, outlier_distance, rng)
     by_fold = [
@@ -97,7 +100,7 @@ def _cells(losses: Any, penalties: Any) -> dict[str, tuple[MarginLoss, list[str]
     for place, loss in enumerate(map(as_loss, losses), start=1):
         name = f"{loss} ({place})" if str(loss) in cells else str(loss)
         kinds = [kind for kind in penalties if kind != "l2" or not loss.unit_normal]
-        cells[name] = replace(loss, smooth=is_smooth(loss)), kinds
+        cells[name] = take(examined(take(loss, None)), 0), kinds
     if not any(kinds for _, kinds in cells.values()):
         raise ValueError("There is nothing to compare: no penalty given applies to a loss given.")
     return {name: cell for name, cell in cells.items() if cell[1]}

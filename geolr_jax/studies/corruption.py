@@ -25,7 +25,7 @@ def far_outliers(
     needed to place them. Only rows with weight are read.
     """
     rows = np.flatnonzero(weight)
-    source = rng.choice(rows, max(1, round(share * rows.size)), replace=False)
+    source = rng.choice(rows, max(int(share > 0), round(share * rows.size)), replace=False)
     # Measured from a row, so that a constant column stays exactly constant.
     mean = X[rows[0]] + np.average(X[rows] - X[rows[0]], axis=0, weights=weight[rows])
     return Outliers(mean + distance * (X[source] - mean), -signs[source], source)

@@ -7,8 +7,9 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch, Data
 from geolr_jax.fitting.fits import solve_batch
-from geolr_jax.fitting.options import Options, as_loss
+from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fit, Fits, log_probability, warn_about
+from geolr_jax.fitting.user_losses import as_loss
 from geolr_jax.inference.metrics import mean_and_error
 from geolr_jax.losses import MarginLoss
 from geolr_jax.solvers.status import Status

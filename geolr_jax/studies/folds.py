@@ -1,5 +1,6 @@
 """Folds, as masks over the rows."""
 
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -15,12 +16,15 @@ class Folds(NamedTuple):
 
 
 def as_folds(folds: Any, data: Data, rng: np.random.Generator) -> Folds:
-    """From a count of stratified folds, a fold id for each row, or a scikit-learn splitter."""
+    """From a count of stratified folds, a fold id for each row, a splitter, or its splits."""
     signs, used = data.signs, data.weight[0] > 0
     if hasattr(folds, "get_n_splits"):
-        splits = list(folds.split(data.features.values, data.classes[(signs > 0).astype(int)]))
-        masks = np.zeros((2, len(splits), signs.size), bool)
-        for fold, (train, test) in enumerate(splits):
+        folds = folds.split(data.features.values, data.classes[(signs > 0).astype(int)])
+    if isinstance(folds, Iterator):
+        folds = list(folds)
+    if isinstance(folds, list) and folds and isinstance(folds[0], tuple):
+        masks = np.zeros((2, len(folds), signs.size), bool)
+        for fold, (train, test) in enumerate(folds):
             masks[0, fold, train] = masks[1, fold, test] = True
         return Folds(*masks)
     if isinstance(folds, Integral):

@@ -46,7 +46,7 @@ def nest(
     source = np.concatenate([made.source for made in outliers])
     maker = np.repeat(np.arange(len(train)), [made.source.size for made in outliers])
     added = np.where(maker == np.arange(len(train))[:, None], inner[:, source], -1)
-    conditions = [np.full_like(added, -1), added] if share else [added[:, :0]]
+    conditions = [np.full_like(added, -1), added] if share else [added]
     inner = np.stack([np.hstack([inner, rows]) for rows in conditions])[:, :, None]
 
     scored_on = inner == np.arange(-1, INNER_FOLDS)[:, None]
@@ -54,12 +54,10 @@ def nest(
     scored_on[:, :, 0] = np.pad(test, ((0, 0), (0, inner.shape[-1] - signs.size)))
     samples = np.arange(trained_on[..., 0].size).reshape(trained_on.shape[:-1])
 
-    if share:
-        values = np.vstack([X, *(made.X for made in outliers)])
-        signs = np.concatenate([signs, *(made.signs for made in outliers)])
-        weight = np.concatenate([weight, weight[source]])
-        features = data.features._replace(values=values)
-        data = replace(data, features=features, signs=signs, weight=weight[None])
+    features = data.features._replace(values=np.vstack([X, *(made.X for made in outliers)]))
+    signs = np.concatenate([signs, *(made.signs for made in outliers)])
+    weight = np.concatenate([weight, weight[source]])
+    data = replace(data, features=features, signs=signs, weight=weight[None])
     data = data.within(trained_on.reshape(samples.size, -1))
     data = replace(data, ruler=np.broadcast_to(samples[0], samples.shape).ravel())
     return Nested(data, samples, scored_on.reshape(samples.size, -1), weight)
