@@ -47,11 +47,16 @@ def fastest_peer(workload, error):
         if error(result) > ACCURACY:
             print(f"  {solver}: off by {error(result):.0e} after {seconds:.2f} s")
             continue
+        slow = set()
         for setup in setups:
+            if (setup.threads, setup.processes) in slow:
+                continue
             call = partial(peers.fit, peers.prepare(workload, setup), workload.l2, setup, tol)
             seconds, result = timed(call)
             if seconds < HOPELESS * best_time:  # Again, with any worker processes started.
                 seconds = min(seconds, timed(call)[0])
+            else:
+                slow.add((setup.threads, setup.processes))
             print(f"  {setup}, tol {tol:g}: {seconds:.2f} s")
             if seconds < best_time and error(result) <= ACCURACY:
                 best_time, best = seconds, (f"{setup}, tol {tol:g}", call)

@@ -31,7 +31,8 @@ def descend(engine: Engine, members: np.ndarray, state: State, limits: Limits) -
     fit = State.at(np.zeros_like(state.theta[:1]), batch.loss, pooled.batch.penalty)
     same_labels = batch.data.signs.ndim == 1
     if same_labels:  # With other labels, only the Hessian at θ = 0 is common to all.
-        fit = pooled.finish(only, fit, limits, lambda fit: fit.gap >= ANCHOR_TOL * abs(fit.value))
+        rough = limits._replace(tol=np.float64(ANCHOR_TOL / 100))
+        fit = pooled.finish(only, fit, rough, lambda fit: fit.gap >= ANCHOR_TOL * abs(fit.value))
     typical_l2 = np.median(batch.penalty.l2)
     anchor = take(pooled.map(anchored.anchor_at, only, (fit.theta,), (typical_l2,), width=1), 0)
     if not same_labels:

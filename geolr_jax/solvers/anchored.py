@@ -22,7 +22,7 @@ from geolr_jax.solvers.status import RUNNING, Status
 NOISE = 1e-6  # Of sums in float32.
 MAX_ROUGH_PASSES = 30
 MAX_EXACT_PASSES = 2
-COVERING_ROWS = 50  # Per column.
+COVERING_ROWS = 30  # Per column.
 COVERAGE = 0.01  # The share of the anchor's curvature that those rows must reach.
 CONTRACTION = 4  # The least fall of the gap in a last step that vouches for a borrowed Hessian.
 
@@ -64,9 +64,10 @@ def covers(problem: Problem, anchor: Anchor, l2: Array) -> Array:
     chosen = jnp.arange(count) * weight.size // count
     rows, used = jax.vmap(lambda row: X.rows(row, 1)[0])(chosen), weight[chosen] > 0
     z = jnp.where(used[:, None], (rows - jnp.append(frame.center, 0)) * frame.gain, 0)
+    z = z.astype(jnp.float32)
     own = problem.loss.curvature(jnp.zeros(())) * dot(z.T, z) / used.sum()
     free = frame.gain > 0
-    slack = jnp.where(free, l2 * frame.metric**2 + NOISE, 1)
+    slack = jnp.where(free, l2 * frame.metric**2 + 10 * NOISE, 1)
     surplus = own + jnp.diag(slack) - COVERAGE * anchor.hessian * jnp.outer(free, free)
     return jnp.isfinite(member_by_member(jnp.linalg.cholesky)(surplus)).all()
 
