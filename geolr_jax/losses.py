@@ -80,22 +80,35 @@ def _sigmoid(x: Array) -> Array:
 
 
 @jax.custom_jvp
-def _log_loss(m: Array) -> Array:
-    """log(1 + e^−m), without overflow."""
-    return jnp.maximum(-m, 0) + jnp.log1p(jnp.exp(-jnp.abs(m)))
+def _softplus(x: Array) -> Array:
+    """log(1 + e^x), without overflow."""
+    return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
 
 
 # Autodiff gives σ(1 − σ), which rounds to 0 in one tail, and is misled by the kinks of max and abs.
 _sigmoid.defjvps(lambda dx, value, x: dx * value * _sigmoid(-x))
-_log_loss.defjvps(lambda dm, value, m: -dm * _sigmoid(-m))
+_softplus.defjvps(lambda dx, value, x: dx * _sigmoid(x))
 
 
+# Plain functions, unlike lambdas and JAX's wrappers, let a fit be pickled.
 def _raw_distance(m: Array) -> Array:
     return -m
 
 
 def _squashed_distance(m: Array, width: Array) -> Array:
     return _sigmoid(-m / width)
+
+
+def _log_loss(m: Array) -> Array:
+    return _softplus(-m)
+
+
+def _probability(score: Array) -> Array:
+    return _sigmoid(score)
+
+
+def _log_probability(score: Array) -> Array:
+    return jax.nn.log_sigmoid(score)
 
 
 distance = MarginLoss(_raw_distance, name="distance", convex=True, unit_normal=True, linear=True)
@@ -108,8 +121,8 @@ log = MarginLoss(
     _log_loss,
     name="log",
     convex=True,
-    probability=jax.nn.sigmoid,
-    log_probability=jax.nn.log_sigmoid,
+    probability=_probability,
+    log_probability=_log_probability,
 )
 """log(1 + e^−m): logistic regression."""
 

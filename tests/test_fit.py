@@ -1,5 +1,7 @@
 """Single fits with a free normal."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -222,6 +224,13 @@ def test_tables_are_matched_by_name(data, frame):
     assert_allclose(fit.decision_function(table[list("dcba")]), fit.decision_function(X))
     with pytest.raises(ValueError, match="no column 'd'"):
         fit.predict(table[list("abc")])
+
+
+def test_a_fit_can_be_pickled(data):
+    fit = geo.fit(*data)
+    assert_array_equal(
+        pickle.loads(pickle.dumps(fit)).predict_proba(data[0]), fit.predict_proba(data[0])
+    )
 
 
 def test_float32_input_is_fitted_in_float64(data):

@@ -87,7 +87,7 @@ def _descend_chunk(engine: Engine, members: np.ndarray, regime: Regime, width: i
         if (running & due).any():
             checked, plane = best.value, frame.plane(best.theta, origin)
             optimum = search.search(engine, members, plane, Limits(options.tol, MAX_STEPS))
-            near = best.value - optimum.value <= options.tol * abs(optimum.value)
+            near = abs(best.value - optimum.value) <= options.tol * abs(optimum.value)
             near &= optimum.status == Status.CONVERGED.code
             none_exists = np.isin(optimum.status, [Status.SEPARATED.code, Status.UNBOUNDED.code])
             none_exists &= ended != Status.EARLY_STOPPED.code

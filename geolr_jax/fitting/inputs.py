@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-LARGEST_VALUE = 1e140  # Sums of squares must not overflow.
+LARGEST_VALUE = np.float64(1e140)  # Sums of squares must not overflow.
 FARTHEST = 1e9  # Times a column's ordinary deviation. Past it, the other rows' digits are lost.
 
 
@@ -31,18 +31,18 @@ class Features(NamedTuple):
     def column(self, index: int) -> str:
         return f"column {self.names[index]!r}" if self.names else f"column {index}"
 
-    def require_usable(self, largest: float = LARGEST_VALUE) -> None:
+    def require_usable(self) -> None:
         """Raise an error that names the first missing, infinite or enormous value."""
-        if self.values.size == 0 or max(self.values.max(), -self.values.min()).item() <= largest:
+        if max(self.values.max(initial=0), -self.values.min(initial=0)) <= LARGEST_VALUE:
             return
-        bad = ~(np.abs(self.values) <= np.float64(largest))
+        bad = ~(np.abs(self.values) <= LARGEST_VALUE)
         *member, row, column = place = np.unravel_index(bad.argmax(), bad.shape)
         value = self.values[place]
         cause = "a missing value (NaN)" if np.isnan(value) else f"the value {value:g}"
         if np.isinf(value):
             cause = f"an infinite value ({value})"
         where = f"{self.column(int(column))}, row {row}" + "".join(f", member {m}" for m in member)
-        limit = f" The limit is {largest:g}." if np.isfinite(value) else ""
+        limit = f" The limit is {LARGEST_VALUE:g}." if np.isfinite(value) else ""
         raise ValueError(f"X has {cause} in {where}.{limit} Drop or replace such values.")
 
     def require_resolvable(self, center: np.ndarray, reach: np.ndarray) -> None:
@@ -171,14 +171,9 @@ def as_nonnegative(values: Any, name: str, dimensions: int) -> np.ndarray:
         raise ValueError(f"{name} has too many dimensions: its shape is {array.shape}.{hint}")
     if array.size == 0:
         raise ValueError(f"{name} is empty.")
-    if not (array.min() >= 0 and float(array.max()) <= LARGEST_VALUE):
-        place = np.argwhere(np.atleast_1d(~((array >= 0) & (array <= np.float64(LARGEST_VALUE)))))[
-            0
-        ]
-        value = np.atleast_1d(array)[tuple(place)]
-        label = f"{name}[{', '.join(map(str, place))}]" if array.ndim else name
-        cause = (
-            "must not be negative" if value < 0 else f"must be finite, at most {LARGEST_VALUE:g}"
-        )
-        raise ValueError(f"{name} {cause}, but {label} is {value}.")
+    if not (array.min() >= 0 and array.max() <= LARGEST_VALUE):
+        place = np.unravel_index(np.argmin((array >= 0) & (array <= LARGEST_VALUE)), array.shape)
+        label = f"{name}[{', '.join(map(str, place))}]" if place else name
+        rule = "not be negative" if array[place] < 0 else f"be finite, at most {LARGEST_VALUE:g}"
+        raise ValueError(f"{name} must {rule}, but {label} is {array[place]}.")
     return array

@@ -18,10 +18,8 @@ def find(loss: MarginLoss, dtype: jax.typing.DTypeLike) -> tuple[Array, Array]:
 
     def unexplained(low: Array, high: Array) -> Array:
         """The change in slope that the curvature does not account for."""
-        change = loss.slope(high) - loss.slope(low)
-        return jnp.nan_to_num(
-            change - loss.curvature((low + high) / 2) * (high - low), posinf=0, neginf=0
-        )
+        explained = loss.curvature((low + high) / 2) * (high - low)
+        return jnp.nan_to_num(loss.slope(high) - loss.slope(low) - explained, posinf=0, neginf=0)
 
     def halve(_: Array, cell: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = cell
@@ -45,8 +43,7 @@ def rounded(loss: MarginLoss, rounding: Array) -> MarginLoss:
 
     def fn(margin: Array) -> Array:
         past = margin - places
-        return loss(margin) + jnp.sum(
-            jumps * (rounding * losses.log(-past / rounding) - jnp.maximum(past, 0))
-        )
+        softplus = rounding * losses.log(-past / rounding)
+        return loss(margin) + jnp.sum(jumps * (softplus - jnp.maximum(past, 0)))
 
     return MarginLoss(fn, convex=loss.convex, unit_normal=loss.unit_normal)
