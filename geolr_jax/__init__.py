@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from geolr_jax import geometry, losses, penalties, plots
+    from geolr_jax.fitting.findings import Separation
     from geolr_jax.fitting.fits import fit, fit_many
-    from geolr_jax.fitting.results import Fit, Fits, FitWarning
+    from geolr_jax.fitting.results import Fit, Fits
     from geolr_jax.fitting.training import Run, train
+    from geolr_jax.fitting.warning import FitWarning
     from geolr_jax.geometry import Plane
     from geolr_jax.losses import MarginLoss
     from geolr_jax.objectives import objective
@@ -31,6 +33,7 @@ __all__ = [
     "Penalty",
     "Plane",
     "Run",
+    "Separation",
     "Solution",
     "Status",
     "ablate",
@@ -48,7 +51,9 @@ __all__ = [
 
 _MODULES = {
     "fitting.fits": ("fit", "fit_many"),
-    "fitting.results": ("Fit", "Fits", "FitWarning"),
+    "fitting.results": ("Fit", "Fits"),
+    "fitting.findings": ("Separation",),
+    "fitting.warning": ("FitWarning",),
     "fitting.training": ("Run", "train"),
     "geometry": ("Plane",),
     "losses": ("MarginLoss",),

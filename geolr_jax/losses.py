@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
+
+from geolr_jax import special
 
 
 def _static(default: Any) -> Any:
@@ -25,6 +28,8 @@ class MarginLoss:
         smooth: Whether the slope is continuous.
         unit_normal: Hold ‖w‖ at 1, so that margins are distances.
         linear: The loss is a straight line, so the intercept is set by definition.
+        softmax: With several classes, fit them together. A row's margin is then its own class's
+            score less the log-sum-exp of the others'. Otherwise each class is set against the rest.
         probability: P(positive) as a function of the score, if the loss gives one.
         log_probability: Its logarithm, where that must stay finite far from the plane.
     """
@@ -37,6 +42,7 @@ class MarginLoss:
     smooth: bool = _static(True)
     unit_normal: bool = _static(False)
     linear: bool = _static(False)
+    softmax: bool = _static(False)
     probability: Callable[[Array], Array] | None = _static(None)
     log_probability: Callable[[Array], Array] | None = _static(None)
 
@@ -74,41 +80,57 @@ class _Widened:
         return self.fn(margin / width, *params)
 
 
-@jax.custom_jvp
-def _sigmoid(x: Array) -> Array:
-    return jax.nn.sigmoid(x)
-
-
-@jax.custom_jvp
-def _softplus(x: Array) -> Array:
-    """log(1 + e^x), without overflow."""
-    return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
-
-
-# Autodiff gives σ(1 − σ), which rounds to 0 in one tail, and is misled by the kinks of max and abs.
-_sigmoid.defjvps(lambda dx, value, x: dx * value * _sigmoid(-x))
-_softplus.defjvps(lambda dx, value, x: dx * _sigmoid(x))
-
-
 # Plain functions, unlike lambdas and JAX's wrappers, let a fit be pickled.
 def _raw_distance(m: Array) -> Array:
     return -m
 
 
-def _squashed_distance(m: Array, width: Array) -> Array:
-    return _sigmoid(-m / width)
+def _squashed_distance(m: Array, width: ArrayLike = 1.0) -> Array:
+    return special.sigmoid(-m / width)
 
 
 def _log_loss(m: Array) -> Array:
-    return _softplus(-m)
+    return special.softplus(-m)
 
 
-def _probability(score: Array) -> Array:
-    return _sigmoid(score)
+def _probit(m: Array) -> Array:
+    return -special.log_normal_cdf(m)
 
 
-def _log_probability(score: Array) -> Array:
-    return jax.nn.log_sigmoid(score)
+def _hinge(m: Array) -> Array:
+    return jax.nn.relu(1 - m)
+
+
+def _squared_hinge(m: Array) -> Array:
+    return _hinge(m) ** 2
+
+
+def _exponential(m: Array) -> Array:
+    return jnp.exp(-m)
+
+
+def _squared(m: Array) -> Array:
+    return (1 - m) ** 2
+
+
+def _brier(m: Array) -> Array:
+    return special.sigmoid(-m) ** 2
+
+
+def _link(log_loss: Callable[[Array], Array], stretch: float = 1.0) -> dict[str, Any]:
+    """The probabilities under which `log_loss(stretch × margin)` is the negative log-likelihood."""
+    return {
+        "probability": partial(_probability, log_loss, stretch),
+        "log_probability": partial(_log_probability, log_loss, stretch),
+    }
+
+
+def _log_probability(log_loss: Callable[[Array], Array], stretch: float, score: Array) -> Array:
+    return -log_loss(stretch * score)
+
+
+def _probability(log_loss: Callable[[Array], Array], stretch: float, score: Array) -> Array:
+    return jnp.exp(_log_probability(log_loss, stretch, score))
 
 
 distance = MarginLoss(_raw_distance, name="distance", convex=True, unit_normal=True, linear=True)
@@ -117,13 +139,28 @@ distance = MarginLoss(_raw_distance, name="distance", convex=True, unit_normal=T
 squashed = MarginLoss(_squashed_distance, params=(1.0,), name="squashed", unit_normal=True)
 """σ(−m / width): a far point counts at most 1. Not convex."""
 
-log = MarginLoss(
-    _log_loss,
-    name="log",
-    convex=True,
-    probability=_probability,
-    log_probability=_log_probability,
-)
+log = MarginLoss(_log_loss, name="log", convex=True, softmax=True, **_link(_log_loss))
 """log(1 + e^−m): logistic regression."""
 
-BUILT_IN = {str(loss): loss for loss in (distance, squashed, log)}
+sigmoid = MarginLoss(_squashed_distance, name="sigmoid")
+"""σ(−m): `squashed` with a free width. Not convex, and rarely bounded without a penalty."""
+
+probit = MarginLoss(_probit, name="probit", convex=True, **_link(_probit))
+"""−log Φ(m)"""
+
+hinge = MarginLoss(_hinge, name="hinge", convex=True, smooth=False)
+"""max(0, 1 − m): the linear support vector machine."""
+
+squared_hinge = MarginLoss(_squared_hinge, name="squared_hinge", convex=True)
+"""max(0, 1 − m)²"""
+
+exponential = MarginLoss(_exponential, name="exponential", convex=True, **_link(_log_loss, 2.0))
+"""e^−m: the least tolerant of wrong labels."""
+
+squared = MarginLoss(_squared, name="squared", convex=True)
+"""(1 − m)²: the linear probability model."""
+
+brier = MarginLoss(_brier, name="brier", **_link(_log_loss))
+"""σ(−m)²: squared error on the sigmoid. Not convex."""
+
+BUILT_IN = {str(loss): loss for loss in list(globals().values()) if isinstance(loss, MarginLoss)}

@@ -1,7 +1,22 @@
 from pathlib import Path
 
+import jax
 import pytest
 from support import simulate
+
+# Nearly all of the suite's time is compilation. These modules get the code that users get; the
+# others, which check mathematics on small data, get code that compiles faster.
+AS_SHIPPED = ("test_fit_many", "test_programs", "test_reference", "test_studies")
+
+if jax.__version_info__ < (0, 11):  # This backend's older code generator takes half the time.
+    with pytest.MonkeyPatch.context() as patch:  # Programs that the tests start do not inherit it.
+        patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+        jax.jit(abs)(1.0)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _optimization_level(request):
+    jax.config.update("jax_disable_most_optimizations", request.module.__name__ not in AS_SHIPPED)
 
 
 @pytest.fixture(scope="session")
@@ -22,8 +37,6 @@ def data():
 @pytest.fixture
 def compilations(caplog):
     """A function that counts the programs compiled since the test began."""
-    import jax
-
     # The flag is set globally, since chunks run on worker threads.
     jax.config.update("jax_log_compiles", True)
     yield lambda: sum("Finished XLA compilation" in message for message in caplog.messages)

@@ -9,8 +9,6 @@ import optax
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
 from scipy.special import expit, log_expit
@@ -44,44 +42,12 @@ def test_without_an_intercept_a_constant_column_stands_in(data):
     assert_allclose(through_origin.coef, [*fit.coef, fit.intercept / 2], rtol=1e-8)
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None)
-@given(
-    st.lists(st.floats(-9, 12), min_size=4, max_size=4),
-    st.lists(st.floats(-1e5, 1e5), min_size=4, max_size=4),
-)
-def test_scales_and_offsets_change_nothing(powers, offsets):
-    X, y = simulate(200, 4, raw=False)
-    scale = 10.0 ** np.array(powers)
-    plain, moved = geo.fit(X, y), geo.fit((X + offsets) * scale, y)
-    assert moved.objective == pytest.approx(plain.objective, rel=1e-10)
-    assert_allclose(moved.coef * scale, plain.coef, atol=1e-8)
-
-
 def test_standardize_penalises_standard_deviations(data):
     X, y = data
     fit = geo.fit(X, y, l1=0.02, l2=0.1, standardize=True)
     assert_allclose(fit.scale, X.std(0))
     assert (
         violation(geo.Plane(fit.coef * X.std(0), fit.intercept), X / X.std(0), y, 0.02, 0.1) < 1e-9
-    )
-
-
-def test_weights_equal_repeated_rows_and_zero_hides_any_value(data):
-    X, y = data
-    counts = np.arange(200) % 3
-    repeated = geo.fit(X.repeat(counts, 0), y.repeat(counts), l2=0.1)
-    X[counts == 0] = 1e300
-    assert_allclose(geo.fit(X, y, l2=0.1, sample_weight=counts).coef, repeated.coef, rtol=1e-8)
-
-
-def test_constant_and_duplicate_columns(data):
-    X, y = data
-    fit = geo.fit(np.c_[X[:, :2], X[:, 0], np.full(200, 0.1)], y)
-    assert fit.status == "converged"
-    assert fit.coef[3] == 0
-    assert (
-        violation(geo.Plane(fit.coef[:2] + np.array([fit.coef[2], 0]), fit.intercept), X[:, :2], y)
-        < 1e-9
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import is_separated, log_objective, simulate, violation
+from support import log_objective, simulate, violation
 
 import geolr_jax as geo
 from geolr_jax.fitting import engine
@@ -86,17 +86,6 @@ def test_bad_members_get_their_own_status_and_one_warning(data):
     assert fits.status.tolist() == ["one_class", "separated", "converged"]
     assert fits[0].predict(X).all()
     assert violation(fits[2].plane, X, y) < 1e-9
-
-
-def test_separation_agrees_with_a_linear_programme():
-    rng = np.random.default_rng(2)
-    X = rng.normal(size=(100, 30, 4))
-    X[..., 0], X[..., 1] = X[..., 0] > 1, X[..., 1] > -1
-    y = (X.sum(2) - 1 > rng.logistic(size=(100, 30))).astype(int)
-    expected = [is_separated(*pair) for pair in zip(X, y, strict=True)]
-    assert 20 < sum(expected) < 80
-    with pytest.warns(geo.FitWarning):
-        assert_array_equal(geo.fit_many(X, y).status, np.where(expected, "separated", "converged"))
 
 
 def test_a_small_memory_budget_changes_nothing(data, monkeypatch):

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import expit
+from optimality import LOSSES
+from scipy.special import erfcx, expit
 from support import OUTLIER_X, OUTLIER_Y, log_objective, violation
 
 import geolr_jax as geo
@@ -49,6 +50,33 @@ def test_losses_and_their_derivatives_are_right_in_both_tails(dtype):
         assert_allclose(found, values, rtol=20 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("name", LOSSES)
+def test_each_loss_and_its_slope(name, dtype):
+    m, loss = (
+        np.array([-30, -9.3, -8.01, -7.99, -1, 0, 0.5, 2, 7]).astype(dtype),
+        losses.BUILT_IN[name],
+    )
+    found = jax.jit(lambda m: (loss(m), loss.slope(m)))(m)
+    expected = [function(m.astype(float)) for function in LOSSES[name]]
+    assert_allclose(found, expected, rtol=1e3 * np.finfo(dtype).eps)
+
+
+def test_probit_curves_right_in_the_far_tail(dtype):
+    m = np.array([-1e6, -1e3, -37.6, -13.1, -8.5, -3, 0, 5])
+    hazard = np.sqrt(2 / np.pi) / erfcx(-m / np.sqrt(2))
+    curvature = np.where(m < -100, 1 - 1 / m.clip(max=-1) ** 2, hazard * (hazard + m))
+    found = jax.jit(lambda m: (losses.probit.slope(m), losses.probit.curvature(m)))(m.astype(dtype))
+    assert_allclose(found, [-hazard, curvature], rtol=2e-5 if dtype == np.float32 else 1e-11)
+
+
+@pytest.mark.parametrize("name", ["log", "probit", "exponential", "brier"])
+def test_the_probability_is_the_one_that_its_optimum_implies(name):
+    """If a share p of the rows at one point is positive, the mean loss is flat at p's score."""
+    scores, slope = np.array([-2, 0.3, 1.5]), LOSSES[name][1]
+    p = losses.BUILT_IN[name].probability(scores)
+    assert_allclose(p * slope(scores), (1 - p) * slope(-scores), rtol=1e-5)
+
+
 def test_parameters_can_be_batched_and_differentiated():
     def at_margin_two(width):
         return losses.squashed.with_params(width)(2.0)
@@ -72,7 +100,7 @@ def test_gradient_at_a_zero_normal(loss, dtype):
     X, signs = OUTLIER_X.astype(dtype), (2 * OUTLIER_Y - 1).astype(dtype)
     zero = geo.Plane(jnp.zeros(2, dtype), jnp.zeros((), dtype))
     gradient = jax.jit(jax.grad(geo.objective))(zero, X, signs, loss, geo.Penalty(0.1, 0.1))
-    slope = {"log": -0.5, "squashed": -0.25, "distance": -1}[loss.name]
+    slope = LOSSES[loss.name][1](np.float64(0))
     assert_allclose(gradient.w, slope * signs @ X / 11, rtol=1e-6)
     assert_allclose(gradient.b, slope * signs.mean(), rtol=1e-5)
     jacobians = jax.jacobian(geometry.project)(zero, X)

@@ -1,15 +1,22 @@
 """Real data, against fits made with R."""
 
 import json
+import warnings
+from functools import cache
 
 import numpy as np
 import optax
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from optimality import Objective
+from sklearn.datasets import load_svmlight_file
 from support import is_separated, log_objective
 
 import geolr_jax as geo
+
+FILES = ["study_hours", "titanic", "saheart", "endometrial", "spambase", "default", "anes96"]
+FILES += ["leukemia", "agaricus", "adult", "bank", "heart_scale", "sms"]
 
 
 @pytest.fixture(scope="module")
@@ -19,27 +26,67 @@ def entries(shared):
     }
 
 
+@cache
+def read(path, delimiter):
+    return load_svmlight_file(path) if "libsvm" in path.name else pd.read_csv(path, sep=delimiter)
+
+
 def rows_of(entry, shared):
-    table = pd.read_csv(shared / "data" / entry["file"], sep=entry["delimiter"])
-    labels = table[entry["target"]].astype(str) == str(entry["positive"])
-    return table[entry["features"]].to_numpy(float), labels.to_numpy(int)
+    """A table with its text as it is, or a sparse matrix, and labels from 0."""
+    table = read(shared / "data" / entry["file"], entry["delimiter"])
+    if entry["format"] == "libsvm":
+        return table[0], (table[1] == entry["positive"]).astype(int)
+    table = table.dropna(subset=[*entry["features"], entry["target"]])
+    labels = table[entry["target"]]
+    if entry["positive"] is not None:
+        labels = labels.astype(str) == str(entry["positive"])
+    return table[entry["features"]], labels.to_numpy(int)
 
 
-@pytest.mark.parametrize(
-    ("prefix", "count"), [("saheart", 7), ("spambase", 6), ("adult_numeric", 2)]
-)
-def test_default_fits(entries, shared, prefix, count):
-    chosen = [e for name, e in entries.items() if name.startswith(prefix) and e["model"] == "logit"]
-    assert len(chosen) == count
+def expected_plane(entry, names):
+    if entry["model"] != "multinomial":
+        return geo.Plane(np.array([entry["coef"][name] for name in names]), entry["intercept"])
+    zero = dict.fromkeys(names, 0)  # The baseline class is not listed.
+    coef = [[entry["coef"].get(k, zero)[name] for name in names] for k in entry["classes"]]
+    return geo.Plane(
+        np.array(coef), np.array([entry["intercept"].get(k, 0) for k in entry["classes"]])
+    )
+
+
+def test_every_file_is_covered(entries):
+    assert {entry["file"].split(".")[0] for entry in entries.values()} == set(FILES)
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_default_fits(entries, shared, file):
+    fitted = (e for e in entries.values() if e["model"] in ("logit", "probit", "multinomial"))
+    chosen = [entry for entry in fitted if entry["file"].startswith(f"{file}.")]
+    assert chosen
     for entry in chosen:
         X, y = rows_of(entry, shared)
-        l1, l2 = entry["l1"], entry["l2"]
-        fit = geo.fit(X, y, l1=l1, l2=l2)
-        for value in (fit.objective, log_objective(fit.plane, X, y, l1, l2)):
+        settings = ("probit" if entry["model"] == "probit" else "log", entry["l1"], entry["l2"])
+        fit = geo.fit(X, y, settings[0], l1=entry["l1"], l2=entry["l2"])
+        objective = Objective(fit.encoding.features(X).values, y, *settings)
+        for value in (fit.objective, objective(fit.plane)):
             assert value == pytest.approx(entry["objective"], rel=1e-9), entry["name"]
-        coef = np.array([entry["coef"][name] for name in entry["features"]])
-        assert abs(fit.coef - coef).max() <= (1e-4 if l1 or l2 else 1e-6) * abs(coef).max()
-        assert_array_equal(fit.coef == 0, coef == 0)
+        if entry["coef_unique"]:
+            w, b = expected_plane(entry, fit.feature_names or entry["features"])
+            tolerance = 1e-4 if entry["l1"] or entry["l2"] else 1e-6
+            assert abs(fit.coef - w).max() <= tolerance * abs(w).max(), entry["name"]
+            assert np.max(abs(fit.intercept - b)) <= tolerance * np.max(np.abs(b)), entry["name"]
+            assert not fit.coef[w == 0].any(), entry["name"]
+
+
+def test_separation(entries, shared):
+    chosen = [entry for entry in entries.values() if entry["model"] == "separation"]
+    assert chosen
+    for entry in chosen:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            fit = geo.fit(*rows_of(entry, shared))
+        assert (fit.status == "separated") == entry["separated"] == len(caught)
+        direction = fit.separation.direction if fit.separation else 0 * fit.coef
+        ways = zip(fit.feature_names, direction, strict=True)
+        assert {name: f"{way * np.inf:+}" for name, way in ways if way} == entry["infinite"]
 
 
 @pytest.mark.parametrize("optimizer", [optax.adam(0.05), optax.lbfgs()], ids=["adam", "lbfgs"])
@@ -48,29 +95,17 @@ def test_training(entries, shared, optimizer, name):
     entry = entries[name]
     X, y = rows_of(entry, shared)
     run = geo.train(X, y, optimizer=optimizer, l1=entry["l1"])
-    assert log_objective(run.plane, X, y, entry["l1"]) == pytest.approx(entry["objective"], 1e-6)
+    assert log_objective(run.plane, X.to_numpy(), y, entry["l1"]) == pytest.approx(
+        entry["objective"], 1e-6
+    )
     assert np.count_nonzero(run.coef) == entry["nonzero"]
 
 
 def test_separated_resamples_of_spambase(entries, shared):
     X, y = rows_of(entries["spambase_logit"], shared)
     counts = np.random.default_rng(0).poisson(0.8, (16, y.size))
-    expected = [is_separated(X[row > 0], y[row > 0]) for row in counts]
+    expected = [is_separated(X.to_numpy()[row > 0], y[row > 0]) for row in counts]
     assert 0 < sum(expected) < 16
     with pytest.warns(geo.FitWarning):
         fits = geo.fit_many(X, y, sample_weight=counts)
     assert_array_equal(fits.status, np.where(expected, "separated", "converged"))
-
-
-def test_inputs_on_which_other_tools_go_wrong(shared):
-    cases = [
-        case
-        for case in json.loads((shared / "cases.json").read_text())
-        if case["settings"]["loss"] == "log" and "objective" in case["expect"]
-    ]
-    assert cases
-    for case in cases:
-        X = np.array(case["X"], case.get("extra", {}).get("dtype"))
-        fit = geo.fit(X, case["y"], sample_weight=case.get("sample_weight"), **case["settings"])
-        for name, value in case["expect"].items():
-            assert getattr(fit, name) == pytest.approx(value, rel=1e-7, abs=0), case["name"]

@@ -1,5 +1,7 @@
 """Cross-validation and ablations, against plain loops and scikit-learn's metrics."""
 
+from contextlib import nullcontext
+
 import jax
 import numpy as np
 import pytest
@@ -68,7 +70,8 @@ def test_the_shared_hessian_carries_nothing_from_a_test_fold(l2):
     scores = []
     for share in (0.05, 0.95):
         y[test] = np.random.default_rng(0).random(test.sum()) < share
-        cv = geo.cross_validate(X, y, folds=level % 5, l2=l2)
+        with nullcontext() if l2 else pytest.warns(geo.FitWarning, match="collinear"):
+            cv = geo.cross_validate(X, y, folds=level % 5, l2=l2)
         scores.append(cv.fits[0, 0].decision_function(X[test]))
     assert_allclose(*scores, atol=1e-6)
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from geolr_jax.fitting import methods
 from geolr_jax.fitting.batch import Batch, put, take
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.solvers import anchored
@@ -14,12 +15,14 @@ from geolr_jax.solvers.state import Limits, State
 ANCHOR_FLOPS = 2e8  # Of one round of Hessians. Below this, borrowing one saves nothing.
 ANCHOR_ROWS_PER_COLUMN = 200
 ANCHOR_TOL = 1e-4
+MOST_COLUMNS = 2048
 ALIKE = 2.0  # The most that a column's spread may differ from the anchor's, as a factor.
 
 
 def pays_off(engine: Engine, count: int) -> bool:
     batch, n, p = engine.batch, engine.n, engine.d + 1
     eligible = batch.options.solver == "auto" and batch.loss.convex and batch.loss.smooth
+    eligible &= not engine.sparse and engine.size == p <= MOST_COLUMNS
     shares_work = n * count >= 4 * _anchor_rows(engine)
     return eligible and engine.shared and shares_work and n * p * p * count >= ANCHOR_FLOPS
 
@@ -28,11 +31,13 @@ def descend(engine: Engine, members: np.ndarray, state: State, limits: Limits) -
     """Take the members as far as the anchor's Hessian can."""
     batch = engine.batch.take(members)
     pooled, only = Engine(_pooled(batch, _anchor_rows(engine)), pad=False), np.arange(1)
-    fit = State.at(np.zeros_like(state.theta[:1]), batch.loss, pooled.batch.penalty)
-    same_labels = batch.data.signs.ndim == 1
+    fit = pooled.starting(only)
+    same_labels = not any(batch.data.varying)
     if same_labels:  # With other labels, only the Hessian at θ = 0 is common to all.
         rough = limits._replace(tol=np.float64(ANCHOR_TOL / 100))
-        fit = pooled.finish(only, fit, rough, lambda fit: fit.gap >= ANCHOR_TOL * abs(fit.value))
+        fit = methods.finish(
+            pooled, only, fit, rough, lambda fit: fit.gap >= ANCHOR_TOL * abs(fit.value)
+        )
     typical_l2 = np.median(batch.penalty.l2)
     anchor = take(pooled.map(anchored.anchor_at, only, (fit.theta,), (typical_l2,), width=1), 0)
     if not same_labels:
@@ -49,11 +54,11 @@ def descend(engine: Engine, members: np.ndarray, state: State, limits: Limits) -
     order = order[_covered(engine, members, anchor)[order]]
     if not order.size:
         return state
-    lasso = bool(batch.penalty.l1.any())
-    width = engine.wide_width(members.size, matrices=8 * lasso)
+    cornered = bool(batch.penalty.l1.any()) or batch.options.bounds is not None
+    width = engine.wide_width(members.size, matrices=8 * cornered)
     each = take((borrowed, alike), order)
     moved = engine.map(
-        anchored.advance, members[order], each, (anchor, limits), (lasso,), width=width
+        anchored.advance, members[order], each, (anchor, limits), (cornered,), width=width
     )
     return put(state, order, moved)
 
@@ -86,10 +91,7 @@ def _pooled(batch: Batch, count: int) -> Batch:
     samples = np.unique(batch.sample)
     weight = data.weight[:, rows][samples[:: -(-samples.size // 256)]]
     weight = (weight / np.maximum(weight.sum(1, keepdims=True, dtype=float), 1e-300)).sum(0)
-    data = replace(
-        data.reweighted(weight[None] if weight.any() else np.ones((1, count))),
-        features=data.features._replace(values=data.features.values[rows]),
-        signs=np.atleast_2d(data.signs)[0, rows],
-    )
+    data = data.of_samples(0).of_rows(rows)
+    data = data.reweighted(weight[None] if weight.any() else np.ones((1, count)))
     weakest = jax.tree.map(lambda strength: strength.min(keepdims=True), batch.penalty)
     return replace(batch.take([0]), data=data, sample=np.arange(1), penalty=weakest)

@@ -6,58 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from geolr_jax.fitting.inputs import Features, as_features, as_nonnegative, as_signs
+from geolr_jax.fitting.data import Data, batch_size
+from geolr_jax.fitting.inputs import as_nonnegative
 from geolr_jax.fitting.options import Options
+from geolr_jax.fitting.restrictions import as_restrictions
 from geolr_jax.fitting.user_losses import as_loss, examined
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
-
-MAX_COLUMNS = 4096  # Every fit holds a dense Hessian.
-
-
-@dataclass(frozen=True)
-class Data:
-    """S samples. X and the signs have a leading axis S only where the samples differ in them."""
-
-    features: Features
-    signs: np.ndarray
-    classes: np.ndarray
-    weight: np.ndarray  # (S, n). A fold or a resample is nothing but one of these rows.
-    ruler: np.ndarray  # (S,): the sample whose standard deviations `standardize` uses.
-
-    @classmethod
-    def of(cls, X: Any, y: Any, options: Options, stacked: bool = False) -> "Data":
-        features = as_features(X, stacked=stacked)
-        *_, n, d = features.values.shape
-        if n == 0 or d == 0:
-            raise ValueError(f"X is empty: it has {n} rows and {d} columns.")
-        if d > MAX_COLUMNS:
-            raise ValueError(f"X has {d} columns, but the limit is {MAX_COLUMNS}.")
-        if not stacked or np.ndim(y) != 2:
-            _require_rows("y", np.shape(y)[:1], n)
-        signs, classes = as_signs(y, options.positive, stacked)
-        _require_rows("y", signs.shape[-1:], n)
-        weight = np.broadcast_to(1.0, n)
-        if options.sample_weight is not None:
-            weight = as_nonnegative(options.sample_weight, "sample_weight", 1 + stacked)
-            _require_rows("sample_weight", weight.shape[-1:], n)
-            if not weight.any(axis=-1).all():
-                raise ValueError("sample_weight is 0 for every row of a fit.")
-            if weight.ndim == signs.ndim == 1 and np.ptp(signs[weight > 0]) == 0:
-                raise ValueError("Only one class has positive weight in sample_weight.")
-        count = batch_size(
-            X=features.values.shape[:-2], y=signs.shape[:-1], sample_weight=weight.shape[:-1]
-        )
-        return cls(features, signs, classes, np.broadcast_to(weight, (count, n)), np.arange(count))
-
-    def reweighted(self, weight: np.ndarray) -> "Data":
-        return replace(self, weight=weight, ruler=np.arange(len(weight)))
-
-    def within(self, masks: np.ndarray) -> "Data":
-        """A sample for each mask over the rows of this, the only, sample."""
-        weight = self.weight[0]
-        return self.reweighted(masks if np.all(weight == 1) else masks * weight.astype(float))
+from geolr_jax.problems.frames import Restrictions
 
 
 @dataclass(frozen=True)
@@ -69,6 +26,7 @@ class Batch:
     loss: MarginLoss
     penalty: Penalty
     options: Options
+    restrictions: Restrictions  # Each of the shape (planes, d).
     start: Plane | None = None
 
     @classmethod
@@ -95,13 +53,31 @@ class Batch:
             )
         )
         penalty = Penalty(*(np.broadcast_to(strength, size) for strength in penalty))
-        start = _as_start(options.init, loss, (size, data.features.values.shape[-1]))
-        return cls(data, np.broadcast_to(data.ruler, size), examined(loss), penalty, options, start)
+        if loss.unit_normal and data.offset is not None:
+            raise ValueError(
+                f"The loss {str(loss)!r} measures distances from the plane, so an offset has no "
+                "meaning. Use a loss with a free normal, such as 'sigmoid' or 'log'."
+            )
+        restrictions = as_restrictions(data, loss, penalty, options)
+        start = _as_start(options.init, loss, data, size)
+        sample = np.broadcast_to(data.ruler, size)
+        return cls(data, sample, examined(loss), penalty, options, restrictions, start)
 
     def repeated_on(self, data: Data, samples: np.ndarray) -> "Batch":
         """Every member again on each of these samples, sample by sample."""
         members = np.tile(np.arange(len(self)), samples.size)
         return replace(self.take(members), data=data, sample=samples.repeat(len(self)))
+
+    def alone(self, sample: int) -> "Batch":
+        """These members, all of that sample, with a second sample only if that is their ruler."""
+        kept = list(dict.fromkeys([sample, self.data.ruler[sample]]))
+        data = replace(self.data.of_samples(kept), ruler=np.full(len(kept), len(kept) - 1))
+        return replace(self, data=data, sample=np.zeros(len(self), int))
+
+    def class_weighted(self) -> "Batch":
+        """The same fits, with `class_weight` folded into the samples' weights."""
+        data = self.data.class_weighted(self.options.class_weight)
+        return replace(self, data=data, options=replace(self.options, class_weight=None))
 
     def __len__(self) -> int:
         return self.sample.size
@@ -122,20 +98,25 @@ def as_penalty(options: Options, loss: MarginLoss, stacked: bool) -> Penalty:
     return Penalty(l1, l2)
 
 
-def _as_start(init: Any, loss: MarginLoss, shape: tuple[int, int]) -> Plane | None:
+def _as_start(init: Any, loss: MarginLoss, data: Data, size: int) -> Plane | None:
     if init is None:
         return None
     plane = getattr(init, "plane", init)
     if not isinstance(plane, Plane):
         raise TypeError(f"init must be a Plane or a Fit, not {type(init).__name__}.")
     w, b = (np.asarray(part, float) for part in plane)
-    if w.shape not in (shape, shape[1:]) or b.shape not in (shape[:1], ()):
-        raise ValueError(f"init must have {shape[1]} weights and one intercept for each fit.")
+    shape = (size, *data.coef_shape)
+    if w.shape not in (shape, shape[1:]) or b.shape not in (shape[:-1], shape[1:-1], ()):
+        each = "class" if data.planes > 1 else "fit"
+        raise ValueError(f"init must have {shape[-1]} weights and one intercept for each {each}.")
+    theirs, ours = getattr(init, "feature_names", None), data.features.names
+    if theirs and ours and set(theirs) == set(ours):
+        w = w[..., np.argsort(theirs)[np.argsort(np.argsort(ours))]]
     if not (np.isfinite(w).all() and np.isfinite(b).all()):
         raise ValueError("init must be finite.")
     if loss.unit_normal and not w.any(axis=-1).all():
         raise ValueError(f"The loss {str(loss)!r} needs an init whose normal is not 0.")
-    return Plane(np.broadcast_to(w, shape), np.broadcast_to(b, shape[0]))
+    return Plane(np.broadcast_to(w, shape), np.broadcast_to(b, shape[:-1]))
 
 
 def take(tree: Any, index: Any) -> Any:
@@ -152,20 +133,3 @@ def put(tree: Any, index: Any, part: Any) -> Any:
         return leaf
 
     return jax.tree.map(written, tree, part)
-
-
-def batch_size(**shapes: tuple[int, ...]) -> int:
-    sizes = {name: shape[0] for name, shape in shapes.items() if shape and shape != (1,)}
-    if len(set(sizes.values())) > 1:
-        found = ", ".join(f"{name} has {size}" for name, size in sizes.items())
-        raise ValueError(f"Batch axes are paired and must have the same length, but {found}.")
-    if 0 in sizes.values():
-        raise ValueError("The batch is empty.")
-    return max(sizes.values(), default=1)
-
-
-def _require_rows(name: str, shape: tuple[int, ...], n: int) -> None:
-    if shape != (n,):
-        found = f"length {shape[0]}" if shape else "no length"
-        found += " on its last axis" * (shape == (1,))
-        raise ValueError(f"X has {n} rows, but {name} has {found}.")

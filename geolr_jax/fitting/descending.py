@@ -8,11 +8,14 @@ import numpy as np
 
 from geolr_jax.fitting import search
 from geolr_jax.fitting.batch import take
-from geolr_jax.fitting.engine import Engine
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.engine import Engine, on_device
 from geolr_jax.geometry import Plane
-from geolr_jax.problems import Frame, Problem
+from geolr_jax.problems.frames import Frame
+from geolr_jax.problems.problem import Problem
+from geolr_jax.problems.rows import Rows
 from geolr_jax.solvers import optimizers
-from geolr_jax.solvers.optimizers import Plan, Record, Sample
+from geolr_jax.solvers.optimizers import Plan, Record
 from geolr_jax.solvers.state import MAX_STEPS, Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
 
@@ -26,16 +29,14 @@ class Regime(NamedTuple):
 
     batch_size: int | None = None
     scale_columns: bool = True
-    held_out: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # X, signs, weight.
+    held_out: Data | None = None
     patience: int = NEVER
     record: bool = False
 
 
 class Descent(NamedTuple):
     plane: Plane  # The optimiser's best.
-    value: np.ndarray
-    status: np.ndarray
-    steps: np.ndarray
+    outcome: State  # The value, status and steps of that plane, and the optimum's flags.
     optimum: State  # Where the default solver gets to from that plane.
     history: Any  # If recorded: the planes and the `Record` of every epoch.
 
@@ -56,7 +57,9 @@ def _descend_chunk(engine: Engine, members: np.ndarray, regime: Regime, width: i
     start = take(engine.batch.start, members) or _default_start(engine, members)
     theta = frame.coordinates(start, origin)
     held_out = _held_out(regime, origin[0])
-    epochs = int(np.clip(CELLS_PER_CALL / (engine.n * (engine.d + 10) * width), 1, MOST_EPOCHS))
+    cells = engine.batch.data.features.values.nnz * 8 if engine.sparse else engine.n * engine.d
+    cells = (cells + 10 * engine.n) * frame.planes * width
+    epochs = int(np.clip(CELLS_PER_CALL / cells, 1, MOST_EPOCHS))
     plan = Plan(options.solver, regime.batch_size, epochs)
     limits = (np.int32(min(options.max_steps, NEVER)), np.int32(regime.patience))
 
@@ -98,7 +101,8 @@ def _descend_chunk(engine: Engine, members: np.ndarray, regime: Regime, width: i
     if regime.record:
         record: Record = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *records)
         history = take(frame, np.s_[:, None]).plane(record.theta, origin[:, None]), record
-    return Descent(plane, best.value, status, steps, optimum, history)
+    outcome = optimum._replace(value=best.value, status=status, steps=steps)
+    return Descent(plane, outcome, optimum, history)
 
 
 def _begin(problem: Problem, frame: Frame, *arguments: Any) -> Any:
@@ -111,24 +115,34 @@ def _run(problem: Problem, frame: Frame, *arguments: Any) -> Any:
 
 def _unscaled(frame: Frame, origin: np.ndarray, keep_center: bool) -> Frame:
     """The user's own coordinates, (w, b)."""
-    gain = frame.gain.copy()
-    gain[:, :-1] = 1
-    metric = np.divide(frame.metric, frame.gain, out=np.ones_like(gain), where=frame.gain > 0)
-    metric[:, -1] = 0
-    return Frame(frame.center if keep_center else -origin, gain, metric)
+    is_weight = np.tile(np.arange(origin.shape[-1] + 1) < origin.shape[-1], frame.planes)
+    gain = np.where(is_weight, 1, frame.gain)
+    unit = np.where(frame.gain > 0, frame.gain, 1)
+    return frame._replace(
+        center=frame.center if keep_center else -origin,
+        gain=gain,
+        metric=np.where(frame.gain > 0, frame.metric / unit, 1.0 * is_weight),
+        lower=frame.lower * unit,
+        upper=frame.upper * unit,
+    )
 
 
 def _default_start(engine: Engine, members: np.ndarray) -> Plane:
-    loss, theta = engine.batch.loss, np.zeros((members.size, engine.d + 1))
+    loss, state = engine.batch.loss, engine.starting(members)
+    theta = state.theta
     if loss.unit_normal and loss.linear:  # Its only candidate is the answer itself.
-        theta[:, :-1] = np.random.default_rng(engine.batch.options.seed).normal(size=engine.d)
+        upper = engine.frame.upper[0, :-1]
+        random = np.random.default_rng(engine.batch.options.seed).normal(size=engine.d)
+        theta[:, :-1] = np.where(engine.frame.lower[0, :-1] == 0, abs(random), random)
+        theta[:, :-1] = np.where(upper == 0, -abs(random), theta[:, :-1])
     elif loss.unit_normal:
         finite = take(search.candidates(engine, members), np.s_[:, :-1])
         theta = finite.theta[np.arange(members.size), finite.value.argmin(1)]
     return engine.plane(members, theta)
 
 
-def _held_out(regime: Regime, origin: np.ndarray) -> Sample:
-    X, signs, weight = regime.held_out or (np.empty((0, origin.size)), np.empty(0), np.empty(0))
-    block = np.column_stack([X - origin, np.ones(len(X))])
-    return Sample(*jax.device_put((block, signs.astype(float), weight.astype(float))))
+def _held_out(regime: Regime, origin: np.ndarray) -> Rows | None:
+    if (data := regime.held_out) is None:
+        return None
+    X = on_device(data.features.values, origin, data.labels.size)
+    return Rows(X, *jax.device_put((data.labels, data.weight[0].astype(float), data.offset)))

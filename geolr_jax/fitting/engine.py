@@ -8,13 +8,19 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch, put, take
+from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.inputs import LARGEST_VALUE
 from geolr_jax.geometry import Plane
-from geolr_jax.matrices import dense
-from geolr_jax.problems import Frame, Problem, Rows
+from geolr_jax.matrices import dense, sparse
+from geolr_jax.matrices.blocks import BLOCK_ROWS, Matrix
+from geolr_jax.matrices.origins import typical_row, typical_sparse_row
+from geolr_jax.problems.frames import Frame
+from geolr_jax.problems.problem import Problem
+from geolr_jax.problems.rows import Rows
 from geolr_jax.solvers import rounds
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import RUNNING
@@ -32,20 +38,21 @@ class Engine:
         self.batch, data, options = batch, batch.data, batch.options
         X = data.features.values
         *_, self.n, self.d = X.shape
-        self.shared = X.ndim == 2
+        self.size = data.planes * (self.d + 1)  # Of θ.
+        self.shared, self.sparse = X.ndim == 2, is_sparse(X)
         small = pad and len(batch) == 1 and self.n * self.d < SMALL_JOB
         self.padded_rows = max(128, _power_of_two(self.n)) if small else self.n
         if self.shared:
-            origin = dense.typical_row(X, data.weight[batch.sample[0]]).astype(float)
-            self.X = dense.from_host(X, origin, self.padded_rows)
+            typical = typical_sparse_row if self.sparse else typical_row
+            origin = typical(X, data.weight[batch.sample[0]]).astype(float)
+            self.X = on_device(X, origin, self.padded_rows)
         else:
-            X = np.broadcast_to(X, (len(data.weight), self.n, self.d))
-            origin = dense.typical_row(X, data.weight).astype(float)
+            origin = typical_row(X, data.weight).astype(float)
         self.origin = np.broadcast_to(origin, (len(data.weight), self.d))
 
-        samples = np.arange(len(data.weight))
+        samples, classes = np.arange(len(data.weight)), (data.classes.size,)
         self.moments = _in_chunks(
-            lambda part: _vmapped(Rows.moments, (self.rows(part),), (), ()),
+            lambda part: _vmapped(Rows.moments, self._axes, (self.rows(part),), (), classes),
             samples,
             self.wide_width(samples.size),
         )
@@ -53,24 +60,31 @@ class Engine:
             if not np.all(np.sqrt(self.moments.square * self.n) + abs(self.origin) < LARGEST_VALUE):
                 data.features.require_usable()
         reach = self.moments.spread * math.sqrt(self.n)
-        features = data.features._replace(values=X)
-        features.require_resolvable(origin, reach.max(axis=0) if self.shared else reach)
+        data.features.require_resolvable(origin, reach.max(axis=0) if self.shared else reach)
         unit = self.moments.spread[data.ruler] if options.standardize else np.ones(self.d)
-        self.frame = Frame.of(self.moments, self.origin, batch.loss, options.fit_intercept, unit)
+        self.frame = Frame.of(
+            self.moments, self.origin, batch.loss, options.fit_intercept, unit, batch.restrictions
+        )
 
     def rows(self, samples: np.ndarray) -> Rows:
-        data = self.batch.data
+        data = self.batch.data.of_samples(samples)
         if self.shared:
             X = self.X
         else:
-            stack = np.broadcast_to(data.features.values, (len(data.weight), self.n, self.d))
-            X = dense.from_host(stack[samples], self.origin[samples], self.padded_rows)
-        signs = data.signs
-        if signs.ndim == 2:
-            signs = np.broadcast_to(signs, data.weight.shape)[samples]
-        weight = data.weight[samples]
-        masks = weight.dtype == bool and len(data.weight) > 1
-        return Rows(X, self._staged(signs, np.int8), self._staged(weight, bool if masks else float))
+            X = dense.from_host(data.features.values, self.origin[samples], self.padded_rows)
+        masks = data.weight.dtype == bool and len(self.origin) > 1
+        return Rows(
+            X,
+            self._staged(data.labels, data.labels.dtype),
+            self._staged(data.weight, bool if masks else float),
+            None if data.offset is None else self._staged(data.offset, float),
+        )
+
+    @property
+    def _axes(self) -> Rows:
+        """Which parts of the rows have a batch axis."""
+        X, labels, offset = (0 if varies else None for varies in self.batch.data.varying)
+        return Rows(X if self.shared else dense.Dense(0, 0, None), labels, 0, offset)  # type: ignore[arg-type]
 
     def _staged(self, values: np.ndarray, dtype: Any) -> Any:
         padded = dense.aligned_zeros((*values.shape[:-1], self.padded_rows), dtype)
@@ -97,36 +111,50 @@ class Engine:
 
         def run(part: np.ndarray) -> Any:
             arguments = (self.problems(members[part]), *take(each, part))
-            return _vmapped(program, arguments, shared, static)
+            return _vmapped(program, self._axes, arguments, shared, static)
 
         return _in_chunks(run, np.arange(members.size), width)
+
+    def starting(self, members: np.ndarray, start: Plane | None = None) -> State:
+        """Fits that are about to start, from these planes if any are given."""
+        frame = take(self.frame, self.batch.sample[members])
+        theta = frame.rest if start is None else self.coordinates(members, start)
+        return State.at(
+            theta, frame, self.padded_rows, self.batch.loss, take(self.batch.penalty, members)
+        )
 
     def finish(
         self,
         members: np.ndarray,
         state: State,
         limits: Limits,
+        direct: bool,
         goes_on: Callable[[State], Any] = lambda state: True,
     ) -> State:
         """Run rounds. Finished members leave the batch, so a slow one holds up no other."""
-        width = self.narrow_width(members.size)
+        width = self.narrow_width(members.size, direct)
         while (running := np.flatnonzero((state.status == RUNNING) & goes_on(state))).size:
             each = (take(state, running),)
-            moved = self.map(rounds.advance, members[running], each, (limits,), width=width)
+            moved = self.map(
+                rounds.advance, members[running], each, (limits,), (direct,), width=width
+            )
             state = put(state, running, moved)
         return state
 
-    def narrow_width(self, count: int) -> int:
-        """Members per chunk for programs that build a Hessian for each. Few values occur."""
-        p = self.d + 1
-        most = min(64, self._most(8 * p * (10 * p + 2 * dense.BLOCK_ROWS)))
-        most = max(1, _power_of_two(min(most, CHUNK_FLOPS / (self.n * p * p)) + 1) // 2)
+    def narrow_width(self, count: int, direct: bool = True) -> int:
+        """Members per chunk for programs that use a Hessian for each. Few values occur."""
+        p = self.size
+        scratch, flops = 8 * p * (10 * p + 2 * BLOCK_ROWS), self.n * p * p
+        if not direct:
+            scratch, flops = 800 * p, 16 * self.batch.data.features.values.size * p / (self.d + 1)
+        most = min(64, self._most(scratch), CHUNK_FLOPS / (flops + 1))
+        most = max(1, _power_of_two(most + 1) // 2)
         return 1 if count == 1 else min(most, 8) if count <= 8 else most
 
     def wide_width(self, count: int, matrices: int = 0) -> int:
         """Members per chunk for programs whose cost is products with X, which like it wide."""
-        p = self.d + 1
-        most = min(128, self._most(8 * (matrices * p * p + 100 * p + 4 * dense.BLOCK_ROWS)))
+        p = self.size
+        most = min(128, self._most(8 * (matrices * p * p + 100 * p + 4 * BLOCK_ROWS)))
         if count == 1:
             return 1
         chunks = math.ceil(count / most / WORKERS) * WORKERS if count > 64 else 1
@@ -134,7 +162,9 @@ class Engine:
 
     def _most(self, scratch: int) -> int:
         rows = 16 * self.padded_rows * (1 if self.shared else 1 + self.d)
-        return max(1, CHUNK_BYTES // (rows + scratch))
+        if self.sparse:
+            rows += 16 * self.batch.data.features.values.nnz // sparse.PACKET
+        return max(1, CHUNK_BYTES // (rows * self.batch.data.planes + scratch))
 
     def plane(self, members: Any, theta: np.ndarray) -> Plane:
         samples = self.batch.sample[members]
@@ -145,17 +175,30 @@ class Engine:
         return take(self.frame, samples).coordinates(plane, self.origin[samples])
 
 
-@partial(jax.jit, static_argnums=(0, 3))
-def _vmapped(program: Callable[..., Any], each: Any, shared: Any, static: Any) -> Any:
+def on_device(X: Any, origin: np.ndarray, padded_rows: int) -> Matrix:
+    return (sparse if is_sparse(X) else dense).from_host(X, origin, padded_rows)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 4))
+def _vmapped(program: Callable[..., Any], axes: Any, each: Any, shared: Any, static: Any) -> Any:
     """Map a program over its first arguments. Rows that the members share stay one array."""
     subject, *others = each
-    rows = subject if isinstance(subject, Rows) else subject.rows
-    axes: Any = jax.tree.map(lambda leaf: 0 if leaf.ndim == 2 else None, rows)
     if not isinstance(subject, Rows):
         axes = Problem(axes, *[0] * (len(subject) - 1))  # type: ignore[arg-type]
-    return jax.vmap(lambda one, rest: program(one, *rest, *shared, *static), (axes, 0))(
-        subject, others
+
+    def run(one: Any, rest: Any) -> Any:
+        return program(one, *rest, *shared, *static)
+
+    if len((subject if isinstance(subject, Rows) else subject.rows).weight) > 1:
+        return jax.vmap(run, (axes, 0))(subject, others)
+    # Under vmap both sides of a branch would run, and loops take longer to compile.
+    one = jax.tree.map(
+        lambda axis, part: part if axis is None else take(part, 0),
+        axes,
+        subject,
+        is_leaf=lambda axis: axis is None,
     )
+    return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), run(one, take(others, 0)))
 
 
 def _in_chunks(run: Callable[[np.ndarray], Any], items: np.ndarray, width: int) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 from geolr_jax.fitting.inputs import suggestion
 from geolr_jax.solvers.state import MAX_STEPS, TOL
 
-SOLVERS = ("auto", "newton")
+SOLVERS = ("auto", "newton", "newton-cg")
+UNSEEN = ("error", "reference")
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,19 @@ class Options:
         l1, l2: The strengths in mean loss + l1 · ‖w‖₁ + (l2 / 2) · ‖w‖₂².
         fit_intercept: If false, the plane goes through the origin.
         sample_weight: One weight per row. A weight of 2 equals a repeated row.
-        positive: The positive label. By default, the larger one in sorted order.
+        class_weight: "balanced", or a weight by label. It multiplies `sample_weight`.
+        positive: Of two labels, the positive one. By default, the larger in sorted order.
+        offset: A known part of each row's score; with several classes, one for each.
+        penalty_factor: Multiplies both penalties: one for each feature, or a dict by name.
+        bounds: (lower, upper), each a number or one for each feature, or a dict of such pairs.
+        categorical: Columns to treat as categories, beside those of text or a categorical type.
+        unseen: At prediction, a new category is an "error", or counts as the "reference" level.
+        degree: Add the columns' powers and products up to this degree.
+        interactions: Products to add, each a tuple of columns. True adds every pair.
         standardize: Measure distances and penalties in standard deviations of the columns.
         init: A `Plane` or a `Fit` to start from; in a batch, also one for each member.
-        solver: "auto", "newton" (an exact Hessian for every member) or an optax optimiser.
+        solver: "auto", "newton" (a Hessian for every member), "newton-cg" (none) or an optax
+            optimiser.
         tol: The estimated distance to the optimal objective, relative to it, at which to stop.
         max_steps: The most steps that one fit, from one start, may take.
         seed: For shuffled minibatches, folds and outliers.
@@ -31,7 +41,15 @@ class Options:
     l2: Any = 0.0
     fit_intercept: bool = True
     sample_weight: Any = None
+    class_weight: Any = None
     positive: Any = None
+    offset: Any = None
+    penalty_factor: Any = None
+    bounds: Any = None
+    categorical: Any = ()
+    unseen: str = "error"
+    degree: int = 1
+    interactions: Any = ()
     standardize: bool = False
     init: Any = None
     solver: Any = "auto"
@@ -56,12 +74,19 @@ class Options:
             )
         if not (isinstance(self.tol, Real) and 0 <= self.tol < 1):
             raise ValueError(f"tol must be at least 0 and less than 1, not {self.tol!r}.")
+        require_unseen(self.unseen)
+        require_count("degree", self.degree, 1)
         require_count("max_steps", self.max_steps, 1)
         require_count("seed", self.seed, 0)
 
     @property
     def uses_optax(self) -> bool:
         return not isinstance(self.solver, str)
+
+
+def require_unseen(unseen: Any) -> None:
+    if unseen not in UNSEEN:
+        raise ValueError(f"Unknown unseen={unseen!r}. {suggestion(str(unseen), UNSEEN)}")
 
 
 def require_count(name: str, value: Any, least: int) -> None:

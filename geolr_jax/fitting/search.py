@@ -1,33 +1,77 @@
 """The default solver on a batch: a start for each member, then rounds for those still running."""
 
+from functools import partial
+
 import jax
 import numpy as np
 
-from geolr_jax.fitting import anchoring
-from geolr_jax.fitting.batch import take
+from geolr_jax.fitting import anchoring, methods, whitening, working_sets
+from geolr_jax.fitting.batch import put, take
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.geometry import Plane
 from geolr_jax.solvers import starts
-from geolr_jax.solvers.state import Limits, State
+from geolr_jax.solvers.state import RELEASED, Limits, State
 
 
 def search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:
     """Solve these members, from the given planes or else from the solver's own."""
-    batch, limits = engine.batch, Limits(np.float64(limits.tol), np.int64(limits.max_steps))
-    loss, penalty = batch.loss, take(batch.penalty, members)
-    theta = np.zeros((members.size, engine.d + 1))
-    if start is not None:
-        theta = engine.coordinates(members, start)
-    state = State.at(theta, loss, penalty)
+    limits = Limits(np.float64(limits.tol), np.int64(limits.max_steps))
+    sifted = working_sets.pay_off(engine, members)
+    if not sifted.any():
+        return _search_all_columns(engine, members, start, limits)
+    state, sift = engine.starting(members), partial(working_sets.sift, solve=_search_all_columns)
+    for group, solve in ((sifted, sift), (~sifted, _search_all_columns)):
+        if group.any():
+            state = put(state, group, solve(engine, members[group], take(start, group), limits))
+    return state
+
+
+def _search_all_columns(
+    engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits
+) -> State:
+    loss, state = engine.batch.loss, engine.starting(members, start)
     if loss.unit_normal or (start is None and not loss.convex):
         return _best_of_several(engine, members, None if start is None else state, limits)
+    if not loss.convex:
+        return _no_worse(engine, members, state, limits)
     if start is None and anchoring.pays_off(engine, members.size):
         state = anchoring.descend(engine, members, state, limits)
-    return engine.finish(members, state, limits)
+    may_whiten = whitening.applies(engine, members)
+
+    def is_blurred(state: State) -> np.ndarray:
+        return (
+            may_whiten
+            & state.blurred
+            & (state.phase == RELEASED)
+            & (state.steps < limits.max_steps)
+        )
+
+    state = methods.finish(engine, members, state, limits, lambda state: ~is_blurred(state))
+    for index in np.flatnonzero(is_blurred(state)):
+        own = take(state, [index])
+        state = put(
+            state, [index], whitening.refit(engine, members[index], own, limits, methods.finish)
+        )
+    return methods.finish(engine, members, state, limits)
 
 
 def candidates(engine: Engine, members: np.ndarray) -> State:
-    return engine.map(starts.candidates, members, width=engine.narrow_width(members.size))
+    direct = methods.starts_direct(engine)
+    width = engine.narrow_width(members.size, direct)
+    return engine.map(starts.candidates, members, static=(direct,), width=width)
+
+
+def _no_worse(engine: Engine, members: np.ndarray, given: State, limits: Limits) -> State:
+    """Descend from a start. Where no optimum exists, keep it if it beats the ridge's."""
+    each, width = (
+        (given.theta[:, None],),
+        engine.narrow_width(members.size, methods.starts_direct(engine)),
+    )
+    given = take(engine.map(starts.evaluated, members, each, width=width), np.s_[:, 0])
+    given = given._replace(phase=np.full_like(given.phase, RELEASED))
+    state = methods.finish(engine, members, given, limits)
+    worse = state.value > given.value
+    return put(state, worse, take(state._replace(theta=given.theta, value=given.value), worse))
 
 
 def _best_of_several(
@@ -37,13 +81,14 @@ def _best_of_several(
     if given is not None and not engine.batch.loss.linear:  # It competes only with infinity.
         states = jax.tree.map(lambda a, b: np.stack([a, b[:, -1]], 1), given, states)
     count = states.value.shape[1]
-    flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), states)
+    flat = jax.tree.map(lambda leaf: leaf.reshape(members.size * count, *leaf.shape[2:]), states)
 
     def by_member(flat: State) -> State:
-        return jax.tree.map(lambda leaf: leaf.reshape(-1, count, *leaf.shape[1:]), flat)
+        return jax.tree.map(lambda leaf: leaf.reshape(members.size, count, *leaf.shape[1:]), flat)
 
     def contends(flat: State) -> np.ndarray:
         return starts.contending(by_member(flat)).ravel()
 
-    states = by_member(engine.finish(members.repeat(count), flat, limits, contends))
+    flat = methods.finish(engine, members.repeat(count), flat, limits, contends)
+    states = by_member(flat)
     return take(states, (np.arange(members.size), starts.best(states)))

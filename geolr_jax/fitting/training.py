@@ -1,21 +1,22 @@
 """`train`: an optax optimiser on one problem, with its trajectory kept."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
 import optax
 
+from geolr_jax.fitting import classes
 from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.descending import NEVER, Regime, descend
 from geolr_jax.fitting.engine import Engine
-from geolr_jax.fitting.fits import record, require_direction, unsolved
-from geolr_jax.fitting.inputs import as_features, listing
+from geolr_jax.fitting.fits import only, record, reported, require_direction, unsolved
+from geolr_jax.fitting.holdout import hold_out
 from geolr_jax.fitting.options import Options, require_count
-from geolr_jax.fitting.results import Fit, warn_about
-from geolr_jax.fitting.splits import stratified_order
+from geolr_jax.fitting.results import Fit, Fits
+from geolr_jax.fitting.warning import warn_about
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 
@@ -57,7 +58,7 @@ def train(
     *,
     optimizer: optax.GradientTransformation = DEFAULT_OPTIMIZER,
     batch_size: int | None = None,
-    validation: float | tuple[Any, Any] | None = None,
+    validation: float | tuple[Any, ...] | None = None,
     patience: int = 20,
     scale_columns: bool = True,
     **options: Any,
@@ -67,8 +68,9 @@ def train(
     Args:
         optimizer: Any optax optimiser, with any schedule.
         batch_size: Rows per step, shuffled in each epoch. By default, all of them.
-        validation: A share of the rows to hold out, or a pair (X, y). Training stops once their
-            loss has not improved for `patience` epochs, and returns the plane that was best there.
+        validation: A share of the rows to hold out, or (X, y), or (X, y, offset). Training stops
+            once their loss has not improved for `patience` epochs, and returns the plane that was
+            best there.
         scale_columns: Descend in centred, standardised coordinates. This changes the path, never
             the objective. Turn it off to study plain gradient descent.
     """
@@ -76,52 +78,65 @@ def train(
     if not settings.uses_optax:
         raise TypeError(f"optimizer must be an optax optimiser, not {optimizer!r}.")
     require_count("patience", patience, 1)
-    batch, held_out = _hold_out(Batch.of(X, y, loss, settings), validation)
+    batch, held_out = hold_out(Batch.of(X, y, loss, settings), validation)
     if batch_size is not None:
         require_count("batch_size", batch_size, 1)
-        batch_size = int(batch_size) if batch_size < batch.data.signs.size else None
+        batch_size = int(batch_size) if batch_size < batch.data.labels.size else None
     regime = Regime(batch_size, scale_columns, held_out, patience if held_out else NEVER, True)
 
-    with jax.enable_x64(True):
-        engine, only = Engine(batch, pad=False), np.arange(1)
-        require_direction(engine, only)
-        descent = descend(engine, only, regime)
-    fits = unsolved(engine)
-    record(fits, only, descent.plane, descent.value, descent.status, descent.steps)
-
-    _, distinct = np.unique(descent.history[1].step[0], return_index=True)
-    planes, epochs = take(descent.history, (0, distinct))
-    scores = (epochs.held_out_loss, epochs.held_out_accuracy) if held_out else (None, None)
-    trajectory = Trajectory(epochs.step, planes.w, planes.b, epochs.value, epochs.accuracy, *scores)
-    gap = max(float(descent.value[0] - descent.optimum.value[0]), 0.0)
-    run = Run(**vars(fits[0]), trajectory=trajectory, gap=gap)
-    warn_about(run.status)
+    train_batch = _train_each_class if classes.is_one_vs_rest(batch) else _train
+    fits, trajectory, gap = train_batch(batch, regime)
+    run = Run(**vars(only(fits)), trajectory=trajectory, gap=gap)
+    warn_about(run)
     return run
 
 
-def _hold_out(batch: Batch, validation: Any) -> tuple[Batch, Any]:
-    """The batch to train on, and the held-out X, signs and weights."""
-    data = batch.data
-    if validation is None:
-        return batch, None
-    if isinstance(validation, tuple | list) and len(validation) == 2:
-        features = as_features(validation[0], names=data.features.names)
-        features.require_usable()
-        X, labels = features.values, np.asarray(validation[1])
-        if X.shape != (labels.size, data.features.values.shape[1]) or labels.shape != (len(X),):
-            raise ValueError("validation must have the columns of X, and one label per row.")
-        if not labels.size or not np.isin(labels, data.classes).all():
-            raise ValueError(f"validation's labels must be {listing(data.classes.tolist())}.")
-        return batch, (X, np.where(labels == data.classes[1], 1, -1), np.ones(len(X)))
-    if not (isinstance(validation, Real) and 0 < float(validation) < 1):
-        raise ValueError("validation must be a share between 0 and 1, or a pair (X, y).")
+def _train(batch: Batch, regime: Regime) -> tuple[Fits, Trajectory, float]:
+    with jax.enable_x64(True):
+        engine, member = Engine(batch, pad=False), np.arange(1)
+        require_direction(engine, member)
+        descent, fits = descend(engine, member, regime), unsolved(engine)
+        record(fits, engine, member, descent.plane, descent.outcome)
 
-    data.features.require_usable()
-    places = stratified_order(data.signs, np.random.default_rng(batch.options.seed))
-    held = np.floor((places + 1) * float(validation)) > np.floor(places * float(validation))
-    X, signs, weight = data.features.values, data.signs, data.weight[0]
-    if not weight[held].any() or np.unique(signs[~held & (weight > 0)]).size < 2:
-        raise ValueError(f"There are too few rows to hold out a share of {validation}.")
-    features = data.features._replace(values=X[~held])
-    kept = replace(data, features=features, signs=signs[~held], weight=weight[None, ~held])
-    return replace(batch, data=kept), (X[held], signs[held], weight[held])
+    _, distinct = np.unique(descent.history[1].step[0], return_index=True)
+    planes, epochs = take(descent.history, (0, distinct))
+    planes = reported(engine, np.zeros(distinct.size, int), planes)
+    tested = (epochs.held_out_loss, epochs.held_out_accuracy) if regime.held_out else (None, None)
+    trajectory = Trajectory(epochs.step, planes.w, planes.b, epochs.value, epochs.accuracy, *tested)
+    return fits, trajectory, max(float(descent.outcome.value[0] - descent.optimum.value[0]), 0.0)
+
+
+def _train_each_class(batch: Batch, regime: Regime) -> tuple[Fits, Trajectory, float]:
+    """One run per class, against the rest. One that ends early stays where it is."""
+    data, held_out, runs = batch.data, regime.held_out, []
+    for label, name in enumerate(data.classes.tolist()):
+        if not data.weight[0, data.labels == label].any():
+            raise ValueError(f"The class {name!r} has no row with positive weight to train on.")
+        own = regime._replace(held_out=held_out and held_out.against_the_rest(label))
+        runs.append(_train(classes.against_the_rest(batch, label), own))
+    parts, trajectories, gaps = zip(*runs, strict=True)
+    step = max(trajectories, key=len).step
+
+    def stacked(name: str) -> np.ndarray:
+        held = (getattr(t, name)[np.arange(step.size).clip(max=len(t) - 1)] for t in trajectories)
+        return np.stack(list(held), axis=1)
+
+    planes = Plane(stacked("coef"), stacked("intercept"))
+    trajectory = Trajectory(
+        step,
+        *planes,
+        stacked("objective").sum(axis=1),
+        _accuracy(planes, data),
+        stacked("validation_loss").sum(axis=1) if held_out else None,
+        _accuracy(planes, held_out) if held_out else None,
+    )
+    return classes.joined(list(parts), data.classes), trajectory, sum(gaps)
+
+
+def _accuracy(planes: Plane, data: Data) -> np.ndarray:
+    X, offset = data.features.values, 0 if data.offset is None else data.offset.T
+    with np.errstate(all="ignore"):  # A row of weight 0 may overflow.
+        right = (
+            (X @ w.T + b + offset).argmax(1) == data.labels for w, b in zip(*planes, strict=True)
+        )
+        return np.array([np.average(rows, weights=data.weight[0]) for rows in right])

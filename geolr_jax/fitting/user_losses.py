@@ -28,7 +28,7 @@ def as_loss(loss: Any) -> MarginLoss:
     loss = loss.with_params(*(np.asarray(param, np.float64) for param in params))
     if not all(np.isfinite(param).all() for param in jax.tree.leaves(loss)):
         raise ValueError(f"The parameters of the loss {str(loss)!r} must be finite.")
-    if loss.fn is losses.squashed.fn and np.any(loss.params[0] <= 0):
+    if loss.fn is losses.squashed.fn and any(np.any(width <= 0) for width in loss.params):
         raise ValueError("The width of the loss 'squashed' must be positive.")
     return loss
 

@@ -11,9 +11,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from geolr_jax.matrices.blocks import dot
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems import Point, Problem, dot
+from geolr_jax.problems.problem import Point, Problem
 from geolr_jax.solvers import descent, divergence, lbfgs, newton, rounds
+from geolr_jax.solvers.cells import Corners
 from geolr_jax.solvers.descent import Method, Walk, is_near
 from geolr_jax.solvers.factoring import member_by_member
 from geolr_jax.solvers.state import RELEASED, TOL, Limits, Precision, State
@@ -40,12 +42,13 @@ class Anchor(NamedTuple):
 
 
 def anchor_at(problem: Problem, theta: Array, typical_l2: Array) -> Anchor:
-    measured, metric = problem.hessian(theta, jnp.float32), problem.frame.metric
+    measured = problem.hessian(theta, jnp.float32)
+    unit_l2 = problem.frame.factor * problem.frame.metric**2
     added = NOISE * jnp.diagonal(measured) + Precision.of(theta).ridge
     hessian = measured + jnp.diag(jnp.where(problem.frame.gain > 0, added, 1))
-    factor = jnp.linalg.cholesky(hessian + jnp.diag(typical_l2 * metric**2))
+    factor = jnp.linalg.cholesky(hessian + jnp.diag(typical_l2 * unit_l2))
     whiten = solve_triangular(factor, jnp.eye(theta.size), lower=True)
-    softness, rotation = jnp.linalg.eigh(dot(whiten * metric**2, whiten.T))
+    softness, rotation = jnp.linalg.eigh(dot(whiten * unit_l2, whiten.T))
     basis = dot(whiten.T, rotation)
     stiffness = jnp.sum(basis * dot(hessian, basis), axis=0)
     padding = dot(added, basis**2)
@@ -59,21 +62,21 @@ def covers(problem: Problem, anchor: Anchor, l2: Array) -> Array:
     If they do not, as when a fold lacks a category's reference level, the fit would keep the
     anchor's plane along that direction, and with it what the anchor learnt from held-out rows.
     """
-    X, _, weight = problem.rows
+    X, weight = problem.rows.X, problem.rows.weight
     frame, count = problem.frame, min(weight.size, COVERING_ROWS * problem.frame.gain.size)
     chosen = jnp.arange(count) * weight.size // count
-    rows, used = jax.vmap(lambda row: X.rows(row, 1)[0])(chosen), weight[chosen] > 0
+    rows, used = jax.vmap(lambda row: X.rows(row, 1).cells[0])(chosen), weight[chosen] > 0
     z = jnp.where(used[:, None], (rows - jnp.append(frame.center, 0)) * frame.gain, 0)
     z = z.astype(jnp.float32)
     own = problem.loss.curvature(jnp.zeros(())) * dot(z.T, z) / used.sum()
     free = frame.gain > 0
-    slack = jnp.where(free, l2 * frame.metric**2 + 10 * NOISE, 1)
+    slack = jnp.where(free, l2 * frame.factor * frame.metric**2 + 10 * NOISE, 1)
     surplus = own + jnp.diag(slack) - COVERAGE * anchor.hessian * jnp.outer(free, free)
     return jnp.isfinite(member_by_member(jnp.linalg.cholesky)(surplus)).all()
 
 
 def advance(
-    problem: Problem, state: State, alike: Array, anchor: Anchor, limits: Limits, lasso: bool
+    problem: Problem, state: State, alike: Array, anchor: Anchor, limits: Limits, cornered: bool
 ) -> State:
     """Descend from the anchor's plane, `state.theta`. Members that lag stay running.
 
@@ -81,7 +84,7 @@ def advance(
     called converged here, and only if it is penalised and its last steps bore the Hessian out.
     """
     stage = rounds.staged(problem, state)
-    method, memory = _lasso(stage, anchor) if lasso else _ridge(stage, anchor)
+    method, memory = (_cornered if cornered else _smooth)(stage, anchor)
 
     def rough_point(theta: Array, last: Point) -> Point:
         """Slopes cost less than values, so the objective is followed by the trapezoid rule."""
@@ -130,15 +133,16 @@ def advance(
     converged = near(last, limits.tol) & borne_out
 
     moved = state._replace(
-        theta=point.theta + jnp.where(arrived, step.direction, 0),
+        theta=stage.feasible(point.theta + jnp.where(arrived, step.direction, 0)),
         value=point.value - step.gap,
         status=jnp.where(converged, Status.CONVERGED.code, RUNNING).astype(jnp.int32),
         steps=last.passes,
+        fresh=jnp.array(False),
     )
     return divergence.release(moved, arrived)
 
 
-def _ridge(stage: Problem, anchor: Anchor) -> tuple[Method, Array]:
+def _smooth(stage: Problem, anchor: Anchor) -> tuple[Method, Array]:
     def precondition(gradient: Array, pair: Array) -> Array:
         # A strong penalty shrinks the margins, and so scales the loss's curvature as a whole.
         s, y = pair
@@ -150,6 +154,6 @@ def _ridge(stage: Problem, anchor: Anchor) -> tuple[Method, Array]:
     return lbfgs.method(precondition), lbfgs.empty_memory(anchor.gradient)
 
 
-def _lasso(stage: Problem, anchor: Anchor) -> tuple[Method, Array]:
-    method = newton.method(stage.l1, Precision.of(anchor.hessian).damping)
+def _cornered(stage: Problem, anchor: Anchor) -> tuple[Method, Array]:
+    method = newton.method(Corners.of(stage), Precision.of(anchor.hessian).damping)
     return method, anchor.hessian + jnp.diag(stage.l2)

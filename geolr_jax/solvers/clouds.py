@@ -1,48 +1,74 @@
 """The shape of the rows, with and without the far ones."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import solve
 
-from geolr_jax.problems import Moments, Problem, dot
+from geolr_jax import losses
+from geolr_jax.matrices.blocks import dot
+from geolr_jax.problems.problem import Curvature, Problem
+from geolr_jax.problems.rows import Moments, Rows
+from geolr_jax.solvers import conjugate
+from geolr_jax.solvers.factoring import member_by_member
+from geolr_jax.solvers.newton import damped
 
 TRIMMINGS = 6  # Each makes the spread that far rows cause several times smaller.
 FAR = 2.0  # Spreads per column, as a root mean square. Beyond it a row's weight fades.
+SHRINKAGE = 0.01
 
 
 class Cloud(NamedTuple):
     """In standardised columns."""
 
-    covariance: Array
+    covariance: Curvature
     midpoint: Array  # Of the class means.
     gap: Array  # Between them.
+    fisher: Array  # The normal of Fisher's discriminant, a little shrunk.
+
+    def spread(self, normal: Array) -> Array:
+        return jnp.sqrt(jnp.sum(normal * self.covariance.times(normal)))
 
 
-def cloud_of(problem: Problem) -> Cloud:
-    rows, moments = problem.rows, problem.moments
-    center, gain = problem.frame.center, problem.frame.gain[:-1]
-    squares = rows.gram(lambda block, signs: jnp.ones_like(signs))[:-1, :-1] / moments.total
-    covariance = (squares - jnp.outer(moments.mean, moments.mean)) * jnp.outer(gain, gain)
-    negative, positive = (moments.class_means - center) * gain
-    return Cloud(covariance, (negative + positive) / 2, positive - negative)
+def cloud_of(problem: Problem, direct: bool) -> Cloud:
+    frame, moments = problem.frame, problem.moments
+    negative, positive = (moments.class_means - frame.center) * frame.gain[:-1]
+    gap = positive - negative
+
+    # About the mean, the squared loss curves by twice the covariance.
+    squares = problem._replace(loss=losses.squared, frame=frame._replace(center=moments.mean))
+    if direct:
+        matrix = squares.hessian(frame.rest)[:-1, :-1] / 2
+        covariance = Curvature(partial(dot, b=matrix), jnp.diagonal(matrix))
+        fisher = member_by_member(partial(solve, assume_a="pos"))(damped(matrix, SHRINKAGE), gap)
+    else:
+        twice = squares.curvature(frame.rest)
+        diagonal = twice.diagonal[:-1] / 2
+        covariance = Curvature(lambda v: twice.times(jnp.append(v, 0))[:-1] / 2, diagonal)
+        shrunk = covariance.plus(jnp.where(diagonal > 0, SHRINKAGE * diagonal, 1))
+        fisher, _ = conjugate.solve(shrunk, gap, 1e-6)
+    return Cloud(covariance, (negative + positive) / 2, gap, fisher)
 
 
-def bulk_of(problem: Problem) -> Cloud:
+def bulk_of(problem: Problem, direct: bool) -> Cloud:
     """The cloud once far rows have been weighed down, again and again."""
 
     def trim(_: Array, trimmed: tuple[Array, Moments]) -> tuple[Array, Moments]:
         mean, spread = trimmed[1].mean, trimmed[1].spread
         precision = jnp.where(spread > 0, 1 / spread**2, 0) / spread.size
+        linear = jnp.append(-2 * mean * precision, dot(mean**2, precision))
 
-        def distance_squared(block: Array) -> Array:
-            x = block[:, :-1]  # Multiplied out, so that a batch shares its products with X.
-            return dot(x**2, precision) - dot(x, 2 * mean * precision) + dot(mean**2, precision)
+        def distance_squared(rows: Rows) -> Array:
+            # Multiplied out, so that a batch shares its products with X.
+            return rows.X.squared().times(jnp.append(precision, 0)) + rows.X.times(linear)
 
-        far = jnp.nan_to_num(problem.rows.X.map(distance_squared, weight.size)) / FAR**2
+        far = jnp.nan_to_num(problem.rows.map(distance_squared)) / FAR**2
         faded = weight / jnp.maximum(far, 1)
         return faded, problem.rows._replace(weight=faded).moments()
 
-    weight = problem.rows.weight.astype(problem.rows.dtype)
+    weight = problem.rows.weight.astype(problem.frame.gain.dtype)
     faded, moments = lax.fori_loop(0, TRIMMINGS, trim, (weight, problem.moments))
-    return cloud_of(problem._replace(rows=problem.rows._replace(weight=faded), moments=moments))
+    bulk = problem._replace(rows=problem.rows._replace(weight=faded), moments=moments)
+    return cloud_of(bulk, direct)

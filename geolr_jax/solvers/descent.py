@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from geolr_jax.geometry import norm
-from geolr_jax.problems import Point
+from geolr_jax.problems.problem import Point
 
 T = TypeVar("T")
 
@@ -23,6 +23,7 @@ class Step(NamedTuple):
     direction: Array
     decrease: Array  # The fall in the objective, to first order.
     gap: Array  # The fall that the method's model expects: its estimate of the distance to go.
+    products: Any = 0  # With the Hessian, to find this step.
 
 
 class Method(NamedTuple):
@@ -64,17 +65,20 @@ def descend(
     walk: Walk,
     keep_going: Callable[[Walk], Array],
     noise: float,
+    least_size: float = 0.0,
 ) -> Walk:
     """Walk downhill, by `evaluate(θ, the point it comes from)`.
 
-    `noise` is the relative rise in the objective that may be rounding error.
+    `noise` is the rise that may be rounding error, relative to the objective plus `least_size`.
     """
 
     def iterate(walk: Walk) -> Walk:
         here, expected = walk.point, walk.length * walk.step.decrease
         trial = evaluate(here.theta + walk.length * walk.step.direction, here)
         rise = trial.value - here.value
-        accepted = rise <= noise * jnp.abs(here.value) - SUFFICIENT_DECREASE * expected
+        accepted = (
+            rise <= noise * (jnp.abs(here.value) + least_size) - SUFFICIENT_DECREASE * expected
+        )
         accepted &= jnp.isfinite(trial.gradient).all()
 
         s, y = trial.theta - here.theta, trial.gradient - here.gradient

@@ -1,60 +1,100 @@
 """Tell a finite optimum from one at infinity, where the objective stops falling just the same.
 
-Without a penalty there may be no optimum, so such a fit has up to three phases. It APPROACHes
-under a tiny ridge, and is then RELEASED. If the margins settle, it has converged. If they keep
-moving although the objective has stopped, it RETURNs to the ridge's optimum, a well-defined plane.
+With loose weights there may be no optimum, so such a fit has up to three phases. It APPROACHes
+under a tiny ridge, and is then RELEASED. If the margins settle, it has converged. If a direction
+raises some margins and lowers none, it RETURNs to the ridge's optimum, a well-defined plane. With
+neither proof it is DOUBTED, and whoever runs it decides from the rows.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
-from geolr_jax.problems import Problem
+from geolr_jax.losses import MarginLoss
+from geolr_jax.problems.problem import Problem
 from geolr_jax.solvers.descent import choose
-from geolr_jax.solvers.state import APPROACH, RELEASED, RETURN, Precision, State
-from geolr_jax.solvers.status import RUNNING, Status
+from geolr_jax.solvers.state import APPROACH, CLEARED, RELEASED, RETURN, Precision, State
+from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
 
 SETTLED = 1e-3  # A Newton step that moves no margin m by more than this × (1 + |m|).
 PATIENCE = 4  # Rounds for which margins may move while the objective does not.
+FELT = 1e-10  # A smaller change of a margin, along a flat direction, is rounding error.
+UNFELT = 1e-3  # Of the most that a direction moves any margin.
 SATURATED = 1e-2  # A row whose slope is this share of that at margin 0 has little left to say.
 
 
 def ridge(state: State) -> Array:
-    return jnp.where(state.phase == RELEASED, 0, Precision.of(state.theta).ridge)
+    held = (state.phase == APPROACH) | (state.phase == RETURN)
+    return jnp.where(held, Precision.of(state.theta).ridge, 0)
+
+
+def probe(size: int) -> np.ndarray:
+    """A fixed vector that has some part along any given direction."""
+    rng = np.random.default_rng(0)
+    return rng.uniform(1, 2, size) * rng.choice([-1, 1], size)
+
+
+def is_heard(loss: MarginLoss, margins: Array) -> Array:
+    slope = loss.slope
+    return jnp.abs(slope(margins)) > SATURATED * jnp.abs(slope(jnp.zeros((), margins.dtype)))
+
+
+def _is_insatiable(loss: MarginLoss, dtype: DTypeLike) -> Array:
+    """Whether a larger margin is always better: the slope fades away, where a hinge's stops."""
+    slopes = loss.slope(2.0 ** jnp.arange(-40, 41, dtype=dtype))
+    faintest = jnp.max(jnp.where(slopes < 0, slopes, -jnp.inf))
+    return jnp.all(slopes < 0) | (faintest > 1e-10 * slopes[0]) & ~jnp.any(slopes > 0)
 
 
 class Evidence(NamedTuple):
     """What the rows' margins say at the start of a round."""
 
-    settled: Array  # The exact Newton step hardly moves them.
-    escaped: Array  # Some have run so far that the Hessian has lost sight of their direction.
-    split: Array  # All are positive.
-    sacrifices: Array  # Rows on the wrong side are being pushed further out.
+    settled: Array  # The Newton step hardly moves them.
+    escaped: Array  # Some have run so far that the Hessian may have lost sight of their direction.
+    blurred: Array  # It has lost sight of a direction that moves all rows.
+    split: Array  # The loose weights alone make all of them positive.
+    recedes: Array  # Some direction raises one and lowers none.
+    abandoned: Array  # Some are so far on the wrong side that a bounded loss has given them up.
 
 
-def examine(problem: Problem, theta: Array, step: Array, flat_part: Array) -> Evidence:
-    slope = problem.loss.slope
-    at_zero, far = slope(jnp.array([0, 10], theta.dtype))
+def examine(
+    problem: Problem, theta: Array, step: Array, flat_parts: Array, exact: bool
+) -> Evidence:
+    """`flat_parts` are directions that the Hessian cannot see, or if not `exact`, may not."""
+    frame = problem.frame
+    may_move = frame.loose(problem.penalty) | (frame.metric == 0)
+    low, high = (jnp.where(jnp.isinf(end) & may_move, end, 0) for end in (frame.lower, frame.upper))
+    ways = jnp.stack([theta, step, *flat_parts]).clip(low, high)
 
-    def effects(margin: Array, by_step: Array, by_flat: Array) -> tuple[Array, ...]:
-        size, heard = 1 + jnp.abs(margin), jnp.abs(slope(margin)) > SATURATED * jnp.abs(at_zero)
-        return (
-            jnp.abs(by_step) / size,
-            jnp.abs(by_flat) / size,
-            heard * jnp.abs(by_flat),
-            -margin,
-            (margin < 0) * -jnp.minimum(by_step, by_flat) / size,
+    def effects(margins: Array, gains: Array) -> tuple[Array, ...]:
+        heard, (by_step, by_probe), gains = is_heard(problem.loss, margins), gains[:2], gains[2:]
+        drift = jnp.abs(by_step) / (1 + jnp.abs(margins))
+        by_rows = jnp.stack(
+            [drift, ~heard, ~heard * -margins, abs(by_probe), heard * abs(by_probe)]
         )
+        return by_rows, gains, -gains, heard * jnp.abs(gains)
 
-    drift, unseen, felt, violation, worsening = problem.largest(effects, theta, step, flat_part)
-    insatiable = far < 0  # Unlike a hinge, the loss always prefers a larger margin.
+    (drift, unheard, wrong, probed, heard_probed), rise, fall, felt = problem.largest(
+        effects, theta, step, flat_parts[-1], *ways
+    )
+    reach = jnp.maximum(rise, fall)
+    # Nearly collinear columns give a flat part too, but it moves every row, not only far ones.
+    unfelt = (
+        felt < UNFELT * reach
+        if exact or not problem.loss.convex
+        else jnp.full(felt.shape, unheard > 0)
+    )
+    escaped = jnp.any(((reach > 1e-4) & unfelt)[2:])
     return Evidence(
         settled=drift <= SETTLED,
-        # Nearly collinear columns give a flat part too, but it moves every row, not only far ones.
-        escaped=insatiable & (unseen > 0.1) & (felt < 0.01),
-        split=insatiable & (violation < 0),
-        sacrifices=worsening > SETTLED,
+        escaped=escaped,
+        blurred=(heard_probed > jnp.maximum(FELT, UNFELT * probed)) & exact,
+        split=fall[0] < 0,
+        recedes=jnp.any((rise > SETTLED) & (fall <= Precision.of(theta).slack * rise)),
+        abandoned=(wrong > 0) & (not problem.loss.convex),
     )
 
 
@@ -62,29 +102,41 @@ def judge(problem: Problem, state: State, evidence: Evidence, flat: Array) -> St
     """End the fit or change its phase. `flat` says that the objective has stopped falling."""
     doubts = jnp.where(flat & ~evidence.settled, state.doubts + 1, 0)
     restless = doubts >= PATIENCE
-    unpenalised = (problem.penalty.l1 == 0) & (problem.penalty.l2 == 0)
-    diverges = unpenalised & (state.phase == RELEASED)
-    diverges &= evidence.split | restless | flat & evidence.escaped
+    insatiable = _is_insatiable(problem.loss, state.theta.dtype)
+    suspect = insatiable & problem.frame.loose(problem.penalty).any() & (state.phase == RELEASED)
+    proven = suspect & (evidence.split | flat & evidence.recedes)
+    diverges = proven | suspect & (restless | flat & evidence.escaped)
 
-    # Under a penalty only the intercept can run away, and only for a loss that is not convex.
-    may_end = ~diverges & (state.phase != APPROACH)
-    runaway = restless & (not problem.loss.convex)
+    # Where no weight is loose only the intercept can run away, under a loss that is not convex.
+    runaway = restless & evidence.abandoned
+    gives_up = runaway | restless & (state.phase == CLEARED) | flat & ~insatiable
+    ended = (state.phase != APPROACH) & (flat & evidence.settled | gives_up)
     status = jnp.where(runaway, Status.UNBOUNDED.code, state.diagnosis)
-    ended = may_end & (flat & evidence.settled | runaway)
     state = state._replace(status=jnp.where(ended, status, RUNNING), doubts=doubts)
 
-    separated = evidence.split | problem.loss.convex | ~evidence.sacrifices
-    diagnosis = jnp.where(separated, Status.SEPARATED.code, Status.UNBOUNDED.code)
-    returning = state._replace(
-        theta=state.ridge_theta,
-        phase=jnp.int32(RETURN),
-        diagnosis=diagnosis.astype(jnp.int32),
-        doubts=jnp.int32(0),
-    )
-    return choose(diverges, returning, state)
+    diverging = returning(state, jnp.where(proven, Status.SEPARATED.code, Status.UNBOUNDED.code))
+    doubted = state._replace(status=jnp.full_like(state.status, DOUBTED))
+    return choose(diverges, choose(proven | evidence.abandoned, diverging, doubted), state)
 
 
 def release(state: State, arrived: Array) -> State:
     """End the approach, once it has arrived near the ridge's optimum."""
-    released = state._replace(phase=jnp.int32(RELEASED), ridge_theta=state.theta)
+    released = state._replace(phase=jnp.int32(RELEASED), other_theta=state.theta)
     return choose(arrived & (state.phase == APPROACH), released, state)
+
+
+def returning(state: State, diagnosis: Any = Status.SEPARATED.code) -> State:
+    """The fit on its way back to the ridge's optimum. Takes NumPy or JAX arrays, and batches."""
+    state = cleared(state)
+    return state._replace(
+        theta=state.other_theta,
+        other_theta=state.theta,
+        phase=0 * state.phase + RETURN,
+        diagnosis=(0 * state.diagnosis + diagnosis).astype(state.diagnosis.dtype),
+    )
+
+
+def cleared(state: State) -> State:
+    """The fit, going on to an optimum that is known to be finite."""
+    zero = 0 * state.phase
+    return state._replace(status=zero + RUNNING, phase=zero + CLEARED, doubts=zero)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from jax import Array, lax
+from jax import lax
 from jax.custom_batching import sequential_vmap
 
 
-def member_by_member(function: Callable[..., Array]) -> Callable[..., Array]:
+def member_by_member(function: Callable[..., Any]) -> Callable[..., Any]:
     """On a CPU, make `vmap` of this function a loop. Use it wherever LAPACK is called.
 
     jaxlib splits a batched LAPACK call over its thread pool, and blocks a thread of that pool to
@@ -16,7 +16,7 @@ def member_by_member(function: Callable[..., Array]) -> Callable[..., Array]:
     """
 
     @wraps(function)
-    def safe(*arguments: Any) -> Array:
+    def safe(*arguments: Any) -> Any:
         return lax.platform_dependent(*arguments, cpu=sequential_vmap(function), default=function)
 
     return safe

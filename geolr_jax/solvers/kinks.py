@@ -1,19 +1,38 @@
-"""Losses whose slope jumps, such as a hinge. Newton's method follows ever sharper roundings."""
+"""Losses whose slope jumps, such as a hinge, by the method of multipliers.
+
+Each row holds a multiplier: how much of a kink's jump its slope has taken. Newton's method works
+on a loss whose kinks are rounded off around those, and the multipliers then follow its slopes.
+Their fixed point is the exact optimum, so the rounding never has to become sharp.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from geolr_jax import losses
+from geolr_jax.geometry import norm
 from geolr_jax.losses import MarginLoss
+from geolr_jax.objectives import weighted
+from geolr_jax.problems.problem import Point, Problem
+from geolr_jax.solvers.cells import Corners
 
 MOST_KINKS = 8
-FIRST_ROUNDING = 0.3  # In units of margin.
-SHARPENING = 4.0  # Per round that arrives.
+FIRST_ROUNDING = 3.0  # In units of margin.
+SHARPENING = 1.4  # Per update of the multipliers.
+STRIDE = 10.0  # Times 1 + ‖θ‖: the longest step along a direction in which no row curves.
+SOLVED = 0.01  # The multipliers wait until the gap is this share of what their update is worth.
+SMALLEST_OBJECTIVE = 1e-4  # A hinge can reach 0. Below this, tolerances stop being relative.
 
 
-def find(loss: MarginLoss, dtype: jax.typing.DTypeLike) -> tuple[Array, Array]:
-    """The margins within ±200 at which the slope jumps most, and by how much: 0 for no jump."""
+class Kinks(NamedTuple):
+    places: Array
+    jumps: Array  # Of the slope. 0 where there is no kink after all.
+    slopes: Array  # Just before each.
+
+
+def find(loss: MarginLoss, dtype: jax.typing.DTypeLike) -> Kinks:
+    """The margins within ±200 at which the slope jumps most."""
     grid = jnp.sinh(jnp.linspace(-6.0, 6.1, 2001, dtype=dtype)) + 1e-3
 
     def unexplained(low: Array, high: Array) -> Array:
@@ -34,16 +53,68 @@ def find(loss: MarginLoss, dtype: jax.typing.DTypeLike) -> tuple[Array, Array]:
 
     _, cells = lax.top_k(relative(grid[:-1], grid[1:]), MOST_KINKS)
     low, high = lax.fori_loop(0, 50, halve, (grid[cells], grid[cells + 1]))
-    return (low + high) / 2, jnp.where(relative(low, high) > 1e-3, unexplained(low, high), 0)
+    jumps = jnp.where(relative(low, high) > 1e-3, unexplained(low, high), 0)
+    neat = jnp.round(low * 2**16) / 2**16  # Most kinks are at such a number, to the last digit.
+    return Kinks(
+        jnp.where((low <= neat) & (neat <= high), neat, (low + high) / 2), jumps, loss.slope(low)
+    )
 
 
-def rounded(loss: MarginLoss, rounding: Array) -> MarginLoss:
-    """The loss with each corner replaced by a softplus of that width."""
-    places, jumps = find(loss, rounding.dtype)
+class Rounding(NamedTuple):
+    """What is added to a loss to round it off. No optimum lies on a kink that bends down."""
 
-    def fn(margin: Array) -> Array:
-        past = margin - places
-        softplus = rounding * losses.log(-past / rounding)
-        return loss(margin) + jnp.sum(jumps * (softplus - jnp.maximum(past, 0)))
+    loss: MarginLoss
+    kinks: Kinks
+    width: Array
 
-    return MarginLoss(fn, convex=loss.convex, unit_normal=loss.unit_normal)
+    @classmethod
+    def of(cls, loss: MarginLoss, width: Array) -> "Rounding":
+        found = find(loss, width.dtype)
+        return cls(loss, found._replace(jumps=found.jumps.clip(0)), width)
+
+    def __call__(self, margins: Array, multipliers: Array) -> Array:
+        places, jumps, slopes = jax.tree.map(lambda x: x[:, None], self.kinks)
+        past, taken = self.taken(margins, multipliers)
+        envelope = taken * past - self.width / 2 * (taken - multipliers) ** 2
+        # Rows end up on a kink to the last digit. Only the loss knows which side it counts them on.
+        own_side = lax.stop_gradient(self.loss.slope(margins) - slopes)
+        on_kink = (jnp.abs(past) < 1e3 * jnp.finfo(past.dtype).eps * (1 + abs(places))) & (
+            jumps > 0
+        )
+        corner = jnp.where(on_kink, own_side, jumps * (past > 0)) * past
+        return jnp.sum(jumps * envelope - corner, axis=0)
+
+    def taken(self, margins: Array, multipliers: Array) -> tuple[Array, Array]:
+        """How far each row is past each kink, and the share of the jump in its rounded slope."""
+        past = margins - self.kinks.places[:, None]
+        share = multipliers + past / self.width
+        return past, jnp.where(share < 0, 0, jnp.where(share > 1, 1, share))
+
+
+def stiffness(point: Point, corners: Corners) -> Array:
+    """Curvature to add, since only rows near a kink have any. It vanishes at the optimum."""
+    cell = corners.cell(point.theta, point.gradient)
+    return norm(cell.free * (point.gradient + cell.slope)) / STRIDE / (1 + norm(point.theta))
+
+
+class Update(NamedTuple):
+    multipliers: Array
+    width: Array
+    worth: Array  # Of the change in the multipliers, in units of the objective.
+    gap: Array  # The duality gap, were θ the optimum of the rounded loss.
+
+
+def update(stage: Problem, theta: Array) -> Update:
+    rounding, rows = stage.rounding, stage.rows
+    margins = rows.map(lambda part: stage.margins(stage.scores(theta, part), part))
+    past, taken = rounding.taken(margins, rows.multipliers)
+    jumps = rounding.kinks.jumps[:, None]
+    nearest = jnp.argmin(jnp.where(jumps > 0, jnp.abs(past), jnp.inf), axis=0)
+    multipliers = jnp.take_along_axis(taken, nearest[None], axis=0)[0]
+
+    def mean(values: Array) -> Array:
+        return weighted(values, rows.weight).sum() / stage.moments.total
+
+    change = rounding.width * rounding.kinks.jumps[nearest] * (multipliers - rows.multipliers) ** 2
+    width = jnp.maximum(rounding.width / SHARPENING, jnp.finfo(past.dtype).eps ** 0.5 / 10)
+    return Update(multipliers, width, mean(change), mean(jumps * ((past > 0) - taken) * past))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from geolr_jax.problems import Point
+from geolr_jax.problems.problem import Point
 from geolr_jax.solvers.descent import Method, Step
 
 MEMORY = 10

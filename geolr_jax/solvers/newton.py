@@ -1,24 +1,24 @@
 """Proximal Newton on a dense Hessian, which BFGS updates keep current for a few steps."""
 
+from functools import partial
+
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import cho_factor, cho_solve
 
-from geolr_jax.problems import Point, dot
-from geolr_jax.solvers import lasso
+from geolr_jax.matrices.blocks import dot
+from geolr_jax.problems.problem import Point
+from geolr_jax.solvers import quadratic
+from geolr_jax.solvers.cells import Corners
 from geolr_jax.solvers.descent import Method, Step
 from geolr_jax.solvers.factoring import member_by_member
 
 
-def method(l1: Array, damping: Array | float) -> Method:
+def method(corners: Corners, damping: Array | float) -> Method:
     """`damping` inflates the diagonal by that share, so that collinear columns can be solved."""
 
     def propose(hessian: Array, point: Point, guess: Array) -> Step:
-        hessian = damped(hessian, damping)
-        target = lasso.minimize(hessian, point.gradient, point.theta, l1, guess == 0)
-        delta = target - point.theta
-        decrease = -jnp.sum(point.gradient * delta + l1 * (jnp.abs(target) - jnp.abs(point.theta)))
-        return Step(delta, decrease, decrease - dot(delta, dot(hessian, delta)) / 2)
+        return _step(damped(hessian, damping), point, corners, guess)
 
     def learn(hessian: Array, s: Array, y: Array) -> Array:
         expected = dot(damped(hessian, damping), s)
@@ -28,6 +28,16 @@ def method(l1: Array, damping: Array | float) -> Method:
     return Method(propose, learn)
 
 
+@member_by_member
+def _step(hessian: Array, point: Point, corners: Corners, guess: Array) -> Step:
+    def solve(free: Array, vector: Array) -> tuple[Array, int]:
+        on_face = jnp.where(free[:, None] & free, hessian, jnp.eye(free.size, dtype=vector.dtype))
+        return cho_solve((lax.linalg.cholesky(on_face, symmetrize_input=False), True), vector), 0
+
+    model = quadratic.Quadratic(partial(dot, b=hessian), solve, 20 + 3 * guess.size, shortenings=3)
+    return quadratic.step(model, point, corners, guess)
+
+
 def damped(hessian: Array, damping: Array | float) -> Array:
     """A coordinate with no curvature at all, such as a pinned one, gets a plain gradient step."""
     diagonal = jnp.diagonal(hessian)
@@ -35,19 +45,18 @@ def damped(hessian: Array, damping: Array | float) -> Array:
 
 
 @member_by_member
-def flat_part(hessian: Array, damping: Array, theta: Array) -> Array:
-    """The part of θ along which the damping outweighs the curvature. Newton steps miss it."""
+def flat_parts(hessian: Array, damping: Array, vectors: Array) -> Array:
+    """Their parts along which the damping outweighs the curvature. Newton steps miss those."""
     matrix = damped(hessian, damping)
-    return cho_solve(cho_factor(matrix), jnp.diagonal(matrix - hessian) * theta)
+    return cho_solve(cho_factor(matrix), (jnp.diagonal(matrix - hessian) * vectors).T).T
 
 
-def convexified(hessian: Array, point: Point, l1: Array) -> Array:
+def convexified(hessian: Array, free: Array) -> Array:
     """The Hessian with its negative curvature mirrored, so that steps run away from saddles.
 
-    Coordinates that L1 holds at zero are left out: at an optimum they alone may curve downwards,
-    and mirroring them with the others would spoil Newton's convergence.
+    Coordinates that are held at a corner are left out: at an optimum they alone may curve
+    downwards, and mirroring them with the others would spoil Newton's convergence.
     """
-    free = (l1 == 0) | (lasso.orthant(point.theta, point.gradient, l1) != 0)
     size = jnp.sqrt(jnp.abs(jnp.diagonal(hessian)))
     scale = jnp.outer(size, size)
     coupled = (free[:, None] & free | jnp.eye(size.size, dtype=bool)) & (scale > 0)

@@ -1,7 +1,7 @@
 """Any optax optimiser, driving `jax.grad` of the objective, one epoch at a time.
 
-L1 is handled orthant-wise. At the start of an epoch the full gradient fixes the sign that each
-weight may take. There the penalty is linear, and a weight that leaves is set to exactly 0.
+L1 and bounds are handled cell by cell. At the start of an epoch the full gradient fixes the cell
+of each weight. There the penalty is linear, and a weight that leaves is set exactly on its wall.
 """
 
 from typing import Any, NamedTuple
@@ -14,9 +14,12 @@ from jax import Array, lax
 from geolr_jax.geometry import norm
 from geolr_jax.objectives import weighted
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems import Problem
-from geolr_jax.solvers import lasso
+from geolr_jax.problems.problem import Problem
+from geolr_jax.problems.rows import Rows
+from geolr_jax.solvers.cells import Corners
 from geolr_jax.solvers.descent import choose
+
+Data = tuple[Rows, Rows | None]  # To train on, and held out. Each is one block.
 
 
 class Record(NamedTuple):
@@ -48,20 +51,11 @@ class Plan(NamedTuple):
     epochs: int  # Per call of `run`.
 
 
-class Sample(NamedTuple):
-    """Rows of [X − origin, 1], with their labels and weights."""
-
-    block: Array
-    signs: Array
-    weight: Array
-
-    def take(self, rows: Any) -> "Sample":
-        return Sample(*(part[rows] for part in self))
-
-
-def begin(problem: Problem, theta: Array, held_out: Sample, seed: Array, plan: Plan) -> Training:
+def begin(
+    problem: Problem, theta: Array, held_out: Rows | None, seed: Array, plan: Plan
+) -> Training:
     theta = _retract(problem, theta)
-    now, gradient = _observe(problem, (_training_rows(problem), held_out), theta, jnp.int32(0))
+    now, gradient = _observe(problem, _whole(problem, held_out), theta, jnp.int32(0))
     key = jax.random.key_data(jax.random.key(seed))
     return Training(
         theta, gradient, _plain(plan.optimizer.init(theta)), key, now, now, jnp.int32(0)
@@ -71,13 +65,13 @@ def begin(problem: Problem, theta: Array, held_out: Sample, seed: Array, plan: P
 def run(
     problem: Problem,
     training: Training,
-    held_out: Sample,
+    held_out: Rows | None,
     max_steps: Array,
     patience: Array,
     plan: Plan,
 ) -> tuple[Training, Record]:
     """Train for `plan.epochs`. A run that is out of steps or patience stands still."""
-    data = _training_rows(problem), held_out
+    data = _whole(problem, held_out)
 
     def epoch(training: Training, _: None) -> tuple[Training, Record]:
         over = (training.now.step >= max_steps) | (training.since_best >= patience)
@@ -90,9 +84,8 @@ def run(
     return lax.scan(epoch, training, length=plan.epochs)
 
 
-def _training_rows(problem: Problem) -> Sample:
-    X, signs, weight = problem.rows
-    return Sample(X.rows(0, signs.size), signs.astype(float), weight.astype(float))
+def _whole(problem: Problem, held_out: Rows | None) -> Data:
+    return problem.rows.whole(), held_out and held_out.whole()
 
 
 def _is_key(leaf: Any) -> bool:
@@ -117,12 +110,12 @@ def _retract(problem: Problem, theta: Array) -> Array:
     return theta / norm(theta[:-1]) if problem.loss.unit_normal else theta
 
 
-def _objective(problem: Problem, rows: Sample, theta: Array, signs: Array) -> Array:
-    """The rows' share of the objective, inside the orthant `signs`."""
+def _objective(problem: Problem, rows: Rows, theta: Array, signs: Array) -> Array:
+    """The rows' share of the objective, where the weights have these signs."""
     theta = problem.feasible(theta)
     penalty = Penalty(l2=problem.l2)(theta) + jnp.sum(problem.l1 * signs * theta)
     share = rows.weight.sum() / problem.moments.total
-    return problem.block_loss(theta, *rows) + share * penalty
+    return problem.mean_loss(problem.scores(theta, rows), rows) + share * penalty
 
 
 def _l1(problem: Problem, theta: Array) -> Array:
@@ -132,34 +125,28 @@ def _l1(problem: Problem, theta: Array) -> Array:
     )
 
 
-def _observe(
-    problem: Problem, data: tuple[Sample, Sample], theta: Array, step: Array
-) -> tuple[Record, Array]:
-    def mean(values: Array, rows: Sample) -> Array:
-        return weighted(values, rows.weight).sum() / rows.weight.sum()
-
-    def accuracy(rows: Sample) -> Array:
-        scores = problem.margins(plane, rows.block, jnp.ones(()))
-        return mean((scores > 0) == (rows.signs > 0), rows)
+def _observe(problem: Problem, data: Data, theta: Array, step: Array) -> tuple[Record, Array]:
+    def loss_and_accuracy(rows: Rows) -> list[Array]:
+        scores = problem.scores(plane, rows)
+        predicted = scores > 0 if scores.ndim == 1 else scores.argmax(axis=0)
+        by_row = problem.loss(problem.margins(scores, rows)), predicted == rows.labels
+        return [weighted(values, rows.weight).sum() / rows.weight.sum() for values in by_row]
 
     train, held_out = data
     plane, signs = problem.feasible(theta), jnp.sign(theta)
     value, gradient = jax.value_and_grad(lambda t: _objective(problem, train, t, signs))(theta)
-    held_out_loss = mean(problem.loss(problem.margins(plane, *held_out[:2])), held_out)
-    record = Record(step, plane, value, accuracy(train), held_out_loss, accuracy(held_out))
+    tested = loss_and_accuracy(held_out) if held_out else [value * jnp.nan] * 2
+    record = Record(step, plane, value, loss_and_accuracy(train)[1], *tested)
     return record, gradient - _l1(problem, theta) * signs
 
 
 def _epoch(
-    problem: Problem, data: tuple[Sample, Sample], training: Training, max_steps: Array, plan: Plan
+    problem: Problem, data: Data, training: Training, max_steps: Array, plan: Plan
 ) -> Training:
     train, optimizer = data[0], optax.with_extra_args_support(plan.optimizer)
-    l1 = _l1(problem, training.theta)
-    signs = lasso.orthant(training.theta, training.gradient, l1)
-    free = ((l1 == 0) | (signs != 0)) & (problem.frame.gain > 0)
-
-    def confine(theta: Array) -> Array:
-        return jnp.where(free & ((l1 == 0) | (theta * signs >= 0)), theta, 0)
+    corners = Corners.of(problem)._replace(l1=_l1(problem, training.theta))
+    cell = corners.cell(training.theta, training.gradient).holding(problem.frame.gain == 0, 0)
+    confine, signs = cell.confine, jnp.sign(cell.slope)
 
     def step(carry: Any, value_fn: Any, value: Array, grad: Array) -> Any:
         theta, state = carry
@@ -172,14 +159,14 @@ def _epoch(
         return _retract(problem, moved), state
 
     template = jax.eval_shape(optimizer.init, training.theta)
-    n, count = train.signs.size, jnp.int32(1)
+    n, count = train.weight.size, jnp.int32(1)
     key, carry = training.key, (training.theta, _with_keys(training.optimizer_state, template))
     if plan.batch_size is None:
         carry = step(
             carry,
             lambda theta: _objective(problem, train, confine(theta), signs),
             training.now.value,
-            free * (training.gradient + l1 * signs),
+            cell.free * (training.gradient + cell.slope),
         )
     else:
         size, (key, shuffle) = plan.batch_size, jax.random.split(key)
@@ -201,7 +188,7 @@ def _epoch(
 
     theta, optimizer_state = carry
     now, gradient = _observe(problem, data, theta, training.now.step + count)
-    best, stops_early = training.best, data[1].signs.size > 0
+    best, stops_early = training.best, data[1] is not None
     better = now.held_out_loss < best.held_out_loss if stops_early else now.value < best.value
     since_best = jnp.where(better, 0, training.since_best + 1)
     return Training(

@@ -4,19 +4,21 @@ A fit is a `State` that `advance` moves until it has a status. Rounds are short,
 can drop finished members, show progress and be interrupted between them.
 """
 
+import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
 
-from geolr_jax.geometry import norm
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems import Point, Problem
-from geolr_jax.solvers import descent, divergence, kinks, newton, sphere
+from geolr_jax.problems.problem import Point, Problem
+from geolr_jax.solvers import conjugate, descent, divergence, kinks, lines, models, sphere
 from geolr_jax.solvers.descent import Method, Walk, choose, is_near
-from geolr_jax.solvers.state import APPROACH, RETURN, Limits, Precision, State
+from geolr_jax.solvers.state import APPROACH, RETURN, TOL, Limits, Precision, State
 from geolr_jax.solvers.status import RUNNING, Status
 
+MOST_DIRECT = 512  # Coordinates. Beyond them, forming the Hessian may not pay.
+LARGEST_HESSIAN = 4096
 NARROWING = 3.0  # How fast a blurred loss returns to its own width, per round.
 MAX_REJECTIONS = 20  # Trial steps per round.
 MAX_FAILURES = 4  # Rounds without progress. Each damps the next a thousand times more.
@@ -24,78 +26,94 @@ MAX_FAILURES = 4  # Rounds without progress. Each damps the next a thousand time
 
 def staged(problem: Problem, state: State) -> Problem:
     """The problem that this round works on."""
-    if not problem.loss.smooth:
-        problem = problem._replace(loss=kinks.rounded(problem.loss, state.rounding))
     if problem.loss.unit_normal:
-        return problem._replace(loss=problem.loss.widened(state.blur))
-    return problem._replace(ridge=divergence.ridge(state))
+        problem = problem._replace(loss=problem.loss.widened(state.blur))
+    else:
+        problem = problem._replace(ridge=divergence.ridge(state))
+    if problem.loss.smooth:
+        return problem
+    rows = problem.rows._replace(multipliers=state.multipliers)
+    return problem._replace(rows=rows, rounding=kinks.Rounding.of(problem.loss, state.rounding))
 
 
-def advance(problem: Problem, state: State, limits: Limits) -> State:
-    stage, precision = staged(problem, state), Precision.of(state.theta)
-    tol = jnp.maximum(limits.tol, precision.finest_tol)
+def advance(problem: Problem, state: State, limits: Limits, direct: bool) -> State:
+    """If `direct`, the Hessian is formed and factorised. Otherwise it is only multiplied by."""
+    stage, precision, loss = staged(problem, state), Precision.of(state.theta), problem.loss
+    tol = jnp.maximum(limits.tol * (1 if direct else conjugate.STRICTER), precision.finest_tol)
     damping = precision.damping * 1e3 ** state.failures.astype(tol.dtype)
+    least_value = kinks.SMALLEST_OBJECTIVE if not loss.smooth else 0 if direct else TOL
 
     def near(walk: Walk, tol: Array) -> Array:
-        return is_near(walk.step.gap, jnp.abs(walk.point.value) + state.rounding, tol)
+        return is_near(walk.step.gap, jnp.abs(walk.point.value) + least_value, tol)
 
     # Only an exact Hessian, barely damped, may vouch for the gap. A slope without any curvature
     # has no gap at all.
-    method, first = _exact_model(stage, newton.method(stage.l1, damping), state.theta)
-    blind = (jnp.diagonal(first.memory) == 0) & (jnp.abs(first.step.direction) > precision.damping)
+    method, first, hessian = models.exact(stage, state.theta, damping, direct)
+    blind = (hessian.diagonal == 0) & (jnp.abs(first.step.direction) > precision.damping)
     flat = near(first, tol) & (state.failures < 2) & ~blind.any()
 
     # A last Newton step gains many digits, unless the damping holds it back. Then BFGS goes on.
-    goal = jnp.maximum(jnp.where(flat, tol**1.5, tol), 1e-4 * state.rounding)
-    last = _walk(
-        stage, method, first, lambda walk: near(walk, goal), limits.max_steps - state.steps
-    )
-    arrived, theta = near(last, 1e3 * tol), last.point.theta
+    goal, passes = jnp.where(flat, tol**1.5, tol), limits.max_steps - state.steps
+    last = _walk(stage, method, first, lambda walk: near(walk, goal), passes, direct)
     progressed = flat | (last.point.value < first.point.value) | (state.blur != 1)
+    progressed |= (last.moves > 0) & (not loss.smooth)  # Reaching a kink may gain nothing yet.
     moved = state._replace(
-        theta=theta,
-        value=last.point.value - Penalty(l2=stage.l2 - problem.l2)(theta),
+        theta=last.point.theta,
+        value=last.point.value - Penalty(l2=stage.l2 - problem.l2)(last.point.theta),
         gap=last.step.gap,
         steps=state.steps + jnp.maximum(last.passes, 1),
+        products=(state.products + first.step.products).astype(jnp.int32),
         failures=jnp.where(progressed, 0, state.failures + 1),
     )
 
-    if not problem.loss.smooth:
-        sharp = state.rounding <= 10 * tol
-        sharpens = ~sharp & near(last, 1e-3 * state.rounding) & (state.blur == 1)
-        rounding = jnp.where(sharpens, state.rounding / kinks.SHARPENING, state.rounding)
-        moved = moved._replace(value=problem.evaluate(theta).value, rounding=rounding)
-        flat &= sharp
-    if problem.loss.unit_normal:
-        moved = _narrow(moved, flat, moved.steps >= limits.max_steps)
-    else:
-        flat_part = newton.flat_part(first.memory, damping, state.theta)
-        evidence = divergence.examine(problem, state.theta, first.step.direction, flat_part)
-        moved = divergence.release(divergence.judge(problem, moved, evidence, flat), arrived)
-        moved = _rescue(stage, state, moved, last.point.value)
-    return _limited(state, moved, limits)
+    if not loss.smooth:
+        solved, outer_tol = near(last, tol), jnp.maximum(limits.tol, tol)
+        moved, closed = _follow_kinks(problem, stage, moved, solved, outer_tol)
+        flat &= closed
+    if loss.unit_normal:
+        return _limited(state, _narrow(moved, flat, moved.steps >= limits.max_steps), limits)
+
+    wanted = flat & problem.frame.loose(problem.penalty).any() & (state.phase != APPROACH)
+    flat_parts, degenerate = models.flat_parts(
+        stage, first.memory if direct else hessian, damping, state.theta, wanted
+    )
+    evidence = divergence.examine(problem, state.theta, first.step.direction, flat_parts, direct)
+    moved = moved._replace(degenerate=degenerate, blurred=degenerate & evidence.blurred)
+    moved = divergence.judge(problem, moved, evidence, flat)
+    moved = divergence.release(moved, arrived=near(last, 1e3 * tol))
+    return _limited(state, _rescue(stage, state, moved, last.point.value, limits), limits)
 
 
 def _walk(
-    stage: Problem, method: Method, first: Walk, done: Callable[[Walk], Array], passes: Array
+    stage: Problem,
+    method: Method,
+    first: Walk,
+    done: Callable[[Walk], Array],
+    passes: Array,
+    direct: bool,
 ) -> Walk:
+    loss, size = stage.loss, first.point.theta.size
+    # A Hessian costs about as much as d / 4 passes, so it is used for about as many.
+    moves = min(max(size // 4, 4), 20) if direct and loss.smooth else 1
+    if barred := lines.may_be_barred(stage):
+        first = first._replace(length=lines.best_length(stage, first))
+
     def evaluate(theta: Array, _: Point) -> Point:
         point = stage.evaluate(theta)
-        return sphere.tangent_point(stage, point) if stage.loss.unit_normal else point
+        return sphere.tangent_point(stage, point) if loss.unit_normal else point
 
     def keep_going(walk: Walk) -> Array:
-        # A Hessian costs about as much as d / 4 passes, so it is used for about as many.
-        moves = min(max(walk.point.theta.size // 4, 4), 20)
+        rejections = walk.passes - walk.moves
+        enough = done(walk) | (walk.moves == moves) | barred & (rejections > 0)
         return (
-            (walk.moves < moves)
-            & (walk.passes - walk.moves < MAX_REJECTIONS)
+            (rejections < MAX_REJECTIONS)
             & (walk.passes < passes)
             & jnp.isfinite(walk.step.gap)
-            & ((walk.moves == 0) | ~done(walk))
+            & ((walk.moves == 0) | ~enough)
         )
 
     noise = 64 * float(jnp.finfo(first.point.value.dtype).eps)
-    return descent.descend(evaluate, method, first, keep_going, noise)
+    return descent.descend(evaluate, method, first, keep_going, noise, 0 if loss.smooth else 1)
 
 
 def _limited(before: State, after: State, limits: Limits) -> State:
@@ -110,16 +128,19 @@ def _limited(before: State, after: State, limits: Limits) -> State:
     return after._replace(status=status.astype(jnp.int32))
 
 
-def _exact_model(stage: Problem, method: Method, theta: Array) -> tuple[Method, Walk]:
-    point = stage.evaluate(theta)
-    hessian = stage.hessian(point.theta) + jnp.diag(stage.l2)
-    if stage.loss.unit_normal:
-        hessian = sphere.tangent_hessian(stage, point, hessian)
-        point = sphere.tangent_point(stage, point)
-        method = method._replace(radius=lambda theta: norm(theta) / 2)
-    if stage.loss.unit_normal or not stage.loss.convex:
-        hessian = newton.convexified(hessian, point, stage.l1)
-    return method, descent.begin(method, hessian, point)
+def _follow_kinks(
+    problem: Problem, stage: Problem, state: State, solved: Array, tol: Array
+) -> tuple[State, Array]:
+    """Update the multipliers if it is time, and say whether the duality gap has closed."""
+    update, value = kinks.update(stage, state.theta), problem.evaluate(state.theta).value
+    closed = is_near(update.gap, jnp.abs(value) + kinks.SMALLEST_OBJECTIVE, tol)
+    due = solved | (state.gap <= kinks.SOLVED * update.worth)
+    return state._replace(
+        value=value,
+        gap=state.gap + update.gap,
+        multipliers=jnp.where(due, update.multipliers, state.multipliers),
+        rounding=jnp.where(due & ~closed & (state.blur == 1), update.width, state.rounding),
+    ), closed
 
 
 def _narrow(state: State, flat: Array, out_of_steps: Array) -> State:
@@ -131,10 +152,14 @@ def _narrow(state: State, flat: Array, out_of_steps: Array) -> State:
     )
 
 
-def _rescue(stage: Problem, before: State, after: State, value: Array) -> State:
-    """Start again from θ = 0 if that is better. Far out, the curvature is too small to follow."""
-    at_zero = stage.loss(jnp.zeros_like(value))
-    lost = ~(value <= at_zero + 1e-3 * jnp.abs(at_zero)) & jnp.any(before.theta != 0)
+def _rescue(stage: Problem, before: State, after: State, value: Array, limits: Limits) -> State:
+    """Start again if worse than guessing. Far out, the curvature is too small to follow."""
+    rivals = max(stage.frame.planes - 1, 1)
+    guessing = stage.loss(jnp.full_like(value, -math.log(rivals)))
+    lost = ~(value <= guessing + 1e-3 * jnp.abs(guessing)) & ~before.fresh
     lost &= stage.loss.convex | (before.phase == APPROACH)  # Or else the start picks the optimum.
-    restart = before._replace(theta=jnp.zeros_like(before.theta), value=at_zero, steps=after.steps)
+    lost &= after.steps < limits.max_steps
+    restart = before._replace(
+        theta=stage.frame.rest, fresh=lost, steps=after.steps, products=after.products
+    )
     return choose(lost, restart, after)

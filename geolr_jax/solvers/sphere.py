@@ -7,7 +7,7 @@ included.
 import jax.numpy as jnp
 from jax import Array
 
-from geolr_jax.problems import Point, Problem, dot
+from geolr_jax.problems.problem import Curvature, Point, Problem
 
 
 def _radial(problem: Problem, point: Point) -> tuple[Array, Array]:
@@ -21,11 +21,16 @@ def tangent_point(problem: Problem, point: Point) -> Point:
     return point._replace(gradient=point.gradient - multiplier * normal)
 
 
-def tangent_hessian(problem: Problem, point: Point, hessian: Array) -> Array:
+def tangent_curvature(problem: Problem, point: Point, hessian: Curvature) -> Curvature:
     """The Lagrangian's curvature along the sphere, and a spring against leaving it."""
     normal, multiplier = _radial(problem, point)
     theta = point.theta
-    spring = jnp.abs(dot(theta, dot(hessian, theta))) + jnp.abs(multiplier)
-    along = jnp.eye(theta.size, dtype=theta.dtype) - jnp.outer(theta, normal)
-    lagrangian = hessian - jnp.diag(multiplier * problem.frame.metric**2)
-    return dot(along.T, dot(lagrangian, along)) + spring * jnp.outer(normal, normal)
+    spring = jnp.abs(jnp.sum(theta * hessian.times(theta))) + jnp.abs(multiplier)
+    lagrangian = hessian.plus(-multiplier * problem.frame.metric**2)
+
+    def times(vector: Array) -> Array:
+        outward = jnp.sum(normal * vector)
+        product = lagrangian.times(vector - outward * theta)
+        return product + (spring * outward - jnp.sum(theta * product)) * normal
+
+    return Curvature(times, lagrangian.diagonal + spring * normal**2)

@@ -6,19 +6,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve
 
 from geolr_jax.losses import MarginLoss
-from geolr_jax.problems import Problem, dot
+from geolr_jax.matrices.blocks import dot
+from geolr_jax.problems.problem import Problem
+from geolr_jax.problems.rows import Rows
 from geolr_jax.solvers.clouds import Cloud, bulk_of, cloud_of
 from geolr_jax.solvers.descent import choose
-from geolr_jax.solvers.factoring import member_by_member
-from geolr_jax.solvers.newton import damped
 from geolr_jax.solvers.rounds import NARROWING
 from geolr_jax.solvers.state import Precision, State
 from geolr_jax.solvers.status import Status
 
 SINGLE_COLUMNS = 2
+SHORTLIST = 64  # Columns whose loss is measured, to choose those.
 # Each start's first width, as a share of its scores' spread. Wide ones see past local optima, and
 # narrow ones keep the intercept from running away when a class is rare.
 FIRST_WIDTHS = (0.5, 0.5, 0.125, 0.5, 0.25, 0.25)
@@ -27,32 +27,33 @@ SETTLING = 1e-6  # Of the objective: a start with this gap will not overtake.
 FAR = 64  # Widths. Beyond them a sigmoid is constant to rounding.
 
 
-def candidates(problem: Problem) -> State:
+def candidates(problem: Problem, direct: bool) -> State:
     """A batch of fits, of which `best` picks one once they have all ended."""
     if not problem.loss.unit_normal:
-        return _evaluated(problem, _free_starts(problem))
+        return evaluated(problem, _free_starts(problem, direct))
     if problem.loss.linear:
-        state = _evaluated(problem, _linear_optimum(problem)[None])
+        state = evaluated(problem, _linear_optimum(problem)[None])
         return state._replace(status=jnp.full_like(state.status, Status.CONVERGED.code))
 
-    everything, bulk = cloud_of(problem), bulk_of(problem)
+    everything, bulk = cloud_of(problem, direct), bulk_of(problem, direct)
     per_unit = _inverse(problem.frame.metric[:-1])
     columns = _best_columns(problem, bulk)
-    robust, of_distance = _fisher(bulk), everything.gap * per_unit**2
-    normals = jnp.vstack([_fisher(everything), robust, robust, of_distance, columns])
+    of_distance = everything.gap * per_unit**2
+    normals = jnp.vstack([everything.fisher, bulk.fisher, bulk.fisher, of_distance, columns])
+    normals = normals.clip(problem.frame.lower[:-1], problem.frame.upper[:-1])
     normals = jnp.where(jnp.any(normals != 0, axis=1, keepdims=True), normals, columns[0])
     intercepts = -dot(normals, bulk.midpoint) * problem.frame.gain[-1]
     thetas = jax.vmap(problem.feasible)(jnp.column_stack([normals, intercepts]))
 
     width = own_width(problem.loss, thetas.dtype)
-    spreads = jnp.sqrt(jnp.sum(dot(thetas[:, :-1], bulk.covariance) * thetas[:, :-1], axis=1))
+    spreads = jax.vmap(bulk.spread)(thetas[:, :-1])
     spreads = jnp.where(spreads > 0, spreads, width)
     blurs = jnp.array(FIRST_WIDTHS, thetas.dtype) * spreads / width
     thetas, blur = jax.vmap(partial(_placed, problem))(thetas, spreads, blurs)
     limit = _beyond_every_row(
         problem, choose(problem.penalty.l1 > 0, thetas[-SINGLE_COLUMNS], thetas[0]), width
     )
-    states = _evaluated(problem, jnp.vstack([thetas, limit]), jnp.append(blur, 1))
+    states = evaluated(problem, jnp.vstack([thetas, limit]), jnp.append(blur, 1))
     return states._replace(
         status=states.status.at[-1].set(Status.UNBOUNDED.code),
         value=states.value.at[-1].add(jnp.where(problem.frame.gain[-1] > 0, 0, jnp.inf)),
@@ -97,45 +98,42 @@ def _inverse(values: Array) -> Array:
     return jnp.where(values > 0, 1 / values, 0)
 
 
-def _free_starts(problem: Problem) -> Array:
-    """θ = 0, from where far rows pull as hard as under log-loss, and a plane that ignores them."""
-    bulk = bulk_of(problem)
-    normal = _fisher(bulk)
-    theta = jnp.append(normal, -dot(normal, bulk.midpoint) * problem.frame.gain[-1])
-    spread = jnp.sqrt(dot(normal, dot(bulk.covariance, normal)))
-    theta *= 2 * own_width(problem.loss, theta.dtype) * _inverse(spread)
-    return jnp.stack([jnp.zeros_like(theta), theta])
+def _free_starts(problem: Problem, direct: bool) -> Array:
+    """Rest, from where far rows pull as hard as under log-loss, and a plane that ignores them."""
+    bulk, rest = bulk_of(problem, direct), problem.frame.rest
+    theta = jnp.append(bulk.fisher, -dot(bulk.fisher, bulk.midpoint) * problem.frame.gain[-1])
+    theta *= 2 * own_width(problem.loss, theta.dtype) * _inverse(bulk.spread(bulk.fisher))
+    return jnp.stack([rest, rest + theta])
 
 
 def _linear_optimum(problem: Problem) -> Array:
-    """Straight downhill, shrunk by L1. If L1 leaves nothing, along the steepest column."""
-    per_unit = _inverse(problem.frame.metric)
+    """Straight downhill, shrunk by L1. If L1 leaves nothing, along the best column."""
+    frame, per_unit = problem.frame, _inverse(problem.frame.metric)
     pull = -problem.evaluate(jnp.zeros_like(per_unit)).gradient * per_unit
-    shrunk = jnp.sign(pull) * jnp.maximum(jnp.abs(pull) - problem.penalty.l1, 0)
-    steepest = jnp.arange(pull.size) == jnp.argmax(jnp.where(per_unit > 0, jnp.abs(pull), -1))
-    column = steepest * jnp.where(pull < 0, -per_unit, per_unit)
-    return jnp.where(jnp.any(shrunk != 0), shrunk * per_unit, column)
-
-
-@member_by_member
-def _fisher(cloud: Cloud) -> Array:
-    """The normal of Fisher's discriminant, a little shrunk."""
-    return solve(damped(cloud.covariance, 0.01), cloud.gap, assume_a="pos")
+    up = jnp.where((per_unit > 0) & (frame.upper > 0), pull, -jnp.inf)
+    down = jnp.where((per_unit > 0) & (frame.lower < 0), -pull, -jnp.inf)
+    worth = jnp.maximum(up, down) - problem.penalty.l1 * frame.factor
+    size = jnp.where(worth.max() > 0, worth.clip(0), jnp.arange(pull.size) == jnp.argmax(worth))
+    return jnp.where(up >= down, size, -size) * per_unit
 
 
 def _best_columns(problem: Problem, cloud: Cloud) -> Array:
     """The axes, either way round, with the least loss."""
-    gain, per_unit = problem.frame.gain, _inverse(problem.frame.metric[:-1])
-
-    def summarize(block: Array, signs: Array, weight: Array) -> Array:
-        z = (block[:, :-1] - problem.frame.center) * gain[:-1] - gain[-1] * cloud.midpoint
-        margins = signs * z.T * per_unit[:, None]
-        return jnp.stack([_total_loss(problem, way * margins, weight) for way in (1, -1)])
-
+    frame, per_unit = problem.frame, _inverse(problem.frame.metric[:-1])
     d = per_unit.size
-    losses = problem.rows.reduce(summarize, jnp.zeros((2, d), gain.dtype))
-    _, chosen = lax.top_k(jnp.where(per_unit > 0, -losses, -jnp.inf).ravel(), SINGLE_COLUMNS)
-    return jnp.where(chosen < d, 1, -1)[:, None] * jax.nn.one_hot(chosen % d, d, dtype=gain.dtype)
+    rises, falls = (per_unit > 0) & (frame.upper[:-1] > 0), (per_unit > 0) & (frame.lower[:-1] < 0)
+    _, listed = lax.top_k(jnp.where(rises | falls, jnp.abs(cloud.gap), -1), min(d, SHORTLIST))
+    axes = jax.nn.one_hot(listed, d, dtype=per_unit.dtype)
+    thetas = jnp.column_stack([axes, -cloud.midpoint[listed]]) * per_unit[listed, None]
+
+    def summarize(rows: Rows) -> Array:
+        margins = rows.signs * jax.vmap(problem.scores, (0, None))(thetas, rows)
+        return jnp.stack([_total_loss(problem, way * margins, rows.weight) for way in (1, -1)])
+
+    losses = problem.rows.reduce(summarize, jnp.zeros((2, listed.size), per_unit.dtype))
+    allowed = jnp.stack([rises, falls])[:, listed].ravel()
+    _, chosen = lax.top_k(jnp.where(allowed, -losses.ravel(), -jnp.inf), SINGLE_COLUMNS)
+    return jnp.vstack([axes, -axes])[jnp.where(allowed[chosen], chosen, chosen[0])]
 
 
 def _placed(problem: Problem, theta: Array, spread: Array, blur: Array) -> tuple[Array, Array]:
@@ -147,9 +145,9 @@ def _placed(problem: Problem, theta: Array, spread: Array, blur: Array) -> tuple
     finite = jnp.linspace(-4, 4, 17, dtype=theta.dtype)
     shifts = jnp.append(finite, jnp.array([-FAR, FAR])) * spread * problem.frame.gain[-1]
 
-    def summarize(block: Array, signs: Array, weight: Array) -> Array:
-        margins = problem.margins(theta, block, signs) + shifts[:, None] * signs
-        return _total_loss(problem, margins / blurs[:, None, None], weight)
+    def summarize(rows: Rows) -> Array:
+        margins = rows.signs * (problem.scores(theta, rows) + shifts[:, None])
+        return _total_loss(problem, margins / blurs[:, None, None], rows.weight)
 
     losses = problem.rows.reduce(summarize, jnp.zeros((blurs.size, shifts.size), theta.dtype))
     losses, limits = losses[:, :-2], losses[:, -2:]
@@ -160,12 +158,14 @@ def _placed(problem: Problem, theta: Array, spread: Array, blur: Array) -> tuple
 
 def _beyond_every_row(problem: Problem, theta: Array, width: Array) -> Array:
     """The limit of an infinite intercept: a plane with every row far on the majority's side."""
-    (reach,) = problem.largest(lambda margin: (jnp.abs(margin),), theta)
+    reach = problem.largest(lambda margins, _: jnp.abs(margins), theta)
     majority = jnp.where(problem.moments.shares[1] > problem.moments.shares[0], 1, -1)
     return theta.at[-1].add(majority * (reach + FAR * width))
 
 
-def _evaluated(problem: Problem, thetas: Array, blur: Array | float = 1.0) -> State:
+def evaluated(problem: Problem, thetas: Array, blur: Array | float = 1.0) -> State:
     points = jax.vmap(problem.evaluate)(thetas)
-    state = State.at(points.theta, problem.loss, problem.penalty, blur)
+    state = State.at(
+        points.theta, problem.frame, problem.rows.weight.size, problem.loss, problem.penalty, blur
+    )
     return state._replace(value=points.value)

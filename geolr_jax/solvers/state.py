@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
+from geolr_jax.problems.frames import Frame
 from geolr_jax.solvers.kinks import FIRST_ROUNDING
 from geolr_jax.solvers.status import RUNNING, Status
 
 TOL = 1e-10
 MAX_STEPS = 2000
 
-APPROACH, RELEASED, RETURN = range(3)  # See `divergence`.
+APPROACH, RELEASED, RETURN, CLEARED = range(4)  # See `divergence`.
 
 
 class Precision(NamedTuple):
@@ -20,13 +21,14 @@ class Precision(NamedTuple):
     damping: float  # The share of the Hessian's diagonal that is added to it.
     finest_tol: float
     tie: float  # Objectives that differ by less than this share are equal.
+    slack: float  # A margin that falls by this share of another's rise has not moved.
 
     @classmethod
     def of(cls, array: Any) -> "Precision":
         return (
-            cls(1e-8, 1e-13, 1e-20, 1e-8)
+            cls(1e-8, 1e-13, 1e-20, 1e-8, 1e-10)
             if array.dtype == "float64"
-            else cls(1e-4, 1e-6, 1e-5, 1e-4)
+            else cls(1e-4, 1e-6, 1e-5, 1e-4, 1e-4)
         )
 
 
@@ -41,32 +43,51 @@ class State(NamedTuple):
     gap: Any
     status: Any
     steps: Any
+    products: Any  # With a Hessian that was not formed.
     blur: Any  # The loss is widened by this factor, which narrows to 1.
     rounding: Any  # The width over which a loss's kinks are rounded off.
+    multipliers: Any  # One for each row if the loss has kinks, or else none.
     phase: Any
-    ridge_theta: Any  # Where the approach ended.
+    other_theta: Any  # Where the approach ended; after the return, where the release did.
     diagnosis: Any  # The status that a returning fit will end with.
     doubts: Any  # Successive rounds in which the objective had stopped but the margins had not.
     failures: Any  # Successive rounds without progress.
+    fresh: Any  # It started at rest, so starting there again cannot help.
+    degenerate: Any  # Its Hessian may be singular.
+    blurred: Any  # It is singular only for want of digits.
 
     @classmethod
-    def at(cls, theta: Any, loss: MarginLoss, penalty: Penalty, blur: Any = 1.0) -> "State":
+    def at(
+        cls,
+        theta: Any,
+        frame: Frame,
+        rows: int,
+        loss: MarginLoss,
+        penalty: Penalty,
+        blur: Any = 1.0,
+    ) -> "State":
         """A fit that starts at θ. Takes NumPy or JAX arrays, and batches of them."""
         xp = theta.__array_namespace__()
         zero = xp.zeros_like(theta[..., 0])
         count = zero.astype(xp.int32)
-        bounded = (penalty.l1 > 0) | (penalty.l2 > 0) | loss.unit_normal
+        bounded = ~frame.loose(penalty).any(axis=-1) | loss.unit_normal
         return cls(
             theta=theta,
             value=zero + xp.inf,
             gap=zero + xp.inf,
             status=count + RUNNING,
             steps=count,
+            products=count,
             blur=zero + blur,
             rounding=zero + (0 if loss.smooth else FIRST_ROUNDING),
+            multipliers=zero[..., None]
+            + xp.full(0 if loss.smooth else rows, 0.5, dtype=zero.dtype),
             phase=xp.where(bounded, count + RELEASED, count + APPROACH),
-            ridge_theta=theta,
+            other_theta=theta,
             diagnosis=count + Status.CONVERGED.code,
             doubts=count,
             failures=count,
+            fresh=xp.all(theta == frame.rest, axis=-1),
+            degenerate=count > 0,
+            blurred=count > 0,
         )

@@ -11,6 +11,7 @@ class Status(StrEnum):
     STALLED = "stalled"
     EARLY_STOPPED = "early_stopped"
     ONE_CLASS = "one_class"
+    MISSING_CLASS = "missing_class"
 
     @property
     def code(self) -> int:
@@ -23,3 +24,4 @@ class Status(StrEnum):
 
 
 RUNNING = -1  # The code of a fit that has not ended.
+DOUBTED = -2  # Of one that waits to be told whether its optimum is finite.

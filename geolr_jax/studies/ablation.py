@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Data, take
+from geolr_jax.fitting.batch import take
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.inputs import suggestion
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import count_statuses
@@ -35,7 +37,9 @@ def ablate(
     progress: bool | None = None,
     **options: Any,
 ) -> Ablation:
-    """Held-out scores for each loss and penalty. Takes the options of `fit` but l1, l2 and init.
+    """Held-out scores for each loss and penalty. For two classes and dense X.
+
+    It takes the options of `fit` except l1, l2, init and offset.
 
     Strengths, and the widths of unit-normal losses, are chosen on inner folds of each training
     fold, so a test fold is seen once, for its score.
@@ -47,13 +51,16 @@ def ablate(
             times its distance from the mean.
         progress: Show progress on standard error. By default, only if that is a terminal.
     """
-    settings = Options.of("ablate", options, refused=("l1", "l2", "init"))
+    settings = Options.of("ablate", options, refused=("l1", "l2", "init", "offset"))
     cells = _cells(losses, penalties)
     if not (isinstance(outliers, Real) and 0 <= outliers <= 1):
         raise ValueError(f"outliers must be a share between 0 and 1, not {outliers!r}.")
     if not (isinstance(outlier_distance, Real) and 0 < outlier_distance < np.inf):
         raise ValueError(f"outlier_distance must be positive, not {outlier_distance!r}.")
     data, rng = Data.of(X, y, settings), np.random.default_rng(settings.seed)
+    if data.planes > 1 or is_sparse(data.features.values):
+        found = f"y has {data.planes} classes" if data.planes > 1 else "the features are sparse"
+        raise ValueError(f"ablate takes two classes and dense X, but {found}. Use cross_validate.")
     data.features.require_usable()
     counted = data.features.values[data.weight[0] > 0]
     center = np.median(counted, axis=0)

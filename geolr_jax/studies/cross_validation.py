@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch, Data
+from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.fits import solve_batch
 from geolr_jax.fitting.options import Options
-from geolr_jax.fitting.results import Fit, Fits, log_probability, warn_about
+from geolr_jax.fitting.results import Fit, Fits, log_probability, predicted
 from geolr_jax.fitting.user_losses import as_loss
+from geolr_jax.fitting.warning import warn_about
 from geolr_jax.inference.metrics import mean_and_error
 from geolr_jax.losses import MarginLoss
-from geolr_jax.solvers.status import Status
 from geolr_jax.studies.folds import Folds, as_folds
 
 
@@ -66,29 +67,37 @@ def cross_validate(
     data = Data.of(X, y, settings)
     grid = Batch.over(data, loss, settings, stacked=True)
     split = as_folds(folds, data, np.random.default_rng(settings.seed))
-    masks = np.vstack([split.train, np.ones(data.signs.size, bool)])
+    masks = np.vstack([split.train, np.ones(data.labels.size, bool)])
     if not np.all(masks[:, data.weight[0] > 0].any(axis=1)):
         raise ValueError("A training fold has no row with positive weight.")
 
     fits = solve_batch(grid.repeated_on(data.within(masks), np.arange(len(masks))))
-    warn_about(fits.status)
+    warn_about(fits)
     fits = fits.reshape(len(masks), len(grid))
     losses = _held_out_losses(fits[:-1], data, split)
     if np.isnan(losses).all():
-        raise ValueError("No fold can be scored: each trains on one class, or tests on no rows.")
+        raise ValueError(
+            "No fold can be scored: each lacks a class to train on, or tests on no rows."
+        )
     metric = "error rate" if loss.probability is None else "log-loss"
     return CrossValidation(fits[:-1], losses, metric, fits[-1])
 
 
 def _held_out_losses(fits: Fits, data: Data, folds: Folds) -> np.ndarray:
-    X, weight = data.features.values, data.weight[0]
     losses = np.full(fits.objective.shape, np.nan)
-    for fold, test in enumerate(folds.test & (weight > 0)):
-        if test.any() and fits.status[fold, 0] != Status.ONE_CLASS:
-            scores, signs = fits[fold].decision_function(X[test]), data.signs[test]
-            if fits.loss.probability is None:
-                by_row = (scores > 0) != (signs > 0)
-            else:
-                by_row = -log_probability(fits.loss, scores, signs)
-            losses[fold] = np.average(by_row, axis=1, weights=weight[test])
+    for fold, test in enumerate(folds.test & (data.weight[0] > 0)):
+        if test.any() and np.isfinite(fits.intercept[fold]).all():  # It trained on every class.
+            rows = data.of_rows(test)
+            by_row = _losses(fits[fold].on_features(), rows)
+            losses[fold] = np.average(by_row, axis=1, weights=rows.weight[0])
     return losses
+
+
+def _losses(fits: Fits, rows: Data) -> np.ndarray:
+    X, offset = rows.features.values, None if rows.offset is None else rows.offset.T
+    if fits.loss.probability is not None and rows.planes > 1:
+        return -fits.predict_log_proba(X, offset=offset)[:, np.arange(X.shape[0]), rows.labels]
+    scores = fits.decision_function(X, offset=offset)
+    if fits.loss.probability is None:
+        return predicted(scores, rows.classes.size) != rows.labels
+    return -log_probability(fits.loss, scores, rows.signs)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Data
+from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.splits import stratified_order
 from geolr_jax.studies.corruption import far_outliers
 from geolr_jax.studies.folds import Folds
@@ -55,9 +55,9 @@ def nest(
     samples = np.arange(trained_on[..., 0].size).reshape(trained_on.shape[:-1])
 
     features = data.features._replace(values=np.vstack([X, *(made.X for made in outliers)]))
-    signs = np.concatenate([signs, *(made.signs for made in outliers)])
+    labels = (np.concatenate([signs, *(made.signs for made in outliers)]) > 0).view(np.int8)
     weight = np.concatenate([weight, weight[source]])
-    data = replace(data, features=features, signs=signs, weight=weight[None])
+    data = replace(data, features=features, labels=labels, weight=weight[None])
     data = data.within(trained_on.reshape(samples.size, -1))
     data = replace(data, ruler=np.broadcast_to(samples[0], samples.shape).ravel())
     return Nested(data, samples, scored_on.reshape(samples.size, -1), weight)

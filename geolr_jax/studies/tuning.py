@@ -10,6 +10,7 @@ import numpy as np
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.fits import solve_batch
 from geolr_jax.fitting.options import Options
+from geolr_jax.fitting.restrictions import as_restrictions
 from geolr_jax.fitting.results import Fits
 from geolr_jax.geometry import Plane
 from geolr_jax.inference import metrics
@@ -74,13 +75,14 @@ class Tuner:
         penalty, plane = Penalty(flat["l1"], flat["l2"]), None
         if start is not None:
             plane = Plane(*(part.repeat(shape[-1], axis=0) for part in start.reshape(-1).plane))
-        fits = solve_batch(Batch(data, sample, loss, penalty, self.options, plane))
+        restrictions = as_restrictions(data, loss, penalty, self.options)
+        fits = solve_batch(Batch(data, sample, loss, penalty, self.options, restrictions, plane))
         self.fit_count += sample.size
 
         scores = np.empty((len(METRICS), sample.size))
         for each in samples.ravel():
             members, rows = sample == each, self.nested.scored_on[each]
-            held_out = fits[members].decision_function(data.features.values[rows])
+            held_out = fits[members].on_features().decision_function(data.features.values[rows])
             truth = data.signs[rows], self.nested.weight[rows]
             scores[:, members] = [metric(held_out, *truth) for metric in METRICS.values()]
         return Outcome(fits.reshape(*shape), scores.reshape(-1, *shape))

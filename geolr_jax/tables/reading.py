@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import duckdb
 import numpy as np
 
-from geolr_jax.fitting.inputs import Features, listing, suggestion
+from geolr_jax.fitting.features import Features
+from geolr_jax.fitting.inputs import listing, suggestion
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "?"]
 HEADER_WITHIN = 50  # Rows. Titles and notes may stand above it.

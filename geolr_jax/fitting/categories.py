@@ -1,0 +1,69 @@
+"""A categorical column's levels, and each row's level as a number."""
+
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.columns import Column
+from geolr_jax.fitting.inputs import is_missing, listing
+
+FEW_LEVELS = 20  # Text with no more than these is taken for a category without question.
+
+
+def levels_of(column: Column, used: np.ndarray, declared: bool) -> tuple[Any, ...]:
+    """Those of the rows in use, in their declared order or else sorted."""
+    found = {level for level in set(column.values[used].tolist()) if not is_missing(level)}
+    if column.is_text and not (declared or column.is_categorical):
+        _require_category(column, found)
+    if column.order:
+        return tuple(level for level in column.order if level in found)
+    return tuple(sorted(found, key=lambda level: (isinstance(level, str), level)))
+
+
+def codes_of(column: Column, levels: tuple[Any, ...], may_be_unseen: Any) -> np.ndarray:
+    """A row that may have an unseen level, and does, gets the first."""
+    code = {level: index for index, level in enumerate(levels)}
+    values = column.values.tolist()
+    codes = np.array([code.get(value, -1) for value in values], int)
+    may_be_unseen = np.broadcast_to(may_be_unseen, codes.shape)
+    for row in np.flatnonzero(codes < 0):
+        if is_missing(values[row]):
+            raise ValueError(
+                f"X has a missing value in {column.title}, row {row}. Drop or replace such values."
+            )
+        if not may_be_unseen[row]:
+            raise ValueError(
+                f"X's {column.title} has the level {values[row]!r} in row {row}, which the fit "
+                f"has not seen. It knows {listing(levels)}. Pass unseen='reference' to treat new "
+                f"levels as {levels[0]!r}."
+            )
+    return codes.clip(0)
+
+
+def level_name(level: Any) -> str:
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def _require_category(column: Column, found: set[Any]) -> None:
+    if len(found) <= FEW_LEVELS:
+        return
+    remedy = "If it is a category, name it in categorical=."
+    words = {level for level in found if not _is_number(level)}
+    if len(words) < len(found) / 2:
+        strays = ((row, x) for row, x in enumerate(column.values.tolist()) if x in words)
+        row, word = next(strays, (None, None))
+        stray = f", and {word!r} in row {row}" if words else ""
+        raise ValueError(f"X's {column.title} holds numbers as text{stray}. Convert it. {remedy}")
+    if len(found) > column.values.size / 2:
+        raise ValueError(
+            f"X's {column.title} has {len(found)} different texts in {column.values.size} rows, "
+            f"like an identifier or free text. Drop it. {remedy}"
+        )
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True

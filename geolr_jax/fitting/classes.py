@@ -1,0 +1,88 @@
+"""More than two classes: one softmax, or each class against the rest."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.findings import Deferred, Separation
+from geolr_jax.fitting.results import Fits
+from geolr_jax.geometry import Plane
+from geolr_jax.solvers.status import Status
+
+# A fit of several classes has the first of these that any of its parts has.
+GRAVITY = ["stalled", "max_steps", "unbounded", "separated", "missing_class", "early_stopped"]
+
+
+def is_one_vs_rest(batch: Batch) -> bool:
+    return batch.data.planes > 1 and not batch.loss.softmax
+
+
+def against_the_rest(batch: Batch, label: int) -> Batch:
+    return replace(
+        batch,
+        data=batch.data.against_the_rest(label),
+        restrictions=take(batch.restrictions, [label]),
+        start=take(batch.start, np.s_[:, label]),
+    )
+
+
+def joined(parts: list[Fits], classes: np.ndarray) -> Fits:
+    """One-vs-rest fits as one. Their objectives add up."""
+
+    def stacked(name: str) -> np.ndarray:
+        return np.stack([getattr(part, name) for part in parts], axis=1)
+
+    statuses = stacked("status")
+    absent = statuses == Status.ONE_CLASS
+    statuses[absent] = Status.MISSING_CLASS
+    status = np.select([(statuses == name).any(1) for name in GRAVITY], GRAVITY, "converged")
+    hopeless, names = absent.all(axis=1), parts[0].feature_names
+    return replace(
+        parts[0],
+        coef=stacked("coef"),
+        intercept=stacked("intercept"),
+        objective=np.where(hopeless, np.nan, np.nansum(stacked("objective"), axis=1)),
+        status=np.where(hopeless, Status.ONE_CLASS, status),
+        steps=stacked("steps").max(axis=1),
+        classes=classes,
+        _separation=_merged(stacked("_separation"), partial(_any_separation, names)),
+        _collinear=_merged(stacked("_collinear"), _any_collinear),
+    )
+
+
+def identified(plane: Plane, batch: Batch, present: np.ndarray) -> Plane:
+    """Softmax planes, shifted all alike, which changes nothing, into their reported form.
+
+    Without a penalty the first class is 0. With one, what it leaves free sums to 0. The last axes
+    of `present` and the planes are the classes, and the first is the members.
+    """
+    if batch.data.planes == 1:
+        return plane
+    factor, lower, upper = batch.restrictions
+    penalised = (batch.penalty.l1 + batch.penalty.l2 > 0)[:, None]
+    first = np.arange(present.shape[1]) == present.argmax(axis=1)[:, None]
+    share = np.where(penalised, present / present.sum(axis=1, keepdims=True), first)
+    free = np.all((penalised[..., None] * factor == 0) & np.isinf(lower) & np.isinf(upper), axis=1)
+    w = plane.w - (free * np.einsum("mk,mkd->md", share, plane.w))[:, None]
+    b = plane.b - np.sum(share * plane.b, axis=1, keepdims=True)
+    return Plane(np.where(present[..., None], w, 0), np.where(present, b, -np.inf))
+
+
+def _merged(by_class: np.ndarray, merge: Any) -> np.ndarray:
+    return np.array([Deferred(partial(merge, row)) if any(row) else None for row in by_class])
+
+
+def _any_collinear(parts: np.ndarray) -> np.ndarray:
+    return np.any([part() for part in parts if part], axis=0)
+
+
+def _any_separation(names: tuple[str, ...] | None, parts: np.ndarray) -> Separation | None:
+    found = [part and part() for part in parts]
+    if not (some := next(filter(None, found), None)):
+        return None
+    planes = [each.plane if each else Plane(0 * some.direction, 0.0) for each in found]
+    complete = all(each and each.kind == "complete" for each in found)
+    return Separation.along(Plane(*map(np.stack, zip(*planes, strict=True))), complete, names)

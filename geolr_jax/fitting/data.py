@@ -1,0 +1,157 @@
+"""The rows of a batch, as a few samples that share what they can."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.encoding import Encoding, Source
+from geolr_jax.fitting.features import Features
+from geolr_jax.fitting.inputs import as_nonnegative, as_offset, require_rows
+from geolr_jax.fitting.labels import as_labels, class_factors
+from geolr_jax.fitting.options import Options
+
+MOST_COEFFICIENTS = 2**24
+
+
+@dataclass(frozen=True)
+class Data:
+    """S samples. X, the labels and the offset have a leading axis S only where they vary."""
+
+    features: Features
+    encoding: Encoding
+    labels: np.ndarray  # Indices into the classes.
+    classes: np.ndarray
+    offset: np.ndarray | None  # Shaped like scores: (n,) or (classes, n).
+    weight: np.ndarray  # (S, n). A fold or a resample is nothing but one of these rows.
+    ruler: np.ndarray  # (S,): the sample whose standard deviations `standardize` uses.
+
+    @classmethod
+    def of(cls, X: Any, y: Any, options: Options, stacked: bool = False) -> "Data":
+        source = Source(X, options, stacked)
+        *_, n, d = source.shape
+        if n == 0 or d == 0:
+            raise ValueError(f"X is empty: it has {n} rows and {d} columns.")
+        if not stacked or np.ndim(y) != 2:
+            require_rows("y", np.shape(y)[:1], n)
+        labels, classes = as_labels(y, options.positive, stacked)
+        require_rows("y", labels.shape[-1:], n)
+        weight, used = np.broadcast_to(1.0, n), np.ones(n, bool)
+        if options.sample_weight is not None:
+            weight = as_nonnegative(options.sample_weight, "sample_weight", 1 + stacked)
+            require_rows("sample_weight", weight.shape[-1:], n)
+            _require_classes(labels, weight, "sample_weight")
+            used = np.atleast_2d(weight).any(axis=0)
+        encoding, features = source.encoded(used)
+        offset = as_offset(options.offset, n, classes.size, stacked)
+        count = batch_size(
+            X=source.shape[:-2],
+            y=labels.shape[:-1],
+            sample_weight=weight.shape[:-1],
+            offset=() if offset is None else offset.shape[: -1 - (classes.size > 2)],
+        )
+        weight = np.broadcast_to(weight, (count, n))
+        data = cls(features, encoding, labels, classes, offset, weight, np.arange(count))
+        if (size := np.prod(data.coef_shape)) > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"A fit would have {size:,} weights; the limit is {MOST_COEFFICIENTS:,}."
+            )
+        return data._per_sample(lambda part: np.broadcast_to(part, (count, *part.shape[1:])))
+
+    @property
+    def signs(self) -> np.ndarray:
+        """Of two classes."""
+        return 2 * self.labels - 1
+
+    @property
+    def planes(self) -> int:
+        return self.classes.size if self.classes.size > 2 else 1
+
+    @property
+    def coef_shape(self) -> tuple[int, ...]:
+        return (self.planes,) * (self.planes > 1) + self.features.values.shape[-1:]
+
+    @property
+    def varying(self) -> tuple[bool, bool, bool]:
+        """Whether X, the labels and the offset differ among the samples."""
+        offsets = self.offset is not None and self.offset.ndim > len(self.coef_shape)
+        return self.features.values.ndim == 3, self.labels.ndim == 2, offsets
+
+    def reweighted(self, weight: np.ndarray) -> "Data":
+        return replace(self, weight=weight, ruler=np.arange(len(weight)))
+
+    def within(self, masks: np.ndarray) -> "Data":
+        """A sample for each mask over the rows of this, the only, sample."""
+        weight = self.weight[0]
+        return self.reweighted(masks if np.all(weight == 1) else masks * weight.astype(float))
+
+    def with_X(self, X: Any) -> "Data":
+        return replace(self, features=self.features._replace(values=X))
+
+    def of_samples(self, samples: Any) -> "Data":
+        """A single sample loses the leading axis."""
+        return self._per_sample(lambda part: part[samples]).reweighted(
+            np.atleast_2d(self.weight[samples])
+        )
+
+    def of_rows(self, rows: Any) -> "Data":
+        return replace(
+            self.with_X(self.features.values[..., rows, :]),
+            labels=self.labels[..., rows],
+            offset=None if self.offset is None else self.offset[..., rows],
+            weight=self.weight[:, rows],
+        )
+
+    def with_weight(self, sample: int) -> "Data":
+        """One sample, without its rows of weight 0."""
+        data, used = self.of_samples(sample), self.weight[sample] > 0
+        return data if used.all() else data.of_rows(used)
+
+    def class_factors(self, class_weight: Any) -> np.ndarray:
+        """(S, classes)"""
+        labels = np.broadcast_to(self.labels, self.weight.shape)
+        totals = [
+            np.bincount(*pair, self.classes.size) for pair in zip(labels, self.weight, strict=True)
+        ]
+        return class_factors(class_weight, self.classes, np.array(totals))
+
+    def class_weighted(self, class_weight: Any) -> "Data":
+        if class_weight is None:
+            return self
+        labels = np.broadcast_to(self.labels, self.weight.shape)
+        weight = self.weight * np.take_along_axis(self.class_factors(class_weight), labels, axis=1)
+        _require_classes(self.labels, weight[0] if len(weight) == 1 else weight, "class_weight")
+        return replace(self, weight=weight)
+
+    def against_the_rest(self, label: int) -> "Data":
+        return replace(
+            self,
+            labels=(self.labels == label).view(np.int8),
+            classes=np.array([False, True]),
+            offset=None if self.offset is None else self.offset[..., label, :],
+        )
+
+    def _per_sample(self, change: Any) -> "Data":
+        parts: Any = zip(
+            (self.features.values, self.labels, self.offset), self.varying, strict=True
+        )
+        X, labels, offset = (change(part) if varies else part for part, varies in parts)
+        return replace(self.with_X(X), labels=labels, offset=offset)
+
+
+def _require_classes(labels: np.ndarray, weight: np.ndarray, name: str) -> None:
+    """In a batch, a member with one class gets a status instead."""
+    if not weight.any(axis=-1).all():
+        raise ValueError(f"{name} is 0 for every row of a fit.")
+    if weight.ndim == labels.ndim == 1 and np.ptp(labels[weight > 0]) == 0:
+        raise ValueError(f"Only one class has positive weight in {name}.")
+
+
+def batch_size(**shapes: tuple[int, ...]) -> int:
+    sizes = {name: shape[0] for name, shape in shapes.items() if shape and shape != (1,)}
+    if len(set(sizes.values())) > 1:
+        found = ", ".join(f"{name} has {size}" for name, size in sizes.items())
+        raise ValueError(f"Batch axes are paired and must have the same length, but {found}.")
+    if 0 in sizes.values():
+        raise ValueError("The batch is empty.")
+    return max(sizes.values(), default=1)

@@ -1,0 +1,63 @@
+"""From the solver's flags to findings. Only flagged members ever have their rows looked at."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.engine import Engine
+from geolr_jax.fitting.findings import Deferred, Separation
+from geolr_jax.fitting.separation import Suspect
+from geolr_jax.fitting.spans import Margins
+from geolr_jax.geometry import Plane
+from geolr_jax.solvers.state import State
+from geolr_jax.solvers.status import Status
+
+
+def diagnose(engine: Engine, members: np.ndarray, state: State) -> tuple[np.ndarray, np.ndarray]:
+    """Each member's separation and collinear columns, as a `Deferred` or else None."""
+    separations, collinear = np.full((2, members.size), None)
+    separated = state.status == Status.SEPARATED.code
+    flagged = np.flatnonzero(separated | state.degenerate)
+    if not flagged.size:
+        return separations, collinear
+
+    batch = _kept(engine.batch.take(members[flagged]), copy=len(engine.batch) > 1)
+    farthest = np.where(separated[:, None], state.other_theta, state.theta)
+    planes = engine.plane(members[flagged], farthest[flagged])
+    frame = take(engine.frame, engine.batch.sample[members[flagged]])
+    unridged = batch.penalty.l2[:, None] * frame.factor == 0
+    moving = (state.theta[flagged] != 0) | (batch.penalty.l1[:, None] * frame.factor == 0)
+    open_to = frame.by_plane(unridged & moving & (frame.gain > 0) & (frame.lower < frame.upper))
+    for index, place in enumerate(flagged):
+        if separated[place]:
+            separations[place] = Deferred(partial(_separation, batch, index, take(planes, index)))
+        if state.degenerate[place] or separated[place]:  # The tiny ridge hides flatness.
+            collinear[place] = Deferred(partial(_collinear, batch, index, open_to[index].any(0)))
+    return separations, collinear
+
+
+def _kept(batch: Batch, copy: bool) -> Batch:
+    """The batch with no rows but its own. A copy is safe from later changes to the user's X."""
+    samples, sample = np.unique(batch.sample, return_inverse=True)
+    data = batch.data.of_samples(samples)
+    if copy and not data.varying[0]:
+        data = data.with_X(data.features.values.copy())
+    options = replace(batch.options, sample_weight=None, offset=None, init=None)
+    return replace(batch, data=data, sample=sample, options=options, start=None)
+
+
+def _separation(batch: Batch, member: int, farthest: Plane) -> Separation | None:
+    found = Suspect(batch, member, farthest).direction()
+    return found and Separation.along(*found, batch.data.features.names)
+
+
+def _collinear(batch: Batch, member: int, among: np.ndarray) -> np.ndarray:
+    """Which features are a combination of others. `among` has the intercept last."""
+    if not among.any():
+        return among[:-1]
+    data = batch.data.with_weight(batch.sample[member])
+    data = replace(data, offset=None).against_the_rest(data.labels[0])  # One margin for each row.
+    margins = Margins.of(data, batch.options.fit_intercept, among[None]).equilibrated()
+    return margins.null_parts(np.ones(data.labels.size, bool))[0][0, :-1] != 0

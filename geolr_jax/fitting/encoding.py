@@ -1,0 +1,163 @@
+"""How the user's columns become features. It is learnt once, and kept with the model."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting import categories, products
+from geolr_jax.fitting.columns import (
+    Column,
+    array_columns,
+    as_array,
+    is_table,
+    position,
+    table_columns,
+)
+from geolr_jax.fitting.features import Features, is_sparse
+from geolr_jax.fitting.options import Options, require_unseen
+
+SPARSE_FROM = 2**24  # Cells. A larger encoding that is mostly zeros is built sparse.
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Features are the columns, with an indicator for each level of a category, then products."""
+
+    columns: tuple[str, ...] | None
+    width: int
+    levels: dict[int, tuple[Any, ...]] = field(default_factory=dict)  # The reference is first.
+    complete: int | None = None  # Without an intercept, this category keeps its reference level.
+    terms: tuple[products.Term, ...] = ()
+    centers: dict[int, float] = field(default_factory=dict)  # Of features, within products.
+    unseen: str = "error"
+
+    @cached_property
+    def features_of(self) -> list[range]:
+        """For each column."""
+        counts = (len(self._kept(c)) if c in self.levels else 1 for c in range(self.width))
+        return [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
+
+    @cached_property
+    def names(self) -> tuple[str, ...] | None:
+        """Of the features. None where they are simply an array's columns."""
+        if not (self.levels or self.terms):
+            return self.columns
+        names = []
+        for index, name in enumerate(self.columns or (f"x{c}" for c in range(self.width))):
+            if index in self.levels:
+                names += [f"{name}[{categories.level_name(x)}]" for x in self._kept(index)]
+            else:
+                names.append(name)
+        return (*names, *(products.term_name(term, names, self.centers) for term in self.terms))
+
+    def features(self, X: Any, stacked: bool = False, unseen: str | None = None) -> Features:
+        """The features of new rows. A table's columns are matched by name."""
+        require_unseen(unseen or self.unseen)
+        source = _read(X, self.columns, stacked, mixed=bool(self.levels))[1]
+        found = len(source) if isinstance(source, list) else source.shape[-1]
+        if found != self.width:
+            raise ValueError(f"X has {found} columns, but the fit has {self.width}.")
+        return self._expanded(self._indicated(source, (unseen or self.unseen) == "reference"))
+
+    def find(self, key: Any, option: str) -> range:
+        """The features that a name or position stands for: one, or all levels of a category."""
+        if self.columns and str(key) in self.columns:
+            return self.features_of[self.columns.index(str(key))]
+        index = position(key, self.names, len(self.names) if self.names else self.width, option)
+        return range(index, index + 1)
+
+    def _kept(self, column: int) -> tuple[Any, ...]:
+        return self.levels[column][column != self.complete :]
+
+    def _indicated(self, source: Any, may_be_unseen: Any) -> Any:
+        """The features before any products."""
+        if not isinstance(source, list):
+            return source
+        n, d = source[0].values.size, self.features_of[-1].stop
+        cells: list[Any] = []  # For each column, the rows, features and values that it fills.
+        for index, (column, place) in enumerate(zip(source, self.features_of, strict=True)):
+            if index in self.levels:
+                codes = categories.codes_of(column, self.levels[index], may_be_unseen)
+                codes -= index != self.complete
+                rows = np.flatnonzero(codes >= 0)
+                cells.append((rows, place.start + codes[rows], 1.0))
+            else:
+                cells.append((np.arange(n), place.start, column.numbers()))
+        if n * d < SPARSE_FROM or d < 16 * self.width:
+            X = np.zeros((n, d), order="F")
+            for rows, features, values in cells:
+                X[rows, features] = values
+            return X
+        from scipy import sparse
+
+        by_part = zip(*(np.broadcast_arrays(*part) for part in cells), strict=True)
+        rows, features, values = map(np.concatenate, by_part)
+        return as_array(sparse.coo_array((values, (rows, features)), (n, d)), stacked=False)
+
+    def _expanded(self, X: Any) -> Features:
+        if not self.terms:
+            return Features(X, self.names)
+        if not np.isfinite(X.data if is_sparse(X) else X).all():
+            Features(X, self.names).require_usable()
+        return Features(products.with_products(X, self.terms, self.centers), self.names)
+
+
+class Source:
+    """The user's X, read but not yet encoded."""
+
+    def __init__(self, X: Any, options: Options, stacked: bool) -> None:
+        self.options, self.declared = options, _listed(options.categorical)
+        self.names, self.held = _read(X, None, stacked, mixed=bool(self.declared))
+        self.shape = np.shape(self.held) if not isinstance(self.held, list) else (0, 0)
+        if isinstance(self.held, list) and self.held:
+            self.shape = (self.held[0].values.size, len(self.held))
+
+    def encoded(self, used: np.ndarray) -> tuple[Encoding, Features]:
+        """Only the levels of the `used` rows count."""
+        options, width = self.options, self.shape[-1]
+        declared = {position(key, self.names, width, "categorical") for key in self.declared}
+        levels = {
+            index: categories.levels_of(column, used, index in declared)
+            for index, column in enumerate(self.held if isinstance(self.held, list) else ())
+            if index in declared or column.is_categorical or column.is_text
+        }
+        complete = None if options.fit_intercept else min(levels, default=None)
+        encoding = Encoding(self.names, width, levels, complete, unseen=options.unseen)
+        X = encoding._indicated(self.held, ~used)
+        if X.shape[-1] == 0:
+            raise ValueError("X has no features: each of its columns has only one level.")
+        if (interactions := self._interactions()) or options.degree > 1:
+            terms = products.terms_of(X, encoding.features_of, options.degree, interactions)
+            # Only with an intercept and all lower powers does a center leave the model the same.
+            centers = products.centers_of(X, used, options.degree if options.fit_intercept else 1)
+            encoding = replace(encoding, terms=terms, centers=centers)
+        return encoding, encoding._expanded(X)
+
+    def _interactions(self) -> bool | list[products.Term]:
+        if isinstance(given := self.options.interactions, bool):
+            return given
+        terms = _listed(given)
+        if not all(isinstance(term, tuple | list) and len(term) > 1 for term in terms):
+            raise ValueError("interactions must be True, or a list such as [('age', 'dose')].")
+        return [
+            tuple(position(key, self.names, self.shape[-1], "interactions") for key in term)
+            for term in terms
+        ]
+
+
+def _read(X: Any, wanted: Any, stacked: bool, mixed: bool) -> tuple[Any, list[Column] | Any]:
+    """The columns' names, and either the columns or a matrix of numbers."""
+    if is_table(X):
+        columns = table_columns(X, wanted)
+        return tuple(columns), list(columns.values())
+    if mixed and (is_sparse(X) or np.ndim(X) > 2):
+        raise ValueError("Categories need a table or a 2-D array, not a sparse or stacked X.")
+    values = as_array(X, stacked, mixed)
+    return X.names if isinstance(X, Features) else None, array_columns(values) if mixed else values
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else [given] if np.isscalar(given) else list(given)

@@ -1,0 +1,82 @@
+"""The matrix that is fitted, and the checks on its values."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from geolr_jax.fitting.inputs import LARGEST_VALUE
+
+FARTHEST = 1e9  # Times a column's ordinary deviation. Past it, the other rows' digits are lost.
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+class Features(NamedTuple):
+    values: Any  # (n, d), (B, n, d), or a SciPy CSR array.
+    names: tuple[str, ...] | None
+
+    def column(self, index: int) -> str:
+        return f"column {self.names[index]!r}" if self.names else f"column {index}"
+
+    def require_usable(self) -> None:
+        """Raise an error that names the first missing, infinite or enormous value."""
+        X = self.values
+        cells = X.data if is_sparse(X) else X
+        if max(cells.max(initial=0), -cells.min(initial=0)) <= LARGEST_VALUE:
+            return
+        first = np.argmin(np.abs(cells) <= LARGEST_VALUE)
+        value = cells.flat[first]
+        *member, row, column = (
+            [axis[first] for axis in X.tocoo().coords]
+            if is_sparse(X)
+            else np.unravel_index(first, X.shape)
+        )
+        cause = "a missing value (NaN)" if np.isnan(value) else f"the value {value:g}"
+        if np.isinf(value):
+            cause = f"an infinite value ({value})"
+        where = f"{self.column(int(column))}, row {row}" + "".join(f", member {m}" for m in member)
+        limit = f" The limit is {LARGEST_VALUE:g}." if np.isfinite(value) else ""
+        raise ValueError(f"X has {cause} in {where}.{limit} Drop or replace such values.")
+
+    def require_resolvable(self, center: np.ndarray, reach: np.ndarray) -> None:
+        """Refuse a column whose ordinary rows float64 cannot tell apart beside its farthest.
+
+        `reach` is how far each column extends from `center`, or a little more.
+        """
+        X = self.values
+        ordinary = (_ordinary_stored if is_sparse(X) else _ordinary_deviations)(X, center)
+        ordinary = np.where(ordinary > 0, ordinary, np.inf)
+        unresolved = ordinary < np.maximum(reach / FARTHEST, 1 / LARGEST_VALUE)
+        for *member, index in np.argwhere(unresolved).tolist():
+            name = self.column(index)
+            if ordinary[(*member, index)] < 1 / LARGEST_VALUE:
+                raise ValueError(f"X's {name} varies by less than {1 / LARGEST_VALUE:g}.")
+            column = X[:, [index]] @ np.ones(1) if is_sparse(X) else X[(*member, ..., index)]
+            row = np.abs(column - center[(*member, index)]).argmax()
+            raise ValueError(
+                f"X has the value {column[row]:g} in {name}, row {row}, about {FARTHEST:g} or more "
+                "times as far out as the column's ordinary values. If it stands for a missing "
+                "value, drop or replace it; otherwise clip or transform the column."
+            )
+
+
+def _ordinary_deviations(X: np.ndarray, center: np.ndarray) -> np.ndarray:
+    """Each column's upper quartile of those that are not 0, in some of the rows."""
+    looked_at = 256 if X.ndim == 2 else 16
+    some = X[..., :: max(1, X.shape[-2] // looked_at), :]
+    deviations = np.sort(np.abs(some - center[..., None, :]), axis=-2)
+    upper_quartile = -1 - (np.count_nonzero(deviations, axis=-2, keepdims=True) + 2) // 4
+    return np.take_along_axis(deviations, upper_quartile, axis=-2)[..., 0, :]
+
+
+def _ordinary_stored(X: Any, center: np.ndarray) -> np.ndarray:
+    """The same, of a sparse matrix's stored cells."""
+    some = X[:: max(1, X.nnz // 2**16)]
+    deviations = np.abs(some.data - center[some.indices])
+    columns, deviations = some.indices[deviations > 0], deviations[deviations > 0]
+    counts = np.bincount(columns, minlength=center.size)
+    ranked = np.append(deviations[np.lexsort((deviations, columns))], 0)
+    return ranked[np.where(counts > 0, np.cumsum(counts) - 1 - (counts + 2) // 4, -1)]

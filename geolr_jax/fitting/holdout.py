@@ -1,0 +1,57 @@
+"""The rows on which `train` decides when to stop."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.inputs import as_offset, listing
+from geolr_jax.fitting.labels import numbered
+from geolr_jax.fitting.splits import stratified_order
+
+
+def hold_out(batch: Batch, validation: Any) -> tuple[Batch, Data | None]:
+    """The batch to train on, and the held-out rows. Both are weighted by class."""
+    if validation is None:
+        return batch.class_weighted(), None
+    if isinstance(validation, tuple | list) and len(validation) in (2, 3):
+        held_out = _given(batch.data, *validation)
+    elif isinstance(validation, Real) and 0 < float(validation) < 1:
+        kept, held_out = _split(batch.data, float(validation), batch.options.seed)
+        batch = replace(batch, data=kept)
+    else:
+        raise ValueError("validation must be a share between 0 and 1, or a pair (X, y).")
+    if (class_weight := batch.options.class_weight) is not None:
+        factors = batch.data.class_factors(class_weight)[0]
+        held_out = held_out.reweighted(held_out.weight * factors[held_out.labels])
+    return batch.class_weighted(), held_out
+
+
+def _given(data: Data, X: Any, y: Any, offset: Any = None) -> Data:
+    features, labels = data.encoding.features(X), np.asarray(y)
+    features.require_usable()
+    if labels.shape != features.values.shape[:1]:
+        raise ValueError("validation must have one label per row.")
+    if not labels.size or not np.isin(labels, data.classes).all():
+        raise ValueError(f"validation's labels must be {listing(data.classes.tolist())}.")
+    if (offset is None) != (data.offset is None):
+        raise ValueError("Pass validation=(X, y, offset) if there is an offset, and only then.")
+    return replace(
+        data.reweighted(np.ones((1, labels.size))),
+        features=features,
+        labels=numbered(labels, data.classes),
+        offset=as_offset(offset, labels.size, data.classes.size, stacked=False),
+    )
+
+
+def _split(data: Data, share: float, seed: int) -> tuple[Data, Data]:
+    data.features.require_usable()
+    places = stratified_order(data.labels, np.random.default_rng(seed))
+    held = np.floor((places + 1) * share) > np.floor(places * share)
+    weight = data.weight[0]
+    if not weight[held].any() or np.unique(data.labels[~held & (weight > 0)]).size < 2:
+        raise ValueError(f"There are too few rows to hold out a share of {share}.")
+    return data.of_rows(~held), data.of_rows(held)

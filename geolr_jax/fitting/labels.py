@@ -1,0 +1,84 @@
+"""Labels of any kind as class numbers, and weights by class."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.inputs import as_nonnegative, is_missing, listing
+
+FEW_CLASSES = 20  # More than these must not look like a measurement.
+
+
+def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's class, counted from 0, and the classes: sorted, but with a positive one last."""
+    labels = np.asarray(y)
+    if labels.ndim not in (1, 1 + stacked):
+        raise ValueError(f"y must hold one label per row, but has the shape {labels.shape}.")
+    # NumPy turns a NaN in a list of strings into the text "nan".
+    _require_present(
+        np.array(y, object) if isinstance(y, list) and labels.dtype.kind == "U" else labels
+    )
+    classes = _classes(labels.ravel())
+    if positive is not None:
+        if positive not in classes.tolist():
+            raise ValueError(f"positive={positive!r} is not a label: {listing(classes.tolist())}.")
+        if classes.size > 2:
+            raise ValueError(
+                f"positive= needs two classes, but y has {classes.size}. To set one class against "
+                f"the rest, pass y == {positive!r}."
+            )
+        classes = classes if positive == classes[1] else classes[::-1]
+    return numbered(labels, classes), classes
+
+
+def numbered(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    if classes.size == 2:
+        return (labels == classes[1]).view(np.int8)
+    return np.searchsorted(classes, labels).astype(np.int32)
+
+
+def _classes(flat: np.ndarray) -> np.ndarray:
+    other = flat != flat[0]
+    if not other.any():
+        raise ValueError(f"y has only one class, {flat[:1].tolist()[0]!r}. A fit needs two.")
+    two = flat[[0, other.argmax()]]
+    try:
+        classes = np.unique(flat if (other & (flat != two[1])).any() else two)
+    except TypeError:
+        kinds = {type(label): label for label in flat}
+        raise ValueError(f"y mixes kinds of label: {listing(kinds.values())}.") from None
+    fractional = classes.dtype.kind == "f" and np.any(classes != classes.round())
+    if classes.size > FEW_CLASSES and (fractional or classes.size > flat.size / 2):
+        raise ValueError(
+            f"y has {classes.size} different values, like a measurement or an identifier: "
+            f"{listing(classes.tolist(), 4)} Group them into classes."
+        )
+    return classes
+
+
+def _require_present(labels: np.ndarray) -> None:
+    if labels.dtype.kind in "fmM":
+        missing = np.isnan(labels)
+    elif labels.dtype == object:
+        missing = np.reshape([is_missing(label) for label in labels.flat], labels.shape)
+    else:
+        return
+    if missing.any():
+        raise ValueError(f"y has a missing value in row {np.argwhere(missing)[0, -1]}.")
+
+
+def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Each class's weight, given the total weight of its rows in each sample."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return totals.mean(axis=1, keepdims=True) / np.where(totals > 0, totals, np.inf)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(
+            f"class_weight must be 'balanced' or a dict from label to weight, not {class_weight!r}."
+        )
+    known = classes.tolist()
+    for label in class_weight:
+        if label not in known:
+            raise ValueError(f"class_weight names {label!r}, not a label: {listing(known)}.")
+    factors = as_nonnegative([class_weight.get(label, 1) for label in known], "class_weight", 1)
+    return np.broadcast_to(factors.astype(float), totals.shape)

@@ -1,0 +1,93 @@
+"""Powers and products of columns, with which a plane can bend."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+from itertools import combinations, combinations_with_replacement, groupby, product
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.features import is_sparse
+from geolr_jax.matrices.sparse import shifted
+
+Term = tuple[int, ...]  # The features to multiply, in order. A repeat is a power.
+
+MOST_LOSS = 1e7  # Of precision, as a factor.
+MOST_TERMS = 100_000
+MOST_CELLS = 2**29
+
+
+def terms_of(
+    X: Any, features_of: Sequence[range], degree: int, interactions: bool | list[Term]
+) -> tuple[Term, ...]:
+    """The products asked for. Each of the user's columns stands for `features_of` it."""
+    columns = range(len(features_of))
+    highest = max(degree, 2 if interactions is True else 1)
+    if highest > 1:
+        _require_room(math.comb(len(columns) + highest, highest) - len(columns) - 1, None)
+    wanted = [c for k in range(2, degree + 1) for c in combinations_with_replacement(columns, k)]
+    wanted += combinations(columns, 2) if interactions is True else interactions or []
+
+    # The square of an indicator is itself, and two levels of one category never meet.
+    repeated = {column for term in wanted for column in term if term.count(column) > 1}
+    indicators = {column for column in repeated if _is_indicator(X[..., features_of[column]])}
+    wanted = [tuple(sorted(t)) for t in wanted if all(t.count(c) < 2 for c in indicators & set(t))]
+    factors = [[features_of[column] for column in term] for term in dict.fromkeys(wanted)]
+    _require_room(sum(math.prod(map(len, term)) for term in factors), X)
+    return tuple(sorted((term for each in factors for term in product(*each)), key=len))
+
+
+def centers_of(X: Any, used: np.ndarray, degree: int) -> dict[int, float]:
+    """For features so far from 0, such as timestamps, that their raw powers would lose digits."""
+    if degree == 1:
+        return {}
+    X = X[..., used, :].astype(np.float64).reshape(-1, X.shape[-1])
+    low, high = (end.toarray() if is_sparse(end) else end for end in (X.min(0), X.max(0)))
+    middle, reach = low / 2 + high / 2, high / 2 - low / 2
+    far = np.flatnonzero((reach > 0) & (2 * np.abs(middle) > reach * MOST_LOSS ** (1 / degree)))
+    return {int(j): round(float(middle[j]), 1 - math.floor(math.log10(reach[j]))) for j in far}
+
+
+def with_products(X: Any, terms: Sequence[Term], centers: dict[int, float]) -> Any:
+    X = X.astype(np.float64, copy=False)
+    parts, origin = [X], np.array([centers.get(index, 0.0) for index in range(X.shape[-1])])
+    if centers:
+        X = shifted(X, origin) if is_sparse(X) else X - origin
+    for _, alike in groupby(terms, len):
+        with np.errstate(over="ignore", invalid="ignore"):
+            part = reduce(mul, (X[..., list(factor)] for factor in zip(*alike, strict=True)))
+        # Overflow is refused later, and only in rows that have weight.
+        np.nan_to_num(part.data if is_sparse(part) else part, copy=False)
+        parts.append(part)
+    if not is_sparse(X):
+        return np.concatenate(parts, axis=-1)
+    from scipy import sparse
+
+    return sparse.hstack(parts, format="csr")
+
+
+def term_name(term: Term, names: Sequence[str], centers: dict[int, float]) -> str:
+    def factor(index: int, power: int) -> str:
+        name = f"({names[index]}{-centers[index]:+.15g})" if index in centers else names[index]
+        return name + f"^{power}" * (power > 1)
+
+    return "*".join(factor(*each) for each in Counter(term).items())
+
+
+def _is_indicator(X: Any) -> bool:
+    cells = X.data if is_sparse(X) else X
+    return bool(np.all((cells == 0) | (cells == 1)))
+
+
+def _require_room(count: int, X: Any) -> None:
+    most = MOST_TERMS
+    if X is not None and not is_sparse(X):
+        most = min(most, MOST_CELLS // math.prod(X.shape[:-1]))
+    if count > most:
+        raise ValueError(
+            f"degree and interactions ask for {count:,} products, but the limit here is {most:,}. "
+            "Lower the degree, or list the products that you need in interactions=."
+        )

@@ -1,0 +1,95 @@
+"""`penalty_factor` and `bounds`, as one value for each coefficient."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.inputs import as_nonnegative, as_numbers
+from geolr_jax.fitting.options import Options
+from geolr_jax.losses import MarginLoss
+from geolr_jax.penalties import Penalty
+from geolr_jax.problems.frames import Restrictions
+
+FORMS = "bounds must be a tuple (lower, upper), a list of such pairs, or a dict of them by column."
+
+
+def as_restrictions(
+    data: Data, loss: MarginLoss, penalty: Penalty, options: Options
+) -> Restrictions:
+    """Each of the shape (planes, d)."""
+    factor = _for_each(options.penalty_factor, 1.0, data, "penalty_factor")
+    as_nonnegative(factor[0] if len(factor) == 1 else factor, "penalty_factor", 2)
+    lower, upper = (
+        _for_each(side, default, data, "bounds")
+        for side, default in zip(_sides(options.bounds, data), (-np.inf, np.inf), strict=True)
+    )
+    if options.bounds is None:
+        return Restrictions(factor, lower, upper)
+
+    for _, index in np.argwhere(
+        ~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)
+    ).tolist():
+        raise ValueError(f"bounds leave no value for the weight of {data.features.column(index)}.")
+    if loss.unit_normal and not np.isin([lower, upper], [-np.inf, 0, np.inf]).all():
+        raise ValueError(
+            f"The loss {str(loss)!r} keeps a unit normal, so bounds can only fix a weight's sign. "
+            "Use 0 and infinity, or a loss with a free normal."
+        )
+    if loss.softmax and data.planes > 1 and not (penalised := penalty.l1 + penalty.l2 > 0).all():
+        if penalised.any():
+            raise ValueError(
+                "Under softmax, bounds apply to differences from the first class only where there "
+                "is no penalty. Fit the penalised and the unpenalised members in separate calls."
+            )
+        lower, upper = (np.vstack([np.zeros_like(side[0]), side[1:]]) for side in (lower, upper))
+    return Restrictions(factor, lower, upper)
+
+
+def _sides(bounds: Any, data: Data) -> tuple[Any, Any]:
+    if bounds is None:
+        return None, None
+    try:
+        if isinstance(bounds, Mapping):
+            lower = {key: low for key, (low, _) in bounds.items()}
+            return lower, {key: high for key, (_, high) in bounds.items()}
+        if len(bounds) != 2:
+            return [low for low, _ in bounds], [high for _, high in bounds]
+    except (TypeError, ValueError):
+        raise ValueError(FORMS) from None
+    two_pairs = all(np.shape(side) == (2,) for side in bounds)
+    if two_pairs and data.coef_shape[-1] == 2 and not isinstance(bounds, tuple):
+        raise ValueError(
+            "With two features, a list of two pairs is ambiguous. Pass bounds as a tuple "
+            "(lowers, uppers), or as a dict by column."
+        )
+    return bounds[0], bounds[1]
+
+
+def _for_each(given: Any, default: float, data: Data, option: str) -> np.ndarray:
+    """From one value, an array, or a dict by column. None stands for the default."""
+    shape = data.planes, data.coef_shape[-1]
+    if hasattr(given, "to_dict") and data.features.names and isinstance(given.index[0], str):
+        given = given.to_dict()  # A pandas Series is matched by name, like a table.
+    if isinstance(given, Mapping):
+        values = np.full(shape[1], default)
+        for key, value in given.items():
+            if np.ndim(value):
+                raise ValueError(f"{option} for {key!r} must be one number.")
+            values[data.encoding.find(key, option)] = _numbers(value, default, option)
+    else:
+        values = _numbers(given, default, option)
+    if values.shape not in ((), shape[1:], data.coef_shape):
+        raise ValueError(
+            f"{option} must have one value for each of the {shape[1]} features, but has the shape "
+            f"{values.shape}. A dict can name a few."
+        )
+    return np.broadcast_to(values, shape)
+
+
+def _numbers(given: Any, default: float, option: str) -> np.ndarray:
+    values = np.asarray(given)
+    if values.dtype == object:
+        values = np.where(values == None, default, values)  # noqa: E711
+    return as_numbers(values, option).astype(float)

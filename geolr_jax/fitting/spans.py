@@ -1,0 +1,111 @@
+"""Which directions leave margins unchanged. On the host, alike for dense and sparse rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.features import is_sparse
+from geolr_jax.matrices.origins import typical_row, typical_sparse_row
+from geolr_jax.matrices.sparse import shifted
+from geolr_jax.solvers.divergence import probe
+
+SMALL = 1024  # Coordinates, for which a Gram matrix is diagonalised.
+NULL = 1e-13  # Of its largest eigenvalue.
+NEGLIGIBLE = 1e-7  # Of a direction's largest entry.
+SLACK = 1e-8  # A margin's change below this share of its terms is rounding error.
+
+
+@dataclass(frozen=True)
+class Margins:
+    """The matrix A that gives margins: one for each row of Z and class that rivals its own.
+
+    A direction has the shape (planes, columns of Z). With one plane, class 0's score is 0.
+    """
+
+    Z: Any  # [X − origin, 1], with columns divided by `sizes`, and rows by anything.
+    origin: np.ndarray
+    sizes: np.ndarray
+    row: np.ndarray
+    own: np.ndarray
+    rival: np.ndarray
+    movable: np.ndarray  # Shaped like a direction, which is 0 elsewhere.
+
+    @classmethod
+    def of(cls, data: Data, fit_intercept: bool, movable: np.ndarray) -> "Margins":
+        """Of one sample's rows, all of which have weight."""
+        X, origin = data.features.values, np.zeros(movable.shape[1] - 1)
+        if fit_intercept:
+            origin += (typical_sparse_row if is_sparse(X) else typical_row)(X, data.weight[0])
+        Z = shifted(X, origin) if is_sparse(X) else np.column_stack([X - origin, np.ones(len(X))])
+        present = np.unique(data.labels)
+        row, rival = np.nonzero(data.labels[:, None] != present)
+        sizes = np.ones(movable.shape[1])
+        return cls(Z, origin, sizes, row, data.labels[row], present[rival], movable)
+
+    def equilibrated(self, typical: Any = slice(None)) -> "Margins":
+        """With columns of like size in these margins' rows, and rows of length 1."""
+        squares, counts = self.Z**2, np.bincount(self.row[typical], minlength=self.Z.shape[0])
+        sizes, overall = (np.sqrt(c @ squares / max(c.sum(), 1)) for c in (counts, 0 * counts + 1))
+        sizes = np.where(sizes > 0, sizes, np.where(overall > 0, overall, 1))
+        lengths = np.sqrt(squares @ (self.movable.any(axis=0) / sizes**2))
+        del squares
+        Z = self.Z * (1 / sizes)
+        Z = Z * (1 / np.where(lengths > 0, lengths, 1))[:, None]
+        return replace(self, Z=Z.tocsr() if is_sparse(Z) else Z, sizes=sizes)
+
+    def leads(self, scores: np.ndarray, sign: int = -1) -> np.ndarray:
+        """Each margin, from scores of the shape (rows, planes)."""
+        if scores.shape[1] == 1:
+            return scores[:, 0] * np.where(self.own == 1, 1, sign)
+        return scores[self.row, self.own] + sign * scores[self.row, self.rival]
+
+    def signs(self, way: np.ndarray) -> np.ndarray:
+        """Whether each margin rises, stays or falls."""
+        gains, terms = self.leads(self.Z @ way.T), self.leads(abs(self.Z) @ abs(way).T, sign=1)
+        return np.sign(gains) * (np.abs(gains) > SLACK * terms)
+
+    def rows(self, chosen: np.ndarray) -> Any:
+        """These rows of A, in the movable coordinates."""
+        from scipy import sparse
+
+        Z, own, rival = self.Z[self.row[chosen]], self.own[chosen], self.rival[chosen]
+        if len(self.movable) == 1:
+            A = Z[:, self.movable[0]] * (2.0 * own - 1)[:, None]
+            return A.tocsr() if is_sparse(A) else A
+        Z, planes = sparse.csr_array(Z), enumerate(self.movable)
+        parts = [sparse.diags_array(1.0 * (own == k) - (rival == k)) @ Z[:, m] for k, m in planes]
+        return sparse.hstack(parts, format="csr")
+
+    def null_parts(self, fixed: np.ndarray, *ways: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Of these directions and then a probe, the parts that move none of the fixed margins.
+
+        Last come a few of those margins that hold the rest in place. Only they are solved with.
+        """
+        size, rng = self.movable.sum(), np.random.default_rng(0)
+        vectors = np.array([*(way[self.movable] for way in ways), probe(size)])
+        parts, chosen = np.zeros((len(vectors), *self.movable.shape)), np.zeros_like(fixed)
+        wanting = np.flatnonzero(fixed)
+        while True:
+            chosen[rng.permutation(wanting)[: max(8 * size, 1000, chosen.sum())]] = True
+            parts[:, self.movable] = null_parts(self.rows(chosen), vectors)
+            wanting = np.flatnonzero(fixed & ~chosen & (self.signs(parts[-1]) != 0))
+            if not wanting.size:
+                return *parts, chosen
+
+
+def null_parts(A: Any, vectors: np.ndarray) -> np.ndarray:
+    """The part of each vector that A sends to 0. Rounding errors become exact zeros."""
+    if A.shape[1] <= SMALL:
+        gram = A.T @ A
+        values, basis = np.linalg.eigh(gram.toarray() if is_sparse(gram) else gram)
+        null = basis[:, values <= NULL * values[-1]]
+        parts = vectors @ null @ null.T
+    else:
+        from scipy.sparse.linalg import lsmr
+
+        tight = {"atol": 1e-15, "btol": 1e-15, "conlim": 0, "maxiter": 4 * min(A.shape) + 1}
+        parts = np.array([v - lsmr(A, A @ v, **tight)[0] for v in vectors])
+    floor = NEGLIGIBLE * np.abs(parts).max(axis=1) + 1e-9 * np.abs(vectors).max(axis=1)
+    return np.where(np.abs(parts) > floor[:, None], parts, 0)

@@ -1,0 +1,67 @@
+"""The one warning that a call gives."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.inputs import listing
+from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe
+from geolr_jax.solvers.status import Status
+
+
+class FitWarning(UserWarning):
+    """A fit did not converge, or some of its coefficients are arbitrary."""
+
+
+ADVICE = {
+    Status.SEPARATED: "no finite plane is optimal. See a member's .separation, or set l2 > 0",
+    Status.UNBOUNDED: "the objective is lowest at infinity. Try a penalty, or a narrower loss",
+    Status.MAX_STEPS: "the steps ran out before the optimum. Raise max_steps",
+    Status.STALLED: "no step lowers the objective. Check that the loss is smooth and finite, "
+    "or lower the learning rate",
+    Status.ONE_CLASS: "only one class has positive weight",
+    Status.MISSING_CLASS: "a class has no row with positive weight, and is never predicted",
+}
+
+
+def warn_about(result: Fit | Fits) -> None:
+    """Warn the caller of a public function, once, of all that needs attention."""
+    counts, advice = count_statuses(result.status), dict(ADVICE)
+    if isinstance(result, Fit):
+        lead, notes = "Status", _redundant(result)
+        if result.separation:
+            advice[Status.SEPARATED] = str(result.separation)
+    else:
+        lead, notes = f"Of {result.status.size} fits, {describe(counts)}.", _first_redundant(result)
+    statuses = [f"{name}: {advice[Status(name)]}." for name in counts if name in advice]
+    if statuses or notes:
+        leads = [lead] * bool(statuses or isinstance(result, Fits))
+        warnings.warn(" ".join([*leads, *statuses, *notes]), FitWarning, stacklevel=3)
+
+
+def _redundant(fit: Fit) -> list[str]:
+    """Under a penalty such columns are normal, and it settles their weights."""
+    if not fit._has_loose:
+        return []
+    notes = []
+    if collinear := fit.collinear:
+        notes.append(
+            f"Columns {listing(collinear)} are collinear, to seven digits or more, so the rows do "
+            "not determine their weights. Drop one of them, or set l2 > 0."
+        )
+    if constant := fit.constant:
+        notes.append(f"Constant columns tell nothing: {listing(constant)}.")
+    return notes
+
+
+def _first_redundant(fits: Fits) -> list[str]:
+    fits = fits.reshape(-1)
+    # A separated fit's Hessian is flat anyway, so only a few of those flagged are looked at.
+    flagged: Any = fits._collinear.astype(bool) | fits._constant.any(axis=-1)
+    flagged &= fits._has_loose & (fits.status != Status.ONE_CLASS)
+    members = np.flatnonzero(flagged)
+    for member in members[np.argsort(fits.status[members] != Status.CONVERGED, kind="stable")][:3]:
+        if notes := _redundant(fits[member]):
+            return [f"In member {member}, and perhaps others:", *notes]
+    return []

@@ -1,0 +1,87 @@
+"""Columns collinear to seven digits or more, such as high powers, refitted in an orthogonal basis.
+
+A Hessian squares their condition number, and so loses what sets them apart. A QR factorisation of
+the rows does not.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from geolr_jax.fitting.batch import take
+from geolr_jax.fitting.engine import Engine
+from geolr_jax.fitting.features import Features
+from geolr_jax.penalties import Penalty
+from geolr_jax.solvers import divergence
+from geolr_jax.solvers.state import Limits, State
+from geolr_jax.solvers.status import Status
+
+RANK = 1e-12  # Of the largest singular value. Below it, columns differ only by rounding.
+
+
+def applies(engine: Engine, members: np.ndarray) -> np.ndarray:
+    """A change of basis keeps a ridge a ridge, but neither L1, bounds nor zeros in X."""
+    batch = engine.batch
+    plain = batch.options.bounds is None and not (engine.sparse or batch.loss.unit_normal)
+    alike = np.all(batch.restrictions.factor == batch.restrictions.factor[0])
+    return (batch.penalty.l1[members] == 0) & (plain and alike)
+
+
+def refit(
+    engine: Engine,
+    member: int,
+    state: State,
+    limits: Limits,
+    finish: Callable[[Engine, np.ndarray, State, Limits], State],
+) -> State:
+    """Solve one member anew. `state` and the result are batches of one."""
+    batch, sample = engine.batch.take([member]), engine.batch.sample[member]
+    data, frame, d = batch.data.of_samples(sample), take(engine.frame, sample), engine.d
+    share = data.weight[0] / engine.moments.total[sample]
+    Z = np.where(share[:, None] > 0, data.features.values - engine.origin[sample], 0)
+    Z = (Z - frame.center) * frame.gain[:d]
+    root = np.sqrt(batch.penalty.l2 * frame.factor[:d]) * frame.metric[:d]
+
+    # In this basis the rows and the ridge together are white, and the ridge is still diagonal.
+    triangle = np.linalg.qr(np.vstack([np.sqrt(share)[:, None] * Z, np.diag(root)]), mode="r")
+    _, sizes, axes = np.linalg.svd(triangle)
+    basis = axes.T * np.divide(1, sizes, out=np.zeros(d), where=sizes > RANK * sizes[0])
+    strengths = np.zeros(d)
+    if root.any():
+        _, strengths, axes = np.linalg.svd(root[:, None] * basis)
+        basis, strengths[np.count_nonzero(root) :] = basis @ axes.T, 0
+
+    white = Engine(
+        replace(
+            batch,
+            data=replace(data, features=Features(Z @ basis, None)),
+            sample=np.arange(1),
+            penalty=Penalty(np.zeros(1), np.ones(1)),
+            restrictions=batch.restrictions._replace(
+                factor=np.tile(strengths**2, (data.planes, 1))
+            ),
+            options=replace(batch.options, standardize=False),
+        )
+    )
+    only = np.arange(1)
+    solved = finish(
+        white,
+        only,
+        white.starting(only),
+        limits._replace(max_steps=limits.max_steps - state.steps[0]),
+    )
+
+    def back(theta: np.ndarray) -> np.ndarray:
+        w, b = white.plane(only, theta)
+        return np.concatenate([w @ basis.T, b[..., None]], axis=-1).reshape(1, -1)
+
+    state = state._replace(steps=state.steps + solved.steps)
+    if solved.status[0] == Status.SEPARATED.code:  # Its tiny ridge is on the user's own columns.
+        return divergence.returning(state._replace(theta=back(solved.other_theta)))
+    return solved._replace(
+        theta=back(solved.theta),
+        steps=state.steps,
+        multipliers=state.multipliers,
+        degenerate=state.degenerate,
+    )

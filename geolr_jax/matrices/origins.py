@@ -1,0 +1,30 @@
+"""The row that is subtracted from all others."""
+
+from typing import Any
+
+import numpy as np
+
+PICKS = 9
+
+
+def typical_row(X: Any, weight: Any) -> Any:
+    """Each column's median over a few of the rows that have weight. Takes NumPy or JAX batches."""
+    xp = X.__array_namespace__()
+    picked = xp.take_along_axis(X, _picks(weight)[..., None], axis=-2)
+    return xp.sort(picked, axis=-2)[..., PICKS // 2, :]
+
+
+def typical_sparse_row(X: Any, weight: np.ndarray) -> np.ndarray:
+    """The same in columns that look full. Subtracting anything but 0 would fill the others."""
+    picked = X[_picks(weight)].tocsc()
+    full = np.flatnonzero(np.diff(picked.indptr) == PICKS)
+    origin = np.zeros(X.shape[1])
+    origin[full] = np.median(picked[:, full].data.reshape(-1, PICKS), axis=1)
+    return origin
+
+
+def _picks(weight: Any) -> Any:
+    xp = weight.__array_namespace__()
+    rank = xp.cumsum(weight > 0, axis=-1, dtype=xp.int32)
+    wanted = ((xp.arange(PICKS) + 0.5) / PICKS * rank[..., -1:]).astype(xp.int32)
+    return xp.argmax(rank[..., None, :] > wanted[..., None], axis=-1)

@@ -1,0 +1,1 @@
+"""The objective as solvers see it: value, gradient and curvature, in standardised coordinates."""
