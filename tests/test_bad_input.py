@@ -1,5 +1,7 @@
 """Every refusal names its cause."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -125,6 +127,11 @@ def test_losses_and_penalties(call, options, message):
         (geo.fit, {"X": scipy.sparse.csr_array(spoiled(X, (7, 2), np.nan))}, "column 2, row 7"),
         (geo.fit, {"X": scipy.sparse.csr_array(spoiled(X, (7, 2), 1e20))}, "row 7.* as far out"),
         (geo.fit_many, {"y": np.arange(200) % 3, "l2": [0, 1], "bounds": (0, 1)}, "separate calls"),
+        (
+            geo.fit,
+            {"y": np.arange(200) % 3, "loss": replace(geo.losses.brier, softmax=True)},
+            "convex",
+        ),
         (geo.train, {"offset": Y, "validation": (X, Y)}, r"\(X, y, offset\)"),
     ],
 )

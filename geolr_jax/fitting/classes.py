@@ -17,7 +17,13 @@ GRAVITY = ["stalled", "max_steps", "unbounded", "separated", "missing_class", "e
 
 
 def is_one_vs_rest(batch: Batch) -> bool:
-    return batch.data.planes > 1 and not batch.loss.softmax
+    loss, several = batch.loss, batch.data.planes > 1
+    if several and loss.softmax and (loss.unit_normal or not (loss.convex and loss.smooth)):
+        raise ValueError(
+            f"softmax=True needs a smooth, convex loss with a free normal, unlike {str(loss)!r}. "
+            "Leave it out to set each class against the rest."
+        )
+    return several and not loss.softmax
 
 
 def against_the_rest(batch: Batch, label: int) -> Batch:
