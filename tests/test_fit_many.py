@@ -88,6 +88,19 @@ def test_bad_members_get_their_own_status_and_one_warning(data):
     assert violation(fits[2].plane, X, y) < 1e-9
 
 
+@pytest.mark.parametrize("extreme", [1e20, 1e300])
+def test_a_member_that_overflows_spoils_no_other(data, extreme):
+    X, y = data
+    spoiled = X.copy()
+    spoiled[7, 2] = extreme
+    weights = np.arange(200) != np.array([[-1], [7], [7]])
+    for options in ({"X": np.stack([spoiled, X, X])}, {"X": spoiled}):
+        with pytest.warns(geo.FitWarning, match="2 converged, 1 overflow"):
+            fits = geo.fit_many(y=y, sample_weight=weights, **options)
+        assert np.isnan(fits.coef[0]).all()
+        assert violation(fits[1].plane, X, y, weight=weights[1]) < 1e-9
+
+
 def test_a_small_memory_budget_changes_nothing(data, monkeypatch):
     whole = geo.fit_many(*data, sample_weight=COUNTS[:5], l2=0.1)
     monkeypatch.setattr(engine, "CHUNK_BYTES", 400_000)

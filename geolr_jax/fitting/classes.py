@@ -13,7 +13,8 @@ from geolr_jax.geometry import Plane
 from geolr_jax.solvers.status import Status
 
 # A fit of several classes has the first of these that any of its parts has.
-GRAVITY = ["stalled", "max_steps", "unbounded", "separated", "missing_class", "early_stopped"]
+GRAVITY = ["overflow", "stalled", "max_steps", "unbounded", "separated"]
+GRAVITY += ["missing_class", "early_stopped"]
 
 
 def is_one_vs_rest(batch: Batch) -> bool:
@@ -50,7 +51,7 @@ def joined(parts: list[Fits], classes: np.ndarray) -> Fits:
         parts[0],
         coef=stacked("coef"),
         intercept=stacked("intercept"),
-        objective=np.where(hopeless, np.nan, np.nansum(stacked("objective"), axis=1)),
+        objective=np.where(hopeless, np.nan, np.where(absent, 0, stacked("objective")).sum(axis=1)),
         status=np.where(hopeless, Status.ONE_CLASS, status),
         steps=stacked("steps").max(axis=1),
         classes=classes,

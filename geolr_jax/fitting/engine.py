@@ -1,17 +1,13 @@
-"""Runs a program, written for one problem, over the members of a batch, chunk by chunk."""
+"""A batch as problems for the solvers, in chunks that fit a memory budget."""
 
 import math
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch, put, take
+from geolr_jax.fitting.chunks import WORKERS, in_chunks, vmapped
 from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.inputs import LARGEST_VALUE
 from geolr_jax.geometry import Plane
@@ -20,7 +16,7 @@ from geolr_jax.matrices.blocks import BLOCK_ROWS, Matrix
 from geolr_jax.matrices.origins import typical_row, typical_sparse_row
 from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.problem import Problem
-from geolr_jax.problems.rows import Rows
+from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.solvers import rounds
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import RUNNING
@@ -28,13 +24,13 @@ from geolr_jax.solvers.status import RUNNING
 CHUNK_BYTES = 2**28
 CHUNK_FLOPS = 2**28  # Of Hessians. Keeps a round short, and a chunk of stragglers cheap.
 SMALL_JOB = 2**20  # Cells. A single fit below this is padded, so that few shapes are compiled.
-WORKERS = min(os.cpu_count() or 1, 4)
 
 
 class Engine:
     """A batch with its X on the device and its columns measured. Use it under `enable_x64`."""
 
-    def __init__(self, batch: Batch, pad: bool = True) -> None:
+    def __init__(self, batch: Batch, pad: bool = True, lenient: bool = False) -> None:
+        """If `lenient`, samples with values out of range are marked, where others are refused."""
         self.batch, data, options = batch, batch.data, batch.options
         X = data.features.values
         *_, self.n, self.d = X.shape
@@ -51,20 +47,30 @@ class Engine:
         self.origin = np.broadcast_to(origin, (len(data.weight), self.d))
 
         samples, classes = np.arange(len(data.weight)), (data.classes.size,)
-        self.moments = _in_chunks(
-            lambda part: _vmapped(Rows.moments, self._axes, (self.rows(part),), (), classes),
+        self.moments = in_chunks(
+            lambda part: vmapped(Rows.moments, self._axes, (self.rows(part),), (), classes),
             samples,
             self.wide_width(samples.size),
         )
-        with np.errstate(all="ignore"):
-            if not np.all(np.sqrt(self.moments.square * self.n) + abs(self.origin) < LARGEST_VALUE):
-                data.features.require_usable()
-        reach = self.moments.spread * math.sqrt(self.n)
-        data.features.require_resolvable(origin, reach.max(axis=0) if self.shared else reach)
+        self.out_of_range = self._check_range(origin, lenient)
+        if self.out_of_range.any():
+            self.moments = put(self.moments, self.out_of_range, Moments(*[1] * len(self.moments)))
         unit = self.moments.spread[data.ruler] if options.standardize else np.ones(self.d)
         self.frame = Frame.of(
             self.moments, self.origin, batch.loss, options.fit_intercept, unit, batch.restrictions
         )
+
+    def _check_range(self, origin: np.ndarray, lenient: bool) -> np.ndarray:
+        features = self.batch.data.features
+        with np.errstate(all="ignore"):
+            large = ~(np.sqrt(self.moments.square * self.n) + abs(origin) < LARGEST_VALUE)
+            reach = self.moments.spread * math.sqrt(self.n)
+            if large.any():
+                features.require_usable(np.finfo(float).max if lenient else LARGEST_VALUE)
+            if lenient:
+                return np.any(large | features.unresolved(origin, reach), axis=1)
+        features.require_resolvable(origin, reach.max(axis=0) if self.shared else reach)
+        return np.zeros(len(reach), bool)
 
     def rows(self, samples: np.ndarray) -> Rows:
         data = self.batch.data.of_samples(samples)
@@ -111,9 +117,9 @@ class Engine:
 
         def run(part: np.ndarray) -> Any:
             arguments = (self.problems(members[part]), *take(each, part))
-            return _vmapped(program, self._axes, arguments, shared, static)
+            return vmapped(program, self._axes, arguments, shared, static)
 
-        return _in_chunks(run, np.arange(members.size), width)
+        return in_chunks(run, np.arange(members.size), width)
 
     def starting(self, members: np.ndarray, start: Plane | None = None) -> State:
         """Fits that are about to start, from these planes if any are given."""
@@ -177,51 +183,6 @@ class Engine:
 
 def on_device(X: Any, origin: np.ndarray, padded_rows: int) -> Matrix:
     return (sparse if is_sparse(X) else dense).from_host(X, origin, padded_rows)
-
-
-@partial(jax.jit, static_argnums=(0, 1, 4))
-def _vmapped(program: Callable[..., Any], axes: Any, each: Any, shared: Any, static: Any) -> Any:
-    """Map a program over its first arguments. Rows that the members share stay one array."""
-    subject, *others = each
-    if not isinstance(subject, Rows):
-        axes = Problem(axes, *[0] * (len(subject) - 1))  # type: ignore[arg-type]
-
-    def run(one: Any, rest: Any) -> Any:
-        return program(one, *rest, *shared, *static)
-
-    if len((subject if isinstance(subject, Rows) else subject.rows).weight) > 1:
-        return jax.vmap(run, (axes, 0))(subject, others)
-    # Under vmap both sides of a branch would run, and loops take longer to compile.
-    one = jax.tree.map(
-        lambda axis, part: part if axis is None else take(part, 0),
-        axes,
-        subject,
-        is_leaf=lambda axis: axis is None,
-    )
-    return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), run(one, take(others, 0)))
-
-
-def _in_chunks(run: Callable[[np.ndarray], Any], items: np.ndarray, width: int) -> Any:
-    """Concatenate `run` over equal chunks. The last is filled up, so one program serves all."""
-    count = items.size
-    parts = np.pad(items, (0, -count % width), "edge").reshape(-1, width)
-    results = _in_threads(lambda part: jax.device_get(run(part)), parts)
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *results)
-
-
-def _in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """Small programs and factorisations leave cores idle, so a few run at once."""
-    items = list(items)
-    if len(items) == 1:
-        return [work(items[0])]
-    device = jax.config.jax_default_device
-
-    def in_context(item: Any) -> Any:
-        with jax.enable_x64(True), jax.default_device(device):  # Both hold for one thread only.
-            return work(item)
-
-    with ThreadPoolExecutor(WORKERS) as pool:
-        return list(pool.map(in_context, items))
 
 
 def _power_of_two(least: float) -> int:

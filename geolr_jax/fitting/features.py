@@ -10,6 +10,10 @@ from geolr_jax.fitting.inputs import LARGEST_VALUE
 FARTHEST = 1e9  # Times a column's ordinary deviation. Past it, the other rows' digits are lost.
 
 
+class OutOfRange(ValueError):
+    """X has a value that a fit in float64 cannot use."""
+
+
 def is_sparse(X: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
 
@@ -21,13 +25,13 @@ class Features(NamedTuple):
     def column(self, index: int) -> str:
         return f"column {self.names[index]!r}" if self.names else f"column {index}"
 
-    def require_usable(self) -> None:
+    def require_usable(self, largest: Any = LARGEST_VALUE) -> None:
         """Raise an error that names the first missing, infinite or enormous value."""
         X = self.values
         cells = X.data if is_sparse(X) else X
-        if max(cells.max(initial=0), -cells.min(initial=0)) <= LARGEST_VALUE:
+        if max(cells.max(initial=0), -cells.min(initial=0)) <= np.float64(largest):
             return
-        first = np.argmin(np.abs(cells) <= LARGEST_VALUE)
+        first = np.argmin(np.abs(cells) <= np.float64(largest))
         value = cells.flat[first]
         *member, row, column = (
             [axis[first] for axis in X.tocoo().coords]
@@ -39,24 +43,26 @@ class Features(NamedTuple):
             cause = f"an infinite value ({value})"
         where = f"{self.column(int(column))}, row {row}" + "".join(f", member {m}" for m in member)
         limit = f" The limit is {LARGEST_VALUE:g}." if np.isfinite(value) else ""
-        raise ValueError(f"X has {cause} in {where}.{limit} Drop or replace such values.")
+        raise OutOfRange(f"X has {cause} in {where}.{limit} Drop or replace such values.")
 
-    def require_resolvable(self, center: np.ndarray, reach: np.ndarray) -> None:
-        """Refuse a column whose ordinary rows float64 cannot tell apart beside its farthest.
+    def unresolved(self, center: np.ndarray, reach: np.ndarray) -> np.ndarray:
+        """The columns whose ordinary rows float64 cannot tell apart beside their farthest.
 
         `reach` is how far each column extends from `center`, or a little more.
         """
         X = self.values
         ordinary = (_ordinary_stored if is_sparse(X) else _ordinary_deviations)(X, center)
-        ordinary = np.where(ordinary > 0, ordinary, np.inf)
-        unresolved = ordinary < np.maximum(reach / FARTHEST, 1 / LARGEST_VALUE)
-        for *member, index in np.argwhere(unresolved).tolist():
+        return (ordinary > 0) & (ordinary < np.maximum(reach / FARTHEST, 1 / LARGEST_VALUE))
+
+    def require_resolvable(self, center: np.ndarray, reach: np.ndarray) -> None:
+        X = self.values
+        for *member, index in np.argwhere(self.unresolved(center, reach)).tolist():
             name = self.column(index)
-            if ordinary[(*member, index)] < 1 / LARGEST_VALUE:
-                raise ValueError(f"X's {name} varies by less than {1 / LARGEST_VALUE:g}.")
+            if reach[(*member, index)] < FARTHEST / LARGEST_VALUE:
+                raise OutOfRange(f"X's {name} varies by less than {1 / LARGEST_VALUE:g}.")
             column = X[:, [index]] @ np.ones(1) if is_sparse(X) else X[(*member, ..., index)]
             row = np.abs(column - center[(*member, index)]).argmax()
-            raise ValueError(
+            raise OutOfRange(
                 f"X has the value {column[row]:g} in {name}, row {row}, about {FARTHEST:g} or more "
                 "times as far out as the column's ordinary values. If it stands for a missing "
                 "value, drop or replace it; otherwise clip or transform the column."

@@ -9,6 +9,7 @@ from geolr_jax.fitting import classes
 from geolr_jax.fitting.batch import Batch, take
 from geolr_jax.fitting.diagnosis import diagnose
 from geolr_jax.fitting.engine import Engine
+from geolr_jax.fitting.features import OutOfRange
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import COMMON, Fit, Fits
 from geolr_jax.fitting.search import search
@@ -34,7 +35,8 @@ def fit_many(X: Any, y: Any, loss: str | MarginLoss = "log", **options: Any) -> 
     X, y, sample_weight, offset, l1, l2 and the loss's parameters may each have a leading batch
     axis. Batch axes are paired member by member, never crossed.
     """
-    fits = solve_batch(Batch.of(X, y, loss, Options.of("fit_many", options), stacked=True))
+    batch = Batch.of(X, y, loss, Options.of("fit_many", options), stacked=True)
+    fits = solve_batch(batch, lenient=np.ptp(batch.sample) > 0)
     warn_about(fits)
     return fits
 
@@ -46,22 +48,34 @@ def only(fits: Fits) -> Fit:
     return fit
 
 
-def solve_batch(batch: Batch) -> Fits:
+def solve_batch(batch: Batch, lenient: bool = False) -> Fits:
+    """If `lenient`, values out of range give their members a status, and not the call an error."""
     batch = batch.class_weighted()
     if classes.is_one_vs_rest(batch):
-        parts = [solve_batch(classes.against_the_rest(batch, k)) for k in range(batch.data.planes)]
+        parts = [
+            solve_batch(classes.against_the_rest(batch, k), lenient)
+            for k in range(batch.data.planes)
+        ]
         return classes.joined(parts, batch.data.classes)
     with jax.enable_x64(True):
-        engine = Engine(batch, pad=not batch.options.uses_optax)
+        engine = Engine(batch, pad=not batch.options.uses_optax, lenient=lenient)
         fits, moments = unsolved(engine), engine.moments
         solvable = np.count_nonzero(moments.shares, axis=1) > 1
 
         # A sample that lies far from the shared origin, for its spread, needs its own.
         remote = np.any(moments.spread**2 < CANCELLATION * moments.square, axis=1)
         remote &= solvable & engine.shared & (np.ptp(batch.sample) > 0)
+        remote |= engine.out_of_range
         for sample in np.intersect1d(np.flatnonzero(remote), batch.sample):
             members = np.flatnonzero(batch.sample == sample)
-            alone = solve_batch(batch.take(members).alone(sample))
+            try:
+                alone = solve_batch(batch.take(members).alone(sample))
+            except OutOfRange:
+                if not lenient:
+                    raise
+                fits.status[members] = Status.OVERFLOW
+                fits.coef[members] = fits.intercept[members] = np.nan
+                continue
             for name in vars(fits).keys() - {*COMMON, "loss"}:
                 getattr(fits, name)[members] = getattr(alone, name)
 

@@ -36,23 +36,7 @@ def _search_all_columns(
         return _no_worse(engine, members, state, limits)
     if start is None and anchoring.pays_off(engine, members.size):
         state = anchoring.descend(engine, members, state, limits)
-    may_whiten = whitening.applies(engine, members)
-
-    def is_blurred(state: State) -> np.ndarray:
-        return (
-            may_whiten
-            & state.blurred
-            & (state.phase == RELEASED)
-            & (state.steps < limits.max_steps)
-        )
-
-    state = methods.finish(engine, members, state, limits, lambda state: ~is_blurred(state))
-    for index in np.flatnonzero(is_blurred(state)):
-        own = take(state, [index])
-        state = put(
-            state, [index], whitening.refit(engine, members[index], own, limits, methods.finish)
-        )
-    return methods.finish(engine, members, state, limits)
+    return whitening.finish(engine, members, state, limits)
 
 
 def candidates(engine: Engine, members: np.ndarray) -> State:
@@ -63,12 +47,9 @@ def candidates(engine: Engine, members: np.ndarray) -> State:
 
 def _no_worse(engine: Engine, members: np.ndarray, given: State, limits: Limits) -> State:
     """Descend from a start. Where no optimum exists, keep it if it beats the ridge's."""
-    each, width = (
-        (given.theta[:, None],),
-        engine.narrow_width(members.size, methods.starts_direct(engine)),
-    )
-    given = take(engine.map(starts.evaluated, members, each, width=width), np.s_[:, 0])
-    given = given._replace(phase=np.full_like(given.phase, RELEASED))
+    width = engine.narrow_width(members.size, methods.starts_direct(engine))
+    evaluated = engine.map(starts.evaluated, members, (given.theta[:, None],), width=width)
+    given = take(evaluated, np.s_[:, 0])._replace(phase=np.full_like(given.phase, RELEASED))
     state = methods.finish(engine, members, given, limits)
     worse = state.value > given.value
     return put(state, worse, take(state._replace(theta=given.theta, value=given.value), worse))

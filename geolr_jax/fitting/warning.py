@@ -21,6 +21,7 @@ ADVICE = {
     Status.STALLED: "no step lowers the objective. Check that the loss is smooth and finite, "
     "or lower the learning rate",
     Status.ONE_CLASS: "only one class has positive weight",
+    Status.OVERFLOW: "X has values too extreme for float64. Fit such a member alone to see which",
     Status.MISSING_CLASS: "a class has no row with positive weight, and is never predicted",
 }
 
@@ -59,7 +60,7 @@ def _first_redundant(fits: Fits) -> list[str]:
     fits = fits.reshape(-1)
     # A separated fit's Hessian is flat anyway, so only a few of those flagged are looked at.
     flagged: Any = fits._collinear.astype(bool) | fits._constant.any(axis=-1)
-    flagged &= fits._has_loose & (fits.status != Status.ONE_CLASS)
+    flagged &= fits._has_loose & np.isfinite(fits.objective)
     members = np.flatnonzero(flagged)
     for member in members[np.argsort(fits.status[members] != Status.CONVERGED, kind="stable")][:3]:
         if notes := _redundant(fits[member]):

@@ -4,37 +4,40 @@ A Hessian squares their condition number, and so loses what sets them apart. A Q
 the rows does not.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from geolr_jax.fitting.batch import take
+from geolr_jax.fitting import methods
+from geolr_jax.fitting.batch import put, take
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.features import Features
 from geolr_jax.penalties import Penalty
 from geolr_jax.solvers import divergence
-from geolr_jax.solvers.state import Limits, State
+from geolr_jax.solvers.state import RELEASED, Limits, State
 from geolr_jax.solvers.status import Status
 
 RANK = 1e-12  # Of the largest singular value. Below it, columns differ only by rounding.
 
 
-def applies(engine: Engine, members: np.ndarray) -> np.ndarray:
-    """A change of basis keeps a ridge a ridge, but neither L1, bounds nor zeros in X."""
-    batch = engine.batch
-    plain = batch.options.bounds is None and not (engine.sparse or batch.loss.unit_normal)
-    alike = np.all(batch.restrictions.factor == batch.restrictions.factor[0])
-    return (batch.penalty.l1[members] == 0) & (plain and alike)
+def finish(engine: Engine, members: np.ndarray, state: State, limits: Limits) -> State:
+    """`methods.finish`, with a refit for each member whose Hessian runs out of digits."""
+    # A change of basis keeps a ridge a ridge, but neither L1, bounds nor zeros in X.
+    batch, factor = engine.batch, engine.batch.restrictions.factor
+    plain = batch.options.bounds is None and not engine.sparse and np.all(factor == factor[0])
+    eligible = (batch.penalty.l1[members] == 0) & plain
+
+    def is_due(state: State) -> np.ndarray:
+        unfinished = (state.phase == RELEASED) & (state.steps < limits.max_steps)
+        return eligible & state.blurred & unfinished
+
+    state = methods.finish(engine, members, state, limits, lambda state: ~is_due(state))
+    for index in np.flatnonzero(is_due(state)):
+        state = put(state, [index], _refit(engine, members[index], take(state, [index]), limits))
+    return methods.finish(engine, members, state, limits)
 
 
-def refit(
-    engine: Engine,
-    member: int,
-    state: State,
-    limits: Limits,
-    finish: Callable[[Engine, np.ndarray, State, Limits], State],
-) -> State:
+def _refit(engine: Engine, member: int, state: State, limits: Limits) -> State:
     """Solve one member anew. `state` and the result are batches of one."""
     batch, sample = engine.batch.take([member]), engine.batch.sample[member]
     data, frame, d = batch.data.of_samples(sample), take(engine.frame, sample), engine.d
@@ -65,7 +68,7 @@ def refit(
         )
     )
     only = np.arange(1)
-    solved = finish(
+    solved = methods.finish(
         white,
         only,
         white.starting(only),

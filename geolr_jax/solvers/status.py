@@ -12,6 +12,7 @@ class Status(StrEnum):
     EARLY_STOPPED = "early_stopped"
     ONE_CLASS = "one_class"
     MISSING_CLASS = "missing_class"
+    OVERFLOW = "overflow"
 
     @property
     def code(self) -> int:
