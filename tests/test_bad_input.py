@@ -28,6 +28,14 @@ def spoiled(array, place, value):
         ({"X": spoiled(X, (7, 2), -np.inf)}, r"infinite value \(-inf\) in column 2, row 7"),
         ({"X": spoiled(X, (7, 2), 1e200)}, r"1e\+200 in column 2, row 7. The limit"),
         ({"X": spoiled(X, (7, 2), 1e20)}, r"1e\+20 in column 2, row 7.* as far out"),
+        ({"X": spoiled(X, (7, 2), np.inf), "sample_weight": np.arange(200) != 7}, "infinite"),
+        (
+            {
+                "X": np.r_[spoiled(X, (7, 2), 1e20)[:50], 1e30 * X[50:]],
+                "sample_weight": np.arange(200) < 50,
+            },
+            "row 7",
+        ),
         ({"X": X * 1e-170}, "column 0 varies by less than"),
         ({"X": spoiled(X, (7, 2), "few")}, "column 2 is not numeric.*few"),
         ({"X": np.ma.masked_greater(X, 150)}, "missing value .* column 3"),

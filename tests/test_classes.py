@@ -51,6 +51,14 @@ def test_softmax_with_offsets_factors_and_bounds():
     assert Objective(X, Y, offset=offset, bounds=(0, upper)).violation(bounded.plane) < 1e-8
 
 
+def test_bounds_apply_to_differences_from_the_first_class_that_is_there():
+    with pytest.warns(geo.FitWarning, match="missing_class"):
+        fit = geo.fit(X, Y, sample_weight=Y > 0, bounds=(0, None))
+    two = geo.fit(X, Y == 2, sample_weight=Y > 0, bounds=(0, None))
+    assert_allclose(fit.coef[2], two.coef, atol=1e-8)
+    assert geo.fit(X, Y, init=fit).status == "converged"
+
+
 @pytest.mark.parametrize("loss", ["exponential", "distance"])
 def test_other_losses_set_each_class_against_the_rest(loss):
     fit = geo.fit(X, Y, loss, l1=0.01, class_weight={0: 2})

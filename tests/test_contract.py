@@ -86,6 +86,12 @@ def test_a_loss_that_is_not_convex_never_ends_worse_than_its_start(loss, size):
         assert ("a local optimum" in repr(fit)) == (fit.status == "converged")
 
 
+def test_a_start_on_the_wrong_side_is_no_proof_of_an_unbounded_loss():
+    w, b = geo.fit(X, Y).plane
+    fit = geo.fit(X, Y, "brier", init=geo.Plane(-w, -b))
+    assert fit.objective == pytest.approx(geo.fit(X, Y, "brier").objective)
+
+
 @pytest.mark.parametrize(
     ("loss", "l1", "l2"), [("log", 0, 1e-3), ("log", 0.02, 0), ("hinge", 0, 1)]
 )

@@ -52,6 +52,40 @@ def test_complete_separation(call):
     assert_proves(fit.separation, X, SPLIT)
 
 
+def awkwardly_separated():
+    Z, _ = simulate(200, 4, raw=False)
+    start, hours = np.round(1.7e9 + 1e7 * Z[:, 0]), np.arange(200) % 10
+    return {
+        "far row": (np.r_[[[1e7, 0, 0, 0]], Z[1:]], np.r_[True, Z[1:, 0] > 0]),
+        "skewed": (np.c_[np.exp(4 * Z[:, 0]), Z[:, 1:]], Z[:, 0] > 0),
+        "duration": (np.c_[start, start + hours, Z[:, 2:]], hours >= 5),
+    }
+
+
+@pytest.mark.parametrize("case", awkwardly_separated())
+def test_a_separating_plane_gets_every_row_right(case):
+    Z, y = awkwardly_separated()[case]
+    with pytest.warns(geo.FitWarning, match="separated: complete"):
+        fit = geo.fit(Z, y)
+    assert_array_equal(fit.predict(Z), y)
+    assert margins(fit.separation.plane, Z, y).min() > 0
+
+
+def test_a_column_that_varies_only_by_rounding_is_constant():
+    shares = np.random.default_rng(0).dirichlet([1, 1, 1], 200).sum(1)
+    for column in (shares, np.where(np.arange(200) == 0, 0.1 + 0.2, 0.3)):
+        with pytest.warns(geo.FitWarning, match="^Constant columns tell nothing: 3"):
+            assert geo.fit(np.c_[X[:, :3], column], Y).coef[3] == 0
+
+
+def test_a_timestamp_that_is_zero_where_missing_beside_its_indicator():
+    known = np.arange(200) >= 60
+    since = known * np.round(1000 * X[:, 0])
+    with pytest.warns(geo.FitWarning, match="collinear"):
+        fit = geo.fit(np.c_[since + 1.7e14 * known, known, X[:, 2:]], Y)
+    assert fit.objective == pytest.approx(geo.fit(np.c_[since, known, X[:, 2:]], Y).objective, 1e-5)
+
+
 @pytest.mark.parametrize("overlap", [1e-2, 1e-6])
 def test_nearly_separated_data_raises_no_alarm(overlap):
     x = np.r_[np.linspace(-1, -0.1, 99), overlap, -overlap, np.linspace(0.1, 1, 99)]

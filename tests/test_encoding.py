@@ -118,6 +118,19 @@ def test_powers_of_a_timestamp_keep_their_digits():
     assert_allclose(fit.predict_proba(1.8e9 + seconds), expected, atol=1e-8)
 
 
+def test_products_of_timestamps_keep_their_digits():
+    seconds = np.round(600 * X[:, :2])
+    fit, near = (geo.fit(seconds + shift, Y, interactions=True) for shift in (1.8e9, 0))
+    assert_allclose(fit.predict_proba(seconds + 1.8e9), near.predict_proba(seconds), atol=1e-8)
+    with pytest.raises(ValueError, match="own mean"):
+        geo.fit_many(np.stack([seconds, seconds + 1.8e9]), Y, degree=2)
+
+
+def test_large_integer_codes_stay_apart():
+    table = pd.DataFrame({"dose": X[:, 0], "id": 2**60 + np.arange(200) % 4})
+    assert geo.fit(table, Y, categorical="id").feature_names[1] == f"id[{2**60 + 1}]"
+
+
 def test_studies_and_training_take_tables():
     cv = geo.cross_validate(TABLE, Y, l2=0.1, folds=2)
     assert_array_equal(cv.losses, geo.cross_validate(BY_HAND, Y, l2=0.1, folds=2).losses)

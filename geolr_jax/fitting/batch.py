@@ -74,6 +74,14 @@ class Batch:
         data = replace(self.data.of_samples(kept), ruler=np.full(len(kept), len(kept) - 1))
         return replace(self, data=data, sample=np.zeros(len(self), int))
 
+    def restrictions_given(self, present: np.ndarray) -> Restrictions:
+        """Bounds on an unpenalised softmax need the first class that is present held at 0."""
+        if self.data.planes == 1 or self.options.bounds is None or np.any(self.penalty):
+            return self.restrictions
+        first = (present & (present.cumsum(axis=-1) == 1))[..., None]
+        factor, *bounds = self.restrictions
+        return Restrictions(factor, *(np.where(first, 0, side) for side in bounds))
+
     def class_weighted(self) -> "Batch":
         """The same fits, with `class_weight` folded into the samples' weights."""
         data = self.data.class_weighted(self.options.class_weight)
@@ -105,6 +113,8 @@ def _as_start(init: Any, loss: MarginLoss, data: Data, size: int) -> Plane | Non
     if not isinstance(plane, Plane):
         raise TypeError(f"init must be a Plane or a Fit, not {type(init).__name__}.")
     w, b = (np.asarray(part, float) for part in plane)
+    if plane is not init:  # A result has no finite plane for a class that it lacked.
+        w, b = (np.nan_to_num(part, posinf=0, neginf=0) for part in (w, b))
     shape = (size, *data.coef_shape)
     if w.shape not in (shape, shape[1:]) or b.shape not in (shape[:-1], shape[1:-1], ()):
         each = "class" if data.planes > 1 else "fit"

@@ -43,12 +43,15 @@ def table_columns(X: Any, wanted: Sequence[str] | None) -> dict[str, Column]:
 
     table = nw.from_native(X, eager_only=True)
     known, columns = {str(name): name for name in table.columns}, {}
+    if len(known) < len(table.columns):
+        raise ValueError("Two of X's columns have names that read the same. Rename one.")
     for name in wanted or known:
         if name not in known:
             raise ValueError(f"X has no column {name!r}. {suggestion(name, known)}")
         series = table.get_column(known[name])
         kind = series.dtype
-        if kind.is_numeric() or kind == nw.Boolean:
+        whole = kind.is_integer() and not series.null_count()  # Large codes must stay apart.
+        if (kind.is_numeric() or kind == nw.Boolean) and not whole:
             series = series.cast(nw.Float64)
         typed = kind in (nw.Categorical, nw.Enum)
         values = np.array(series.to_list(), object) if typed else series.to_numpy()

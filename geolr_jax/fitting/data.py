@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.encoding import Encoding, Source
-from geolr_jax.fitting.features import Features
+from geolr_jax.fitting.features import Features, is_sparse
 from geolr_jax.fitting.inputs import as_nonnegative, as_offset, require_rows
 from geolr_jax.fitting.labels import as_labels, class_factors
 from geolr_jax.fitting.options import Options
@@ -101,6 +101,12 @@ class Data:
             offset=None if self.offset is None else self.offset[..., rows],
             weight=self.weight[:, rows],
         )
+
+    def require_usable(self) -> None:
+        """Of the only sample. A row of weight 0 may hold any finite value."""
+        self.features.require_usable(np.finfo(float).max)
+        X = self.features.values * (self.weight[0] > 0)[:, None]
+        self.with_X(X.tocsr() if is_sparse(X) else X).features.require_usable()
 
     def with_weight(self, sample: int) -> "Data":
         """One sample, without its rows of weight 0."""

@@ -60,4 +60,6 @@ def _collinear(batch: Batch, member: int, among: np.ndarray) -> np.ndarray:
     data = batch.data.with_weight(batch.sample[member])
     data = replace(data, offset=None).against_the_rest(data.labels[0])  # One margin for each row.
     margins = Margins.of(data, batch.options.fit_intercept, among[None]).equilibrated()
+    if not margins.movable.any():
+        return margins.movable[0, :-1]
     return margins.null_parts(np.ones(data.labels.size, bool))[0][0, :-1] != 0

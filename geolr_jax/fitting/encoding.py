@@ -130,9 +130,9 @@ class Source:
         if X.shape[-1] == 0:
             raise ValueError("X has no features: each of its columns has only one level.")
         if (interactions := self._interactions()) or options.degree > 1:
-            terms = products.terms_of(X, encoding.features_of, options.degree, interactions)
-            # Only with an intercept and all lower powers does a center leave the model the same.
-            centers = products.centers_of(X, used, options.degree if options.fit_intercept else 1)
+            counted = X[..., used, :]
+            terms = products.terms_of(counted, encoding.features_of, options.degree, interactions)
+            centers = products.centers_of(counted, terms) if options.fit_intercept else {}
             encoding = replace(encoding, terms=terms, centers=centers)
         return encoding, encoding._expanded(X)
 

@@ -56,20 +56,23 @@ class Engine:
         if self.out_of_range.any():
             self.moments = put(self.moments, self.out_of_range, Moments(*[1] * len(self.moments)))
         unit = self.moments.spread[data.ruler] if options.standardize else np.ones(self.d)
+        restrictions = batch.restrictions_given(self.moments.shares > 0)
         self.frame = Frame.of(
-            self.moments, self.origin, batch.loss, options.fit_intercept, unit, batch.restrictions
+            self.moments, self.origin, batch.loss, options.fit_intercept, unit, restrictions
         )
 
     def _check_range(self, origin: np.ndarray, lenient: bool) -> np.ndarray:
-        features = self.batch.data.features
+        features, weight = self.batch.data.features, self.batch.data.weight
+        weight = weight[self.batch.sample[0]] if self.shared else weight  # The origin's.
         with np.errstate(all="ignore"):
             large = ~(np.sqrt(self.moments.square * self.n) + abs(origin) < LARGEST_VALUE)
             reach = self.moments.spread * math.sqrt(self.n)
+            large |= np.isnan(self.moments.mean)
             if large.any():
                 features.require_usable(np.finfo(float).max if lenient else LARGEST_VALUE)
             if lenient:
-                return np.any(large | features.unresolved(origin, reach), axis=1)
-        features.require_resolvable(origin, reach.max(axis=0) if self.shared else reach)
+                return np.any(large | features.unresolved(origin, reach, weight), axis=1)
+        features.require_resolvable(origin, reach.max(axis=0) if self.shared else reach, weight)
         return np.zeros(len(reach), bool)
 
     def rows(self, samples: np.ndarray) -> Rows:

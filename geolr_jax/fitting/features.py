@@ -45,23 +45,23 @@ class Features(NamedTuple):
         limit = f" The limit is {LARGEST_VALUE:g}." if np.isfinite(value) else ""
         raise OutOfRange(f"X has {cause} in {where}.{limit} Drop or replace such values.")
 
-    def unresolved(self, center: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    def unresolved(self, center: np.ndarray, reach: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """The columns whose ordinary rows float64 cannot tell apart beside their farthest.
 
         `reach` is how far each column extends from `center`, or a little more.
         """
         X = self.values
-        ordinary = (_ordinary_stored if is_sparse(X) else _ordinary_deviations)(X, center)
+        ordinary = (_ordinary_stored if is_sparse(X) else _ordinary_deviations)(X, center, weight)
         return (ordinary > 0) & (ordinary < np.maximum(reach / FARTHEST, 1 / LARGEST_VALUE))
 
-    def require_resolvable(self, center: np.ndarray, reach: np.ndarray) -> None:
+    def require_resolvable(self, center: np.ndarray, reach: np.ndarray, weight: np.ndarray) -> None:
         X = self.values
-        for *member, index in np.argwhere(self.unresolved(center, reach)).tolist():
+        for *member, index in np.argwhere(self.unresolved(center, reach, weight)).tolist():
             name = self.column(index)
             if reach[(*member, index)] < FARTHEST / LARGEST_VALUE:
                 raise OutOfRange(f"X's {name} varies by less than {1 / LARGEST_VALUE:g}.")
             column = X[:, [index]] @ np.ones(1) if is_sparse(X) else X[(*member, ..., index)]
-            row = np.abs(column - center[(*member, index)]).argmax()
+            row = (np.abs(column - center[(*member, index)]) * (weight[tuple(member)] > 0)).argmax()
             raise OutOfRange(
                 f"X has the value {column[row]:g} in {name}, row {row}, about {FARTHEST:g} or more "
                 "times as far out as the column's ordinary values. If it stands for a missing "
@@ -69,18 +69,19 @@ class Features(NamedTuple):
             )
 
 
-def _ordinary_deviations(X: np.ndarray, center: np.ndarray) -> np.ndarray:
+def _ordinary_deviations(X: np.ndarray, center: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Each column's upper quartile of those that are not 0, in some of the rows."""
-    looked_at = 256 if X.ndim == 2 else 16
-    some = X[..., :: max(1, X.shape[-2] // looked_at), :]
-    deviations = np.sort(np.abs(some - center[..., None, :]), axis=-2)
+    step = max(1, X.shape[-2] // (256 if X.ndim == 2 else 16))
+    deviations = np.abs(X[..., ::step, :] - center[..., None, :])
+    deviations = np.sort(np.where(weight[..., ::step, None] > 0, deviations, 0), axis=-2)
     upper_quartile = -1 - (np.count_nonzero(deviations, axis=-2, keepdims=True) + 2) // 4
     return np.take_along_axis(deviations, upper_quartile, axis=-2)[..., 0, :]
 
 
-def _ordinary_stored(X: Any, center: np.ndarray) -> np.ndarray:
+def _ordinary_stored(X: Any, center: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """The same, of a sparse matrix's stored cells."""
-    some = X[:: max(1, X.nnz // 2**16)]
+    step = max(1, X.nnz // 2**16)
+    some = X[step * np.flatnonzero(weight[::step])]
     deviations = np.abs(some.data - center[some.indices])
     columns, deviations = some.indices[deviations > 0], deviations[deviations > 0]
     counts = np.bincount(columns, minlength=center.size)

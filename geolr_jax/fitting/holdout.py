@@ -48,7 +48,7 @@ def _given(data: Data, X: Any, y: Any, offset: Any = None) -> Data:
 
 
 def _split(data: Data, share: float, seed: int) -> tuple[Data, Data]:
-    data.features.require_usable()
+    data.require_usable()
     places = stratified_order(data.labels, np.random.default_rng(seed))
     held = np.floor((places + 1) * share) > np.floor(places * share)
     weight = data.weight[0]

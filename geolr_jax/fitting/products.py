@@ -15,7 +15,7 @@ from geolr_jax.matrices.sparse import shifted
 
 Term = tuple[int, ...]  # The features to multiply, in order. A repeat is a power.
 
-MOST_LOSS = 1e7  # Of precision, as a factor.
+MOST_DIGITS = 7  # That a raw product may lose.
 MOST_TERMS = 100_000
 MOST_CELLS = 2**29
 
@@ -40,15 +40,28 @@ def terms_of(
     return tuple(sorted((term for each in factors for term in product(*each)), key=len))
 
 
-def centers_of(X: Any, used: np.ndarray, degree: int) -> dict[int, float]:
-    """For features so far from 0, such as timestamps, that their raw powers would lose digits."""
-    if degree == 1:
-        return {}
-    X = X[..., used, :].astype(np.float64).reshape(-1, X.shape[-1])
-    low, high = (end.toarray() if is_sparse(end) else end for end in (X.min(0), X.max(0)))
-    middle, reach = low / 2 + high / 2, high / 2 - low / 2
-    far = np.flatnonzero((reach > 0) & (2 * np.abs(middle) > reach * MOST_LOSS ** (1 / degree)))
-    return {int(j): round(float(middle[j]), 1 - math.floor(math.log10(reach[j]))) for j in far}
+def centers_of(X: Any, terms: Sequence[Term]) -> dict[int, float]:
+    """For features so far from 0, such as timestamps, that raw products would lose digits.
+
+    Beside an intercept a center changes nothing, if every product without that feature is there.
+    """
+    X = X.astype(np.float64)
+    low, high = (end.toarray() if is_sparse(end) else end for end in (X.min(-2), X.max(-2)))
+    middle, reach = np.atleast_2d(low / 2 + high / 2, high / 2 - low / 2)  # For each member.
+    digits = np.log10(np.maximum(1, 2 * np.abs(middle) / np.where(reach > 0, reach, np.inf)))
+    worst, known = digits.max(axis=0), set(terms)
+    far = {j for t in terms if worst[list(t)].sum() > MOST_DIGITS for j in t if worst[j] > 0.5}
+    for term in terms:
+        lacking = (term[i] for i in range(len(term)) if term[:i] + term[i + 1 :] not in known)
+        far -= set(lacking) if len(term) > 2 else set()
+    centers = {j: float(np.median(middle[:, j])) for j in far}
+    for j, center in centers.items():
+        if np.any(np.abs(middle[:, j] - center) > 100 * reach[:, j].max()):
+            raise ValueError(
+                f"The members' values of feature {j} lie far from 0 and from each other, so their "
+                "products would lose digits. Subtract each member's own mean first."
+            )
+    return {j: round(c, 1 - math.floor(math.log10(reach[:, j].max()))) for j, c in centers.items()}
 
 
 def with_products(X: Any, terms: Sequence[Term], centers: dict[int, float]) -> Any:

@@ -37,13 +37,11 @@ def as_restrictions(
             f"The loss {str(loss)!r} keeps a unit normal, so bounds can only fix a weight's sign. "
             "Use 0 and infinity, or a loss with a free normal."
         )
-    if loss.softmax and data.planes > 1 and not (penalised := penalty.l1 + penalty.l2 > 0).all():
-        if penalised.any():
-            raise ValueError(
-                "Under softmax, bounds apply to differences from the first class only where there "
-                "is no penalty. Fit the penalised and the unpenalised members in separate calls."
-            )
-        lower, upper = (np.vstack([np.zeros_like(side[0]), side[1:]]) for side in (lower, upper))
+    if loss.softmax and data.planes > 1 and np.ptp(np.sign(penalty.l1 + penalty.l2)) > 0:
+        raise ValueError(
+            "Under softmax, bounds apply to differences from the first class only where there "
+            "is no penalty. Fit the penalised and the unpenalised members in separate calls."
+        )
     return Restrictions(factor, lower, upper)
 
 
@@ -70,7 +68,9 @@ def _sides(bounds: Any, data: Data) -> tuple[Any, Any]:
 def _for_each(given: Any, default: float, data: Data, option: str) -> np.ndarray:
     """From one value, an array, or a dict by column. None stands for the default."""
     shape = data.planes, data.coef_shape[-1]
-    if hasattr(given, "to_dict") and data.features.names and isinstance(given.index[0], str):
+    names = {*(data.encoding.columns or ()), *(data.features.names or ())}
+    keys = given.index if hasattr(given, "keys") and hasattr(given, "index") else ()
+    if names and any(isinstance(key, str) or str(key) in names for key in keys):
         given = given.to_dict()  # A pandas Series is matched by name, like a table.
     if isinstance(given, Mapping):
         values = np.full(shape[1], default)

@@ -24,7 +24,7 @@ class Suspect:
             batch.data.with_weight(batch.sample[member]),
             batch.options.fit_intercept,
         )
-        factor, lower, upper = batch.restrictions
+        factor, lower, upper = batch.restrictions_given(np.isin(range(data.planes), data.labels))
         loose = factor * sum(take(batch.penalty, member)) == 0
         intercept = np.full((data.planes, 1), fit_intercept)
         rises, falls = (np.hstack([loose & np.isinf(end), intercept]) for end in (upper, lower))
@@ -35,7 +35,7 @@ class Suspect:
         scores = margins.Z @ theta.T + (0 if data.offset is None else np.atleast_2d(data.offset).T)
         self.heard = _is_heard(take(batch.loss, member), margins.leads(scores))
         self.margins = margins.equilibrated(self.heard)
-        self.theta = self._allow(theta * self.margins.sizes * margins.movable)
+        self.theta = self._allow(theta * self.margins.sizes * self.margins.movable)
 
     def is_separated(self, programme: bool) -> bool:
         """Where only a programme can tell and none may run, the solver's doubt stands."""
@@ -46,7 +46,7 @@ class Suspect:
         margins = self.margins
         if (way := self._way(programme=True)) is None:
             return None
-        complete = bool(np.all(margins.signs(way) > 0))
+        complete = way is self.theta or bool(np.all(margins.signs(way) > 0))
         if not (complete or self.allowed.any()):  # Collinear columns are not to be blamed.
             way = way - margins.null_parts(np.ones_like(self.heard), way)[0]
         if len(way) > 1:

@@ -9,6 +9,7 @@ from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.features import is_sparse
 from geolr_jax.matrices.origins import typical_row, typical_sparse_row
 from geolr_jax.matrices.sparse import shifted
+from geolr_jax.problems.frames import ROUNDING
 from geolr_jax.solvers.divergence import probe
 
 SMALL = 1024  # Coordinates, for which a Gram matrix is diagonalised.
@@ -39,10 +40,13 @@ class Margins:
         if fit_intercept:
             origin += (typical_sparse_row if is_sparse(X) else typical_row)(X, data.weight[0])
         Z = shifted(X, origin) if is_sparse(X) else np.column_stack([X - origin, np.ones(len(X))])
+        varies = np.sqrt((Z**2).mean(axis=0)) > ROUNDING * np.finfo(float).eps * abs(
+            np.append(origin, 0)
+        )
         present = np.unique(data.labels)
         row, rival = np.nonzero(data.labels[:, None] != present)
         sizes = np.ones(movable.shape[1])
-        return cls(Z, origin, sizes, row, data.labels[row], present[rival], movable)
+        return cls(Z, origin, sizes, row, data.labels[row], present[rival], movable & varies)
 
     def equilibrated(self, typical: Any = slice(None)) -> "Margins":
         """With columns of like size in these margins' rows, and rows of length 1."""

@@ -13,11 +13,9 @@ from geolr_jax.fitting.batch import put, take
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.features import Features
 from geolr_jax.penalties import Penalty
-from geolr_jax.solvers import divergence
-from geolr_jax.solvers.state import RELEASED, Limits, State
-from geolr_jax.solvers.status import Status
+from geolr_jax.solvers.state import APPROACH, Limits, State
 
-RANK = 1e-12  # Of the largest singular value. Below it, columns differ only by rounding.
+NOISE = 16 * np.finfo(float).eps  # Of the values. Less is rounding error, and must not be fitted.
 
 
 def finish(engine: Engine, members: np.ndarray, state: State, limits: Limits) -> State:
@@ -28,13 +26,13 @@ def finish(engine: Engine, members: np.ndarray, state: State, limits: Limits) ->
     eligible = (batch.penalty.l1[members] == 0) & plain
 
     def is_due(state: State) -> np.ndarray:
-        unfinished = (state.phase == RELEASED) & (state.steps < limits.max_steps)
+        unfinished = (state.phase != APPROACH) & (state.steps < limits.max_steps)
         return eligible & state.blurred & unfinished
 
     state = methods.finish(engine, members, state, limits, lambda state: ~is_due(state))
     for index in np.flatnonzero(is_due(state)):
         state = put(state, [index], _refit(engine, members[index], take(state, [index]), limits))
-    return methods.finish(engine, members, state, limits)
+    return state
 
 
 def _refit(engine: Engine, member: int, state: State, limits: Limits) -> State:
@@ -49,7 +47,9 @@ def _refit(engine: Engine, member: int, state: State, limits: Limits) -> State:
     # In this basis the rows and the ridge together are white, and the ridge is still diagonal.
     triangle = np.linalg.qr(np.vstack([np.sqrt(share)[:, None] * Z, np.diag(root)]), mode="r")
     _, sizes, axes = np.linalg.svd(triangle)
-    basis = axes.T * np.divide(1, sizes, out=np.zeros(d), where=sizes > RANK * sizes[0])
+    magnitudes = 1 + np.abs(engine.origin[sample] + frame.center) * frame.gain[:d]
+    real = sizes > NOISE * (np.abs(axes) @ magnitudes + sizes[0])
+    basis = axes.T * np.divide(1, sizes, out=np.zeros(d), where=real)
     strengths = np.zeros(d)
     if root.any():
         _, strengths, axes = np.linalg.svd(root[:, None] * basis)
@@ -79,12 +79,10 @@ def _refit(engine: Engine, member: int, state: State, limits: Limits) -> State:
         w, b = white.plane(only, theta)
         return np.concatenate([w @ basis.T, b[..., None]], axis=-1).reshape(1, -1)
 
-    state = state._replace(steps=state.steps + solved.steps)
-    if solved.status[0] == Status.SEPARATED.code:  # Its tiny ridge is on the user's own columns.
-        return divergence.returning(state._replace(theta=back(solved.other_theta)))
     return solved._replace(
         theta=back(solved.theta),
-        steps=state.steps,
+        other_theta=back(solved.other_theta),
+        steps=state.steps + solved.steps,
         multipliers=state.multipliers,
         degenerate=state.degenerate,
     )

@@ -13,6 +13,7 @@ from geolr_jax.penalties import Penalty
 from geolr_jax.problems.rows import Moments
 
 INFINITY = float("inf")
+ROUNDING = 2  # A column whose spread is no more units in the last place is constant.
 
 
 class Restrictions(NamedTuple):
@@ -53,7 +54,9 @@ class Frame(NamedTuple):
         else:
             center = moments.mean
         factor, lower, upper = restrictions
-        scale = xp.hypot(moments.spread, moments.mean - center)[..., None, :]
+        scale = xp.hypot(moments.spread, moments.mean - center)
+        varies = scale > ROUNDING * xp.finfo(scale.dtype).eps * abs(origin + moments.mean)
+        scale = (varies * scale)[..., None, :]
         divisor = xp.where(scale > 0, scale, 1)
         gain = ((scale > 0) | (lower > 0) | (upper < 0)) / divisor
         metric = gain * xp.where(unit[..., None, :] > 0, unit[..., None, :], scale)

@@ -21,14 +21,16 @@ from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
 
 SETTLED = 1e-3  # A Newton step that moves no margin m by more than this × (1 + |m|).
 PATIENCE = 4  # Rounds for which margins may move while the objective does not.
-FELT = 1e-10  # A smaller change of a margin, along a flat direction, is rounding error.
+FELT = 1e-13  # A smaller change of a margin, along a flat direction, is rounding error.
+WEAKENING = 1e-4  # Of a ridge that proves not to be tiny.
+NEARLY = 0.01  # Of the limit of the objective.
 UNFELT = 1e-3  # Of the most that a direction moves any margin.
 SATURATED = 1e-2  # A row whose slope is this share of that at margin 0 has little left to say.
 
 
 def ridge(state: State) -> Array:
     held = (state.phase == APPROACH) | (state.phase == RETURN)
-    return jnp.where(held, Precision.of(state.theta).ridge, 0)
+    return jnp.where(held, state.ridge, 0)
 
 
 def probe(size: int) -> np.ndarray:
@@ -55,6 +57,7 @@ class Evidence(NamedTuple):
     settled: Array  # The Newton step hardly moves them.
     escaped: Array  # Some have run so far that the Hessian may have lost sight of their direction.
     blurred: Array  # It has lost sight of a direction that moves all rows.
+    right: Array  # All are positive.
     split: Array  # The loose weights alone make all of them positive.
     recedes: Array  # Some direction raises one and lowers none.
     abandoned: Array  # Some are so far on the wrong side that a bounded loss has given them up.
@@ -72,14 +75,11 @@ def examine(
     def effects(margins: Array, gains: Array) -> tuple[Array, ...]:
         heard, (by_step, by_probe), gains = is_heard(problem.loss, margins), gains[:2], gains[2:]
         drift = jnp.abs(by_step) / (1 + jnp.abs(margins))
-        by_rows = jnp.stack(
-            [drift, ~heard, ~heard * -margins, abs(by_probe), heard * abs(by_probe)]
-        )
-        return by_rows, gains, -gains, heard * jnp.abs(gains)
+        by_rows = drift, -margins, ~heard, ~heard * -margins, abs(by_probe), heard * abs(by_probe)
+        return jnp.stack(by_rows), gains, -gains, heard * jnp.abs(gains)
 
-    (drift, unheard, wrong, probed, heard_probed), rise, fall, felt = problem.largest(
-        effects, theta, step, flat_parts[-1], *ways
-    )
+    by_rows, rise, fall, felt = problem.largest(effects, theta, step, flat_parts[-1], *ways)
+    drift, worst, unheard, wrong, probed, heard_probed = by_rows
     reach = jnp.maximum(rise, fall)
     # Nearly collinear columns give a flat part too, but it moves every row, not only far ones.
     unfelt = (
@@ -92,6 +92,7 @@ def examine(
         settled=drift <= SETTLED,
         escaped=escaped,
         blurred=(heard_probed > jnp.maximum(FELT, UNFELT * probed)) & exact,
+        right=worst < 0,
         split=fall[0] < 0,
         recedes=jnp.any((rise > SETTLED) & (fall <= Precision.of(theta).slack * rise)),
         abandoned=(wrong > 0) & (not problem.loss.convex),
@@ -116,7 +117,31 @@ def judge(problem: Problem, state: State, evidence: Evidence, flat: Array) -> St
 
     diverging = returning(state, jnp.where(proven, Status.SEPARATED.code, Status.UNBOUNDED.code))
     doubted = state._replace(status=jnp.full_like(state.status, DOUBTED))
-    return choose(diverges, choose(proven | evidence.abandoned, diverging, doubted), state)
+    diverging = diverging._replace(limit=jnp.where(evidence.split, 0, diverging.limit))
+    verdict = choose(proven | evidence.abandoned, diverging, doubted)
+    return choose(diverges, verdict, _returned(state, evidence))
+
+
+def _returned(state: State, evidence: Evidence) -> State:
+    """A fit that is back at the ridge's optimum ends there only if that can stand in."""
+    back = (state.phase == RETURN) & (state.status == state.diagnosis)
+    separated, margin = state.status == Status.SEPARATED.code, NEARLY * jnp.abs(state.limit)
+    again = cleared(state)._replace(phase=state.phase)
+    state = choose(back & evidence.split, state._replace(other_theta=state.theta), state)
+
+    # Beside a far row, or along nearly collinear columns, the ridge is not tiny after all.
+    distorts = back & separated & ~evidence.right & (state.value > state.limit + margin)
+    distorts &= state.ridge * WEAKENING >= Precision.of(state.theta).least_ridge / 2
+    state = choose(distorts, again._replace(ridge=state.ridge * WEAKENING), state)
+
+    # A loss that is not convex may have run to an infinity that is worse than this plane.
+    beats = back & ~separated & (state.value < state.limit - margin)
+    converged = jnp.full_like(state.diagnosis, Status.CONVERGED.code)
+    return choose(
+        beats,
+        release(again._replace(phase=0 * state.phase + APPROACH, diagnosis=converged), beats),
+        state,
+    )
 
 
 def release(state: State, arrived: Array) -> State:
@@ -131,6 +156,7 @@ def returning(state: State, diagnosis: Any = Status.SEPARATED.code) -> State:
     return state._replace(
         theta=state.other_theta,
         other_theta=state.theta,
+        limit=state.value,
         phase=0 * state.phase + RETURN,
         diagnosis=(0 * state.diagnosis + diagnosis).astype(state.diagnosis.dtype),
     )

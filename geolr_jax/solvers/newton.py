@@ -48,7 +48,10 @@ def damped(hessian: Array, damping: Array | float) -> Array:
 def flat_parts(hessian: Array, damping: Array, vectors: Array) -> Array:
     """Their parts along which the damping outweighs the curvature. Newton steps miss those."""
     matrix = damped(hessian, damping)
-    return cho_solve(cho_factor(matrix), (jnp.diagonal(matrix - hessian) * vectors).T).T
+    factor = cho_factor(matrix)
+    for _ in range(2):  # Once lets through a trace of the other directions.
+        vectors = cho_solve(factor, (jnp.diagonal(matrix - hessian) * vectors).T).T
+    return vectors
 
 
 def convexified(hessian: Array, free: Array) -> Array:

@@ -18,6 +18,7 @@ class Precision(NamedTuple):
     """Constants that depend on the float type."""
 
     ridge: float  # On standardised columns. Its optimum stands in where there is none.
+    least_ridge: float
     damping: float  # The share of the Hessian's diagonal that is added to it.
     finest_tol: float
     tie: float  # Objectives that differ by less than this share are equal.
@@ -26,9 +27,9 @@ class Precision(NamedTuple):
     @classmethod
     def of(cls, array: Any) -> "Precision":
         return (
-            cls(1e-8, 1e-13, 1e-20, 1e-8, 1e-10)
+            cls(1e-8, 1e-32, 1e-13, 1e-20, 1e-8, 1e-10)
             if array.dtype == "float64"
-            else cls(1e-4, 1e-6, 1e-5, 1e-4, 1e-4)
+            else cls(1e-4, 1e-4, 1e-6, 1e-5, 1e-4, 1e-4)
         )
 
 
@@ -48,6 +49,8 @@ class State(NamedTuple):
     rounding: Any  # The width over which a loss's kinks are rounded off.
     multipliers: Any  # One for each row if the loss has kinks, or else none.
     phase: Any
+    ridge: Any  # The tiny one, in the phases that have it.
+    limit: Any  # The objective that the release was tending to.
     other_theta: Any  # Where the approach ended; after the return, where the release did.
     diagnosis: Any  # The status that a returning fit will end with.
     doubts: Any  # Successive rounds in which the objective had stopped but the margins had not.
@@ -83,6 +86,8 @@ class State(NamedTuple):
             multipliers=zero[..., None]
             + xp.full(0 if loss.smooth else rows, 0.5, dtype=zero.dtype),
             phase=xp.where(bounded, count + RELEASED, count + APPROACH),
+            ridge=zero + Precision.of(theta).ridge,
+            limit=zero,
             other_theta=theta,
             diagnosis=count + Status.CONVERGED.code,
             doubts=count,

@@ -64,7 +64,7 @@ def ablate(
     data.features.require_usable()
     counted = data.features.values[data.weight[0] > 0]
     center = np.median(counted, axis=0)
-    data.features.require_resolvable(center, np.abs(counted - center).max(axis=0))
+    data.features.require_resolvable(center, np.abs(counted - center).max(axis=0), data.weight[0])
     split = as_folds(folds, data, rng)
     nested = nest(data, split, outliers, outlier_distance, rng)
     by_fold = [
