@@ -6,11 +6,13 @@ raises some margins and lowers none, it RETURNs to the ridge's optimum, a well-d
 neither proof it is DOUBTED, and whoever runs it decides from the rows.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from geolr_jax.losses import MarginLoss
@@ -22,7 +24,7 @@ from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
 SETTLED = 1e-3  # A Newton step that moves no margin m by more than this × (1 + |m|).
 PATIENCE = 4  # Rounds for which margins may move while the objective does not.
 FELT = 1e-13  # A smaller change of a margin, along a flat direction, is rounding error.
-WEAKENING = 1e-4  # Of a ridge that proves not to be tiny.
+WEAKENING = 1e-2  # Of a ridge that proves not to be tiny.
 NEARLY = 0.01  # Of the limit of the objective.
 UNFELT = 1e-3  # Of the most that a direction moves any margin.
 SATURATED = 1e-2  # A row whose slope is this share of that at margin 0 has little left to say.
@@ -67,19 +69,24 @@ def examine(
     problem: Problem, theta: Array, step: Array, flat_parts: Array, exact: bool
 ) -> Evidence:
     """`flat_parts` are directions that the Hessian cannot see, or if not `exact`, may not."""
-    frame = problem.frame
-    may_move = frame.loose(problem.penalty) | (frame.metric == 0)
+    frame, loose = problem.frame, problem.frame.loose(problem.penalty)
+    may_move = loose | (frame.metric == 0)
     low, high = (jnp.where(jnp.isinf(end) & may_move, end, 0) for end in (frame.lower, frame.upper))
     ways = jnp.stack([theta, step, *flat_parts]).clip(low, high)
 
-    def effects(margins: Array, gains: Array) -> tuple[Array, ...]:
-        heard, (by_step, by_probe), gains = is_heard(problem.loss, margins), gains[:2], gains[2:]
-        drift = jnp.abs(by_step) / (1 + jnp.abs(margins))
-        by_rows = drift, -margins, ~heard, ~heard * -margins, abs(by_probe), heard * abs(by_probe)
-        return jnp.stack(by_rows), gains, -gains, heard * jnp.abs(gains)
+    def drift(margins: Array, gains: Array) -> Array:
+        return jnp.abs(gains[0]) / (1 + jnp.abs(margins))
 
-    by_rows, rise, fall, felt = problem.largest(effects, theta, step, flat_parts[-1], *ways)
-    drift, worst, unheard, wrong, probed, heard_probed = by_rows
+    def effects(margins: Array, gains: Array) -> tuple[Array, ...]:
+        heard, by_probe, gains = is_heard(problem.loss, margins), jnp.abs(gains[0]), gains[1:]
+        by_rows = jnp.stack([-margins, ~heard, ~heard * -margins, by_probe, heard * by_probe])
+        return by_rows, gains, -gains, heard * jnp.abs(gains)
+
+    # Most fits are held by a penalty, and need only to have settled.
+    needed = loose.any() | flat_parts.any() | (not problem.loss.convex)
+    (worst, unheard, wrong, probed, heard_probed), rise, fall, felt = _zeros_unless(
+        needed, lambda: problem.largest(effects, theta, flat_parts[-1], *ways)
+    )
     reach = jnp.maximum(rise, fall)
     # Nearly collinear columns give a flat part too, but it moves every row, not only far ones.
     unfelt = (
@@ -89,7 +96,7 @@ def examine(
     )
     escaped = jnp.any(((reach > 1e-4) & unfelt)[2:])
     return Evidence(
-        settled=drift <= SETTLED,
+        settled=problem.largest(drift, theta, step) <= SETTLED,
         escaped=escaped,
         blurred=(heard_probed > jnp.maximum(FELT, UNFELT * probed)) & exact,
         right=worst < 0,
@@ -97,6 +104,12 @@ def examine(
         recedes=jnp.any((rise > SETTLED) & (fall <= Precision.of(theta).slack * rise)),
         abandoned=(wrong > 0) & (not problem.loss.convex),
     )
+
+
+def _zeros_unless(needed: Array, compute: Callable[[], Any]) -> Any:
+    """Under `vmap` a `cond` always computes. A loop does so only if some member needs it."""
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(compute))
+    return lax.while_loop(lambda now: now[0], lambda now: (~now[0], compute()), (needed, zeros))[1]
 
 
 def judge(problem: Problem, state: State, evidence: Evidence, flat: Array) -> State:

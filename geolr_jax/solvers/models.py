@@ -59,7 +59,8 @@ def flat_parts(
         probe *= wanted
         parts = (probe - conjugate.solve(matrix, matrix.times(probe), conjugate.TIGHT)[0])[None]
     else:
-        parts = newton.flat_parts(hessian, damping, jnp.stack([theta, probe]))
+        unridged = (frame.metric > 0) & (stage.l2 <= 1e3 * damping * jnp.diagonal(hessian))
+        parts = newton.flat_parts(hessian, damping, jnp.stack([theta, probe]), unridged.any())
     planes = frame.by_plane(parts[-1])
     if frame.planes > 1:  # Under softmax, moving all planes alike never changes anything.
         planes -= planes[0]

@@ -45,13 +45,17 @@ def damped(hessian: Array, damping: Array | float) -> Array:
 
 
 @member_by_member
-def flat_parts(hessian: Array, damping: Array, vectors: Array) -> Array:
+def flat_parts(hessian: Array, damping: Array, vectors: Array, possible: Array) -> Array:
     """Their parts along which the damping outweighs the curvature. Newton steps miss those."""
-    matrix = damped(hessian, damping)
-    factor = cho_factor(matrix)
-    for _ in range(2):  # Once lets through a trace of the other directions.
-        vectors = cho_solve(factor, (jnp.diagonal(matrix - hessian) * vectors).T).T
-    return vectors
+
+    def filtered(vectors: Array) -> Array:
+        matrix = damped(hessian, damping)
+        factor = cho_factor(matrix)
+        for _ in range(2):  # Once lets through a trace of the other directions.
+            vectors = cho_solve(factor, (jnp.diagonal(matrix - hessian) * vectors).T).T
+        return vectors
+
+    return lax.cond(possible, filtered, jnp.zeros_like, vectors)
 
 
 def convexified(hessian: Array, free: Array) -> Array:

@@ -123,6 +123,9 @@ def _limited(before: State, after: State, limits: Limits) -> State:
         [Status.STALLED.code, Status.MAX_STEPS.code],
         RUNNING,
     )
+    # A weakened ridge only polishes a plane whose verdict is known.
+    polishing = (before.phase == RETURN) & (after.ridge < Precision.of(after.theta).ridge)
+    limit = jnp.where(polishing & (limit != RUNNING), after.diagnosis, limit)
     unknown = (after.phase == RETURN) & (before.phase != RETURN) | (before.blur != 1)
     status = jnp.where((after.status == RUNNING) & ~unknown, limit, after.status)
     return after._replace(status=status.astype(jnp.int32))
