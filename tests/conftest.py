@@ -8,11 +8,6 @@ from support import simulate
 # others, which check mathematics on small data, get code that compiles faster.
 AS_SHIPPED = ("test_fit_many", "test_programs", "test_reference", "test_studies")
 
-if jax.__version_info__ < (0, 11):  # This backend's older code generator takes half the time.
-    with pytest.MonkeyPatch.context() as patch:  # Programs that the tests start do not inherit it.
-        patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-        jax.jit(abs)(1.0)
-
 
 @pytest.fixture(scope="module", autouse=True)
 def _optimization_level(request):

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import jax
@@ -17,8 +16,7 @@ from geolr_jax.problems.rows import Rows
 WORKERS = min(os.cpu_count() or 1, 4)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 4))
-def vmapped(program: Callable[..., Any], axes: Any, each: Any, shared: Any, static: Any) -> Any:
+def _vmapped(program: Callable[..., Any], axes: Any, each: Any, shared: Any, static: Any) -> Any:
     """Map a program over its first arguments. Rows that the members share stay one array."""
     subject, *others = each
     if not isinstance(subject, Rows):
@@ -37,6 +35,12 @@ def vmapped(program: Callable[..., Any], axes: Any, each: Any, shared: Any, stat
         is_leaf=lambda axis: axis is None,
     )
     return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), run(one, take(others, 0)))
+
+
+vmapped = jax.jit(_vmapped, static_argnums=(0, 1, 4))
+# Where jax still has its older CPU code generator, that compiles sooner and runs a little slower.
+_OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+vmapped_sooner = jax.jit(_vmapped, static_argnums=(0, 1, 4), compiler_options=_OLDER)
 
 
 def in_chunks(run: Callable[[np.ndarray], Any], items: np.ndarray, width: int) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch, put, take
-from geolr_jax.fitting.chunks import WORKERS, in_chunks, vmapped
+from geolr_jax.fitting.chunks import WORKERS, in_chunks, vmapped, vmapped_sooner
 from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.inputs import LARGEST_VALUE
 from geolr_jax.geometry import Plane
@@ -23,7 +23,7 @@ from geolr_jax.solvers.status import RUNNING
 
 CHUNK_BYTES = 2**28
 CHUNK_FLOPS = 2**28  # Of Hessians. Keeps a round short, and a chunk of stragglers cheap.
-SMALL_JOB = 2**20  # Cells. A single fit below this is padded, so that few shapes are compiled.
+SMALL_JOB = 2**20  # Cells. Below it, compiling costs more than running, so a single fit is padded.
 
 
 class Engine:
@@ -117,10 +117,11 @@ class Engine:
         width: int,
     ) -> Any:
         """`program(problem, *each, *shared, *static)` for each member, as NumPy arrays."""
+        mapped = vmapped_sooner if self.n * self.d < SMALL_JOB else vmapped
 
         def run(part: np.ndarray) -> Any:
             arguments = (self.problems(members[part]), *take(each, part))
-            return vmapped(program, self._axes, arguments, shared, static)
+            return mapped(program, self._axes, arguments, shared, static)
 
         return in_chunks(run, np.arange(members.size), width)
 

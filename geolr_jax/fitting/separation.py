@@ -20,10 +20,8 @@ class Suspect:
     """One member of a batch, at the farthest plane that its solver reached."""
 
     def __init__(self, batch: Batch, member: int, plane: Plane) -> None:
-        data, fit_intercept = (
-            batch.data.with_weight(batch.sample[member]),
-            batch.options.fit_intercept,
-        )
+        data = batch.data.with_weight(batch.sample[member])
+        fit_intercept = batch.options.fit_intercept
         factor, lower, upper = batch.restrictions_given(np.isin(range(data.planes), data.labels))
         loose = factor * sum(take(batch.penalty, member)) == 0
         intercept = np.full((data.planes, 1), fit_intercept)
@@ -49,10 +47,9 @@ class Suspect:
         complete = way is self.theta or bool(np.all(margins.signs(way) > 0))
         if not (complete or self.allowed.any()):  # Collinear columns are not to be blamed.
             way = way - margins.null_parts(np.ones_like(self.heard), way)[0]
-        if len(way) > 1:
-            way = np.where(
-                np.isin(range(len(way)), margins.own)[:, None], way - way[margins.own.min()], 0
-            )
+        if len(way) > 1:  # Against the first class that is present.
+            present = np.isin(range(len(way)), margins.own)[:, None]
+            way = present * (way - way[margins.own.min()])
         if not complete:
             way[np.abs(way) < NEGLIGIBLE * np.abs(way).max()] = 0
         way = (way[0] if len(way) == 1 else way) / margins.sizes

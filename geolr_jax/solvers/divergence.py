@@ -89,15 +89,10 @@ def examine(
     )
     reach = jnp.maximum(rise, fall)
     # Nearly collinear columns give a flat part too, but it moves every row, not only far ones.
-    unfelt = (
-        felt < UNFELT * reach
-        if exact or not problem.loss.convex
-        else jnp.full(felt.shape, unheard > 0)
-    )
-    escaped = jnp.any(((reach > 1e-4) & unfelt)[2:])
+    unfelt = felt < UNFELT * reach if exact or not problem.loss.convex else unheard > 0
     return Evidence(
         settled=problem.largest(drift, theta, step) <= SETTLED,
-        escaped=escaped,
+        escaped=jnp.any(((reach > 1e-4) & unfelt)[2:]),  # Of the flat parts.
         blurred=(heard_probed > jnp.maximum(FELT, UNFELT * probed)) & exact,
         right=worst < 0,
         split=fall[0] < 0,
@@ -149,12 +144,12 @@ def _returned(state: State, evidence: Evidence) -> State:
 
     # A loss that is not convex may have run to an infinity that is worse than this plane.
     beats = back & ~separated & (state.value < state.limit - margin)
-    converged = jnp.full_like(state.diagnosis, Status.CONVERGED.code)
-    return choose(
-        beats,
-        release(again._replace(phase=0 * state.phase + APPROACH, diagnosis=converged), beats),
-        state,
+    released = again._replace(
+        phase=jnp.int32(RELEASED),
+        other_theta=state.theta,
+        diagnosis=jnp.int32(Status.CONVERGED.code),
     )
+    return choose(beats, released, state)
 
 
 def release(state: State, arrived: Array) -> State:

@@ -78,9 +78,8 @@ class Rounding(NamedTuple):
         envelope = taken * past - self.width / 2 * (taken - multipliers) ** 2
         # Rows end up on a kink to the last digit. Only the loss knows which side it counts them on.
         own_side = lax.stop_gradient(self.loss.slope(margins) - slopes)
-        on_kink = (jnp.abs(past) < 1e3 * jnp.finfo(past.dtype).eps * (1 + abs(places))) & (
-            jumps > 0
-        )
+        rounding_error = 1e3 * jnp.finfo(past.dtype).eps * (1 + abs(places))
+        on_kink = (jumps > 0) & (jnp.abs(past) < rounding_error)
         corner = jnp.where(on_kink, own_side, jumps * (past > 0)) * past
         return jnp.sum(jumps * envelope - corner, axis=0)
 
