@@ -10,42 +10,63 @@ if TYPE_CHECKING:
     from geolr_jax import geometry, losses, penalties, plots
     from geolr_jax.fitting.findings import Separation
     from geolr_jax.fitting.fits import fit, fit_many
+    from geolr_jax.fitting.named import NamedFits
     from geolr_jax.fitting.results import Fit, Fits
     from geolr_jax.fitting.training import Run, train
     from geolr_jax.fitting.warning import FitWarning
     from geolr_jax.geometry import Plane
+    from geolr_jax.inference.influences import Influence, influence
     from geolr_jax.losses import MarginLoss
     from geolr_jax.objectives import objective
     from geolr_jax.penalties import Penalty
     from geolr_jax.solvers.pure import Solution, solve
     from geolr_jax.solvers.status import Status
-    from geolr_jax.studies.ablation import ablate
-    from geolr_jax.studies.ablation_result import Ablation
+    from geolr_jax.studies.ablation.result import Ablation
+    from geolr_jax.studies.ablation.running import ablate
+    from geolr_jax.studies.bootstrap_result import Bootstrap
+    from geolr_jax.studies.bootstrapping import bootstrap
     from geolr_jax.studies.cross_validation import CrossValidation, cross_validate
+    from geolr_jax.studies.leave_one_out import LeaveOneOut, leave_one_out
+    from geolr_jax.studies.paths import Path, path
+    from geolr_jax.studies.permutation import PermutationTest, permutation_test
+    from geolr_jax.studies.sweeps import Sweep, sweep
 
 __all__ = [
     "Ablation",
+    "Bootstrap",
     "CrossValidation",
     "Fit",
     "FitWarning",
     "Fits",
+    "Influence",
+    "LeaveOneOut",
     "MarginLoss",
+    "NamedFits",
+    "Path",
     "Penalty",
+    "PermutationTest",
     "Plane",
     "Run",
     "Separation",
     "Solution",
     "Status",
+    "Sweep",
     "ablate",
+    "bootstrap",
     "cross_validate",
     "fit",
     "fit_many",
     "geometry",
+    "influence",
+    "leave_one_out",
     "losses",
     "objective",
+    "path",
     "penalties",
+    "permutation_test",
     "plots",
     "solve",
+    "sweep",
     "train",
 ]
 
@@ -61,9 +82,17 @@ _MODULES = {
     "penalties": ("Penalty",),
     "solvers.pure": ("Solution", "solve"),
     "solvers.status": ("Status",),
-    "studies.ablation": ("ablate",),
-    "studies.ablation_result": ("Ablation",),
+    "studies.ablation.running": ("ablate",),
+    "studies.ablation.result": ("Ablation",),
     "studies.cross_validation": ("CrossValidation", "cross_validate"),
+    "studies.paths": ("Path", "path"),
+    "studies.bootstrapping": ("bootstrap",),
+    "studies.bootstrap_result": ("Bootstrap",),
+    "studies.permutation": ("PermutationTest", "permutation_test"),
+    "studies.sweeps": ("Sweep", "sweep"),
+    "studies.leave_one_out": ("LeaveOneOut", "leave_one_out"),
+    "inference.influences": ("Influence", "influence"),
+    "fitting.named": ("NamedFits",),
 }
 
 

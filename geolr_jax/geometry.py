@@ -27,6 +27,16 @@ def normalize(plane: Plane) -> Plane:
     return Plane(plane.w / length, plane.b / length)
 
 
+def angle(a: Any, b: Any) -> Any:
+    """Degrees between normals on the last axis, of NumPy or JAX arrays. NaN where one is 0."""
+    xp = a.__array_namespace__()
+    lengths = (xp.linalg.norm(w, axis=-1, keepdims=True) for w in (a, b))
+    a, b = (w / xp.where(size > 0, size, xp.nan) for w, size in zip((a, b), lengths, strict=True))
+    # Unlike arccos, this keeps its digits near 0° and 180°.
+    half = xp.arctan2(xp.linalg.norm(a - b, axis=-1), xp.linalg.norm(a + b, axis=-1))
+    return xp.degrees(2 * half)
+
+
 def score(plane: Plane, X: ArrayLike) -> Array:
     """w·x + b, whose sign is the predicted side."""
     return jnp.matmul(X, plane.w, precision="highest") + plane.b

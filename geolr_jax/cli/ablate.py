@@ -1,14 +1,16 @@
 """`geolr ablate`"""
 
 import io
-import json
 import sys
+import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-OUTPUTS = ("ablation.csv", "ablation.json", "ablation.png")
+SUFFIXES = (".csv", ".json", ".png")
+WHOLE, PARTIAL = "ablation", "ablation.partial"
 
 
 def ablate(
@@ -23,30 +25,43 @@ def ablate(
     losses: Annotated[str, Option(help="The losses to compare.")] = "distance,squashed,log",
     penalties: Annotated[str, Option(help="The penalties to try with each.")] = "none,l1,l2",
     folds: Annotated[int, Option(help="Stratified folds.")] = 5,
-    outliers: Annotated[float, Option(help="Outliers to add, as a share of the rows.")] = 0.05,
+    seeds: Annotated[int, Option(help="How often to draw the folds and corruptions.")] = 1,
+    corrupt: Annotated[
+        list[str] | None,
+        Option(
+            help="flip, outliers, clump, imbalance or noise, with levels as in flip=0.1,0.2; or "
+            "all, or none. Repeat it for several.",
+            show_default="outliers=0.05",
+        ),
+    ] = None,
+    metric: Annotated[
+        str, Option(help="For the finding: accuracy, balanced_accuracy, auc, log_loss or brier.")
+    ] = "accuracy",
     outlier_distance: Annotated[float, Option(help="Times as far out as an ordinary row.")] = 10,
     standardize: Annotated[
         bool, Option(help="Measure distances and penalties in standard deviations.")
     ] = True,
-    seed: Annotated[int, Option(help="For the folds and the outliers.")] = 0,
+    seed: Annotated[int, Option(help="The first seed.")] = 0,
     encoding: Annotated[str, Option(help="Of the file, such as cp1252 or utf-16.")] = "utf-8",
     out: Annotated[Path, Option(help="The folder for the table and the figure.")] = Path(
         "ablation"
     ),
     as_json: Annotated[bool, Option("--json", help="Print one JSON object, not a table.")] = False,
 ) -> None:
-    """Compare losses and penalties on held-out rows, trained clean and with outliers."""
+    """Compare losses and penalties on held-out rows, trained clean and corrupted."""
     if file is None and (target or features or drop):
         raise ValueError("--target, --features and --drop need a FILE.")
     if file is not None and target is None:
         raise ValueError("Name the column that holds the classes with --target.")
-    paths = [out / name for name in OUTPUTS]
+    corruptions = _corruptions(corrupt)
+    paths = [out / f"{stem}{suffix}" for stem in (WHOLE, PARTIAL) for suffix in SUFFIXES]
     if file and file.exists() and any(path.exists() and path.samefile(file) for path in paths):
         raise ValueError(f"The results would overwrite {str(file)!r}. Choose another --out.")
     if any(folder.exists() and not folder.is_dir() for folder in (out, *out.parents)):
         raise ValueError(f"--out must be a folder, but a file is in the way of {str(out)!r}.")
 
     import geolr_jax as geo
+    from geolr_jax.files import write_atomically
     from geolr_jax.tables import reading, writing
 
     if file and target is not None:
@@ -59,30 +74,47 @@ def ablate(
     if standardize:
         _note("Distances and penalties are in standard deviations of the clean training rows.")
 
+    warnings.filterwarnings("ignore", "Interrupted", geo.FitWarning)  # The table says so.
     result = geo.ablate(
         table.features,
         table.labels,
         _names(losses),
         penalties=_names(penalties.lower()),
         folds=folds,
-        outliers=outliers,
+        seeds=seeds,
+        metric=metric.lower(),
         outlier_distance=outlier_distance,
         progress=True,
         positive=label,
         standardize=standardize,
         seed=seed,
+        **corruptions,
     )
-    source: dict[str, Any] = {"target": table.target, "features": table.features.names}
-    report = json.dumps({"rows": result.rows, "settings": result.settings | source}, indent=1)
-    print(report if as_json else result)
+    result = replace(result, settings=result.settings | {"target": table.target})
+    print(result.to_json() if as_json else result)
 
     picture = io.BytesIO()
     geo.plots.ablation(result).savefig(picture, format="png", dpi=150)
-    contents = writing.as_csv(result.flat_rows()).encode(), report.encode(), picture.getvalue()
+    contents = writing.as_csv(result.to_dict()).encode(), result.to_json().encode()
+    names = [f"{WHOLE if result.complete else PARTIAL}{suffix}" for suffix in SUFFIXES]
     out.mkdir(parents=True, exist_ok=True)
-    for path, content in zip(paths, contents, strict=True):
-        writing.write_atomically(path, content)
-    _note(f"Made {result.fit_count:,} fits. Wrote {', '.join(OUTPUTS)} to {str(out)!r}.")
+    for name, content in zip(names, [*contents, picture.getvalue()], strict=True):
+        write_atomically(out / name, content)
+    _note(f"Made {result.fit_count:,} fits. Wrote {', '.join(names)} to {str(out)!r}.")
+    if not result.complete:
+        raise Exit(130)
+
+
+def _corruptions(given: list[str] | None) -> dict[str, Any]:
+    """The library's argument, unless its default is wanted."""
+    texts = [text.strip().lower() for text in given or ()]
+    if texts in ([], ["all"], ["none"]):
+        return {"corruptions": texts[0]} if texts else {}
+    chosen: dict[str, Any] = {}
+    for kinds, _, levels in (text.partition("=") for text in texts):
+        for kind in _names(kinds):
+            chosen[kind] = [*(chosen.get(kind) or ()), *_names(levels)] or None
+    return {"corruptions": chosen}
 
 
 def _names(text: str) -> list[str]:

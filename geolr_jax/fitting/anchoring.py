@@ -94,4 +94,4 @@ def _pooled(batch: Batch, count: int) -> Batch:
     data = data.of_samples(0).of_rows(rows)
     data = data.reweighted(weight[None] if weight.any() else np.ones((1, count)))
     weakest = jax.tree.map(lambda strength: strength.min(keepdims=True), batch.penalty)
-    return replace(batch.take([0]), data=data, sample=np.arange(1), penalty=weakest)
+    return replace(batch.take([0]), data=data, sample=np.arange(1), penalty=weakest, job_size=1)

@@ -1,12 +1,14 @@
 """A batch of fits, described without copies: a few samples of rows, and members that use them."""
 
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from geolr_jax.fitting.data import Data, batch_size
+from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.inputs import as_nonnegative
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.restrictions import as_restrictions
@@ -15,6 +17,27 @@ from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.frames import Restrictions
+
+
+class Recipe(NamedTuple):
+    """What defines a fit's problem, beside its rows, loss and strengths."""
+
+    fit_intercept: bool
+    standardize: bool
+    class_weight: Any
+    restrictions: Restrictions
+    tol: float
+
+    def options(self, **others: Any) -> Options:
+        factor, lower, upper = (part[0] if len(part) == 1 else part for part in self.restrictions)
+        return Options(
+            fit_intercept=self.fit_intercept,
+            standardize=self.standardize,
+            class_weight=self.class_weight,
+            penalty_factor=factor,
+            bounds=(lower, upper) if np.isfinite([lower, upper]).any() else None,
+            **others,
+        )
 
 
 @dataclass(frozen=True)
@@ -27,7 +50,9 @@ class Batch:
     penalty: Penalty
     options: Options
     restrictions: Restrictions  # Each of the shape (planes, d).
+    recipe: Recipe  # As the user gave it.
     start: Plane | None = None
+    job_size: int = 1  # Members in the whole job. Its batches share compiled programs.
 
     @classmethod
     def of(cls, X: Any, y: Any, loss: Any, options: Options, stacked: bool = False) -> "Batch":
@@ -35,8 +60,10 @@ class Batch:
         return cls.over(Data.of(X, y, options, stacked), loss, options, stacked)
 
     @classmethod
-    def over(cls, data: Data, loss: MarginLoss, options: Options, stacked: bool) -> "Batch":
-        """If `stacked`, the strengths and the loss's parameters may have a batch axis."""
+    def over(
+        cls, data: Data, loss: MarginLoss, options: Options, stacked: bool, **sizes: int
+    ) -> "Batch":
+        """If `stacked`, strengths and parameters may have a batch axis, paired with `sizes`."""
         penalty = as_penalty(options, loss, stacked)
         params = {f"params[{i}]": p.shape[:1] for i, p in enumerate(loss.params) if stacked}
         size = batch_size(
@@ -44,6 +71,7 @@ class Batch:
             l1=penalty.l1.shape,
             l2=penalty.l2.shape,
             **params,
+            **{name: (size,) for name, size in sizes.items()},
         )
         shapes = [p.shape[stacked:] for p in loss.params]
         loss = loss.with_params(
@@ -53,26 +81,40 @@ class Batch:
             )
         )
         penalty = Penalty(*(np.broadcast_to(strength, size) for strength in penalty))
-        if loss.unit_normal and data.offset is not None:
-            raise ValueError(
-                f"The loss {str(loss)!r} measures distances from the plane, so an offset has no "
-                "meaning. Use a loss with a free normal, such as 'sigmoid' or 'log'."
-            )
+        loss = examined(loss)
+        _require_suited(loss, data)
+        data.require_classes(options.class_weight)
         restrictions = as_restrictions(data, loss, penalty, options)
         start = _as_start(options.init, loss, data, size)
         sample = np.broadcast_to(data.ruler, size)
-        return cls(data, sample, examined(loss), penalty, options, restrictions, start)
+        recipe = Recipe(
+            bool(options.fit_intercept),
+            bool(options.standardize),
+            copy(options.class_weight),
+            restrictions,
+            options.tol,
+        )
+        return cls(data, sample, loss, penalty, options, restrictions, recipe, start, size)
 
-    def repeated_on(self, data: Data, samples: np.ndarray) -> "Batch":
+    def repeated_on(self, samples: np.ndarray) -> "Batch":
         """Every member again on each of these samples, sample by sample."""
         members = np.tile(np.arange(len(self)), samples.size)
-        return replace(self.take(members), data=data, sample=samples.repeat(len(self)))
+        size = max(self.job_size, members.size)
+        return replace(self.take(members), sample=samples.repeat(len(self)), job_size=size)
+
+    def on_columns(self, columns: np.ndarray) -> "Batch":
+        """The same fits with all other weights at 0, and with no start."""
+        X, names = self.data.features
+        features = Features(X[..., columns], names and tuple(names[c] for c in columns))
+        restrictions = take(self.restrictions, np.s_[:, columns])
+        data = replace(self.data, features=features)
+        return replace(self, data=data, restrictions=restrictions, start=None)
 
     def alone(self, sample: int) -> "Batch":
         """These members, all of that sample, with a second sample only if that is their ruler."""
         kept = list(dict.fromkeys([sample, self.data.ruler[sample]]))
         data = replace(self.data.of_samples(kept), ruler=np.full(len(kept), len(kept) - 1))
-        return replace(self, data=data, sample=np.zeros(len(self), int))
+        return replace(self, data=data, sample=np.zeros(len(self), int), job_size=len(self))
 
     def restrictions_given(self, present: np.ndarray) -> Restrictions:
         """Bounds on an unpenalised softmax need the first class that is present held at 0."""
@@ -93,6 +135,19 @@ class Batch:
     def take(self, members: Any) -> "Batch":
         each = {name: getattr(self, name) for name in ("sample", "loss", "penalty", "start")}
         return replace(self, **take(each, members))
+
+
+def _require_suited(loss: MarginLoss, data: Data) -> None:
+    if loss.unit_normal and data.offset is not None:
+        raise ValueError(
+            f"The loss {str(loss)!r} measures distances from the plane, so an offset has no "
+            "meaning. Use a loss with a free normal, such as 'sigmoid' or 'log'."
+        )
+    if data.planes > 1 and loss.softmax and (loss.unit_normal or not (loss.convex and loss.smooth)):
+        raise ValueError(
+            f"softmax=True needs a smooth, convex loss with a free normal, unlike {str(loss)!r}. "
+            "Leave it out to set each class against the rest."
+        )
 
 
 def as_penalty(options: Options, loss: MarginLoss, stacked: bool) -> Penalty:

@@ -51,6 +51,15 @@ def in_chunks(run: Callable[[np.ndarray], Any], items: np.ndarray, width: int) -
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *results)
 
 
+def elementwise(function: Callable[[jax.Array], Any], values: np.ndarray) -> np.ndarray:
+    """A JAX function of each value, in float64. It is called on blocks of a few sizes only."""
+    size = 2**8 if values.size <= 2**8 else 2**12 if values.size <= 2**14 else 2**16
+    blocks = np.pad(values.ravel(), (0, -values.size % size if values.size else size))
+    with jax.enable_x64(True):
+        results = [function(jax.device_put(block)) for block in blocks.reshape(-1, size)]
+    return np.concatenate(results)[: values.size].reshape(values.shape)
+
+
 def _in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Small programs and factorisations leave cores idle, so a few run at once."""
     items = list(items)

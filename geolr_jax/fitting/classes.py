@@ -9,22 +9,23 @@ import numpy as np
 from geolr_jax.fitting.batch import Batch, take
 from geolr_jax.fitting.findings import Deferred, Separation
 from geolr_jax.fitting.results import Fits
-from geolr_jax.geometry import Plane
+from geolr_jax.geometry import Plane, angle
 from geolr_jax.solvers.status import Status
 
 # A fit of several classes has the first of these that any of its parts has.
-GRAVITY = ["overflow", "stalled", "max_steps", "unbounded", "separated"]
+GRAVITY = ["overflow", "no_direction", "stalled", "max_steps", "unbounded", "separated"]
 GRAVITY += ["missing_class", "early_stopped"]
 
 
 def is_one_vs_rest(batch: Batch) -> bool:
-    loss, several = batch.loss, batch.data.planes > 1
-    if several and loss.softmax and (loss.unit_normal or not (loss.convex and loss.smooth)):
-        raise ValueError(
-            f"softmax=True needs a smooth, convex loss with a free normal, unlike {str(loss)!r}. "
-            "Leave it out to set each class against the rest."
-        )
-    return several and not loss.softmax
+    return batch.data.planes > 1 and not batch.loss.softmax
+
+
+def problems_in(batch: Batch) -> list[Batch]:
+    """The batch itself, or one for each class against the rest."""
+    if not is_one_vs_rest(batch):
+        return [batch]
+    return [against_the_rest(batch, label) for label in range(batch.data.planes)]
 
 
 def against_the_rest(batch: Batch, label: int) -> Batch:
@@ -76,6 +77,15 @@ def identified(plane: Plane, batch: Batch, present: np.ndarray) -> Plane:
     w = plane.w - (free * np.einsum("mk,mkd->md", share, plane.w))[:, None]
     b = plane.b - np.sum(share * plane.b, axis=1, keepdims=True)
     return Plane(np.where(present[..., None], w, 0), np.where(present, b, -np.inf))
+
+
+def turn(a: Any, b: Any, softmax: bool) -> Any:
+    """The largest angle between two fits' normals, each of the shape (..., planes, d)."""
+    if softmax and a.shape[-2] > 1:  # Only the differences between classes mean anything.
+        a, b = (w - w.mean(axis=-2, keepdims=True) for w in (a, b))
+    xp = a.__array_namespace__()
+    largest = xp.nan_to_num(angle(a, b), nan=-1).max(axis=-1)
+    return xp.where(largest < 0, xp.nan, largest)
 
 
 def _merged(by_class: np.ndarray, merge: Any) -> np.ndarray:

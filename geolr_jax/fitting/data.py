@@ -7,8 +7,8 @@ import numpy as np
 
 from geolr_jax.fitting.encoding import Encoding, Source
 from geolr_jax.fitting.features import Features, is_sparse
-from geolr_jax.fitting.inputs import as_nonnegative, as_offset, require_rows
-from geolr_jax.fitting.labels import as_labels, class_factors
+from geolr_jax.fitting.inputs import as_nonnegative, as_offset, listing, require_rows
+from geolr_jax.fitting.labels import as_labels, class_factors, numbered
 from geolr_jax.fitting.options import Options
 
 MOST_COEFFICIENTS = 2**24
@@ -34,6 +34,11 @@ class Data:
             raise ValueError(f"X is empty: it has {n} rows and {d} columns.")
         if not stacked or np.ndim(y) != 2:
             require_rows("y", np.shape(y)[:1], n)
+        elif np.shape(y)[0] == n != np.shape(y)[1]:
+            raise ValueError(
+                f"y has the shape {np.shape(y)}, but a batch needs a row of {n} labels for each "
+                "target. Pass y.T, or a table with a column for each."
+            )
         labels, classes = as_labels(y, options.positive, stacked)
         require_rows("y", labels.shape[-1:], n)
         weight, used = np.broadcast_to(1.0, n), np.ones(n, bool)
@@ -57,6 +62,24 @@ class Data:
                 f"A fit would have {size:,} weights; the limit is {MOST_COEFFICIENTS:,}."
             )
         return data._per_sample(lambda part: np.broadcast_to(part, (count, *part.shape[1:])))
+
+    @classmethod
+    def like(
+        cls, known: Any, X: Any, y: Any, offset: Any = None, sample_weight: Any = None
+    ) -> "Data":
+        """One sample of new rows, with the encoding and classes of a fit or of other data."""
+        features, labels, classes = known.encoding.features(X), np.asarray(y), known.classes
+        n = features.values.shape[0]
+        if labels.shape != (n,):
+            raise ValueError(f"y must have one label per row, {n}, not the shape {labels.shape}.")
+        if not n or not np.isin(labels, classes).all():
+            raise ValueError(f"The labels must be {listing(classes.tolist())}.")
+        weight = np.ones(n) if sample_weight is None else sample_weight
+        weight = as_nonnegative(weight, "sample_weight", 1)
+        require_rows("sample_weight", weight.shape, n)
+        offset = as_offset(offset, n, classes.size, stacked=False)
+        labels = numbered(labels, classes)
+        return cls(features, known.encoding, labels, classes, offset, weight[None], np.arange(1))
 
     @property
     def signs(self) -> np.ndarray:
@@ -126,8 +149,13 @@ class Data:
             return self
         labels = np.broadcast_to(self.labels, self.weight.shape)
         weight = self.weight * np.take_along_axis(self.class_factors(class_weight), labels, axis=1)
-        _require_classes(self.labels, weight[0] if len(weight) == 1 else weight, "class_weight")
+        _require_classes(labels, weight, "class_weight")
         return replace(self, weight=weight)
+
+    def require_classes(self, class_weight: Any) -> None:
+        if class_weight is not None and len(self.weight) == 1:
+            weight = self.class_weighted(class_weight).weight[0]
+            _require_classes(self.labels, weight, "class_weight")
 
     def against_the_rest(self, label: int) -> "Data":
         return replace(

@@ -1,13 +1,17 @@
-"""An optax optimiser on a batch: short compiled runs, between which the host checks for the end."""
+"""An optax optimiser on a batch: short compiled runs, between which the host checks for the end.
 
-from functools import partial
+When a member is checked depends on its problem alone, so it ends alike in any batch.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from geolr_jax.fitting import search
-from geolr_jax.fitting.batch import take
+from geolr_jax.fitting.batch import Batch, put, take
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine, on_device
 from geolr_jax.geometry import Plane
@@ -15,23 +19,42 @@ from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
 from geolr_jax.solvers import optimizers
-from geolr_jax.solvers.optimizers import Plan, Record
+from geolr_jax.solvers.optimizers import Plan, Record, Training
 from geolr_jax.solvers.state import MAX_STEPS, Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
 
-CELLS_PER_CALL = 2**28  # Cells × members × epochs in one compiled call, so that Ctrl-C is heard.
-MOST_EPOCHS = 100
+CELLS_PER_CALL = 2**30  # Cells × members × epochs in one compiled call, so that Ctrl-C is heard.
+EPOCHS = (100, 20, 4, 1)  # Per check, and per call. Each divides those before it.
 NEVER = 2**31 - 1
 
 
-class Regime(NamedTuple):
-    """What `train` can vary, and `solver=` leaves at these defaults."""
+@dataclass(frozen=True)
+class _Fixed:
+    """An optimiser that has its learning rate. Unlike a closure, it lets programs be reused."""
 
+    optimizer: Any
+
+    def __call__(self, rate: Any) -> Any:
+        return self.optimizer
+
+
+class Regime(NamedTuple):
+    """What `train` and `sweep` can vary, and `solver=` leaves at these defaults."""
+
+    optimizer: Callable[[Any], Any]  # Of the learning rate.
+    rates: np.ndarray  # For each member of the batch.
+    seeds: np.ndarray
     batch_size: int | None = None
     scale_columns: bool = True
     held_out: Data | None = None
     patience: int = NEVER
     record: bool = False
+    advance: Callable[[float], None] = lambda runs: None
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Regime":
+        options, size = batch.options, len(batch)
+        return cls(_Fixed(options.solver), np.zeros(size), np.full(size, options.seed))
 
 
 class Descent(NamedTuple):
@@ -42,67 +65,100 @@ class Descent(NamedTuple):
 
 
 def descend(engine: Engine, members: np.ndarray, regime: Regime) -> Descent:
-    width = engine.wide_width(members.size)
-    parts = []
-    for part in np.array_split(np.arange(members.size), -(-members.size // width)):
-        parts.append(_descend_chunk(engine, members[part], regime, width))
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
-
-
-def _descend_chunk(engine: Engine, members: np.ndarray, regime: Regime, width: int) -> Descent:
-    options, samples = engine.batch.options, engine.batch.sample[members]
-    origin, frame = engine.origin[samples], take(engine.frame, samples)
+    batch, samples = engine.batch, engine.batch.sample[members]
+    options, origin, frame = batch.options, engine.origin[samples], take(engine.frame, samples)
     if not regime.scale_columns:
-        frame = _unscaled(frame, origin, engine.batch.loss.linear)
-    start = take(engine.batch.start, members) or _default_start(engine, members)
-    theta = frame.coordinates(start, origin)
-    held_out = _held_out(regime, origin[0])
-    cells = engine.batch.data.features.values.nnz * 8 if engine.sparse else engine.n * engine.d
-    cells = (cells + 10 * engine.n) * frame.planes * width
-    epochs = int(np.clip(CELLS_PER_CALL / cells, 1, MOST_EPOCHS))
-    plan = Plan(options.solver, regime.batch_size, epochs)
-    limits = (np.int32(min(options.max_steps, NEVER)), np.int32(regime.patience))
+        frame = _unscaled(frame, origin, batch.loss.linear)
+    start = take(batch.start, members) or _default_start(engine, members, regime.seeds[members])
+    width, held_out = engine.wide_width(members.size), _held_out(regime, origin[0])
+    per_check, per_call = (_epochs(engine, count) for count in (4, max(4, width)))
+    plan = (Plan(regime.optimizer, regime.batch_size, per_call),)
+    max_steps = np.int32(min(options.max_steps, NEVER))
+    shared = held_out, max_steps, np.int32(regime.patience)
 
-    launch = partial(engine.map, members=members, static=(plan,), width=width)
-    training = launch(_begin, each=(frame, theta), shared=(held_out, np.int64(options.seed)))
-    records = [jax.tree.map(lambda leaf: leaf[:, None], training.now)]
-    status, steps = np.full(members.size, RUNNING), np.zeros(members.size, int)
-    checked = np.full(members.size, np.inf)
-    while (running := status == RUNNING).any():
-        before = training.best.value
-        training, recent = launch(_run, each=(frame, training), shared=(held_out, *limits))
-        records += [recent] * regime.record
-        best, now = training.best, training.now
-        steps[running] = now.step[running]
-        ended = np.select(
-            [
-                ~np.isfinite(now.value),
-                training.since_best >= regime.patience,
-                now.step >= limits[0],
-            ],
-            [Status.STALLED.code, Status.EARLY_STOPPED.code, Status.MAX_STEPS.code],
-            RUNNING,
-        )
+    each = frame, frame.coordinates(start, origin), regime.rates[members], regime.seeds[members]
+    training = engine.map(_begin, members, each, (held_out,), plan, width=width)
+    records = [take(training.now, np.s_[:, None])]
+    status, checked = np.full(members.size, RUNNING), np.full(members.size, np.inf)
+    optimum, done = engine.starting(members), 0.0
+    while (running := np.flatnonzero(status == RUNNING)).size:
+        before, recent = training.best.value, []
+        for _ in range(per_check // per_call):
+            each = take((frame, training), running)
+            moved, record = engine.map(_run, members[running], each, shared, plan, width=width)
+            training = put(training, running, moved)
+            held = take(training.now, np.arange(members.size)[:, None].repeat(per_call, 1))
+            recent.append(put(held, running, record))
+        records += recent * regime.record
+
         # The test of optimality needs a Hessian, so it waits until progress has nearly stopped.
-        before = np.minimum(before, recent.value[:, : -(-epochs * 3 // 4)].min(1))
-        slow = before - best.value <= 100 * options.tol * abs(best.value)
+        values, best = np.hstack([record.value for record in recent]), training.best
+        before = np.minimum(before, values[:, : -(-per_check * 3 // 4)].min(axis=1))
+        with np.errstate(invalid="ignore"):
+            slow = before - best.value <= 100 * options.tol * abs(best.value)
+        ended = _ended(training, regime.patience, max_steps)
         due = (ended != RUNNING) | slow & (best.value < checked) & (regime.held_out is None)
-        if (running & due).any():
-            checked, plane = best.value, frame.plane(best.theta, origin)
-            optimum = search.search(engine, members, plane, Limits(options.tol, MAX_STEPS))
-            near = abs(best.value - optimum.value) <= options.tol * abs(optimum.value)
-            near &= optimum.status == Status.CONVERGED.code
-            none_exists = np.isin(optimum.status, [Status.SEPARATED.code, Status.UNBOUNDED.code])
-            none_exists &= ended != Status.EARLY_STOPPED.code
-            verdict = np.where(near | none_exists, optimum.status, ended)
-            status = np.where(running & due, verdict, status)
+        if (due := due & (status == RUNNING)).any():
+            checked, plane = np.where(due, best.value, checked), frame.plane(best.theta, origin)
+            optimum = _optima(engine, members, due, plane, optimum)
+            status = np.where(due, _verdict(best.value, optimum, ended, options.tol), status)
+        progress = np.where(status == RUNNING, training.now.step / max_steps, 1).sum()
+        regime.advance(progress - done)
+        done = progress
 
     history = None
     if regime.record:
-        record: Record = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *records)
-        history = take(frame, np.s_[:, None]).plane(record.theta, origin[:, None]), record
-    outcome = optimum._replace(value=best.value, status=status, steps=steps)
-    return Descent(plane, outcome, optimum, history)
+        whole: Record = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *records)
+        history = take(frame, np.s_[:, None]).plane(whole.theta, origin[:, None]), whole
+    outcome = optimum._replace(value=best.value, status=status, steps=training.now.step)
+    return Descent(frame.plane(best.theta, origin), outcome, optimum, history)
+
+
+def _epochs(engine: Engine, members: int) -> int:
+    X = engine.batch.data.features.values
+    cells = (8 * X.nnz if engine.sparse else engine.n * engine.d) + 10 * engine.n
+    room = CELLS_PER_CALL / (cells * engine.frame.planes * members)
+    return next((epochs for epochs in EPOCHS if epochs <= room), 1)
+
+
+def _ended(training: Training, patience: int, max_steps: Any) -> np.ndarray:
+    now = training.now
+    return np.select(
+        [~np.isfinite(now.value), training.since_best >= patience, now.step >= max_steps],
+        [Status.STALLED.code, Status.EARLY_STOPPED.code, Status.MAX_STEPS.code],
+        RUNNING,
+    )
+
+
+def _verdict(value: np.ndarray, optimum: State, ended: np.ndarray, tol: float) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        near = abs(value - optimum.value) <= tol * abs(optimum.value)
+    near &= optimum.status == Status.CONVERGED.code
+    none_exists = np.isin(optimum.status, [Status.SEPARATED.code, Status.UNBOUNDED.code])
+    none_exists &= ended != Status.EARLY_STOPPED.code
+    return np.where(near | none_exists, optimum.status, ended)
+
+
+def _optima(
+    engine: Engine, members: np.ndarray, due: np.ndarray, plane: Plane, known: State
+) -> State:
+    """Add where the default solver gets to from these planes. One optimum is found only once."""
+    loss, limits = engine.batch.loss, Limits(engine.batch.options.tol, MAX_STEPS)
+    if not loss.convex or (loss.unit_normal and not loss.linear):
+        return put(known, due, search.search(engine, members[due], take(plane, due), limits))
+    if np.any(known.status != RUNNING):
+        return known
+    return _once_each(engine, members, lambda *some: search.search(*some, None, limits))
+
+
+def _once_each(engine: Engine, members: np.ndarray, solve: Callable[..., Any]) -> Any:
+    """`solve(engine, members)`, for only one of the members that have the same problem."""
+    batch = engine.batch.take(members)
+    parts = jax.tree.leaves((batch.sample, batch.penalty, batch.loss))
+    problems = np.hstack([part.reshape(members.size, -1) for part in parts])
+    _, first, which = np.unique(problems, axis=0, return_index=True, return_inverse=True)
+    engine = engine if first.size > 1 else engine.for_job(1)
+    return take(solve(engine, members[first]), which.ravel())
 
 
 def _begin(problem: Problem, frame: Frame, *arguments: Any) -> Any:
@@ -127,18 +183,21 @@ def _unscaled(frame: Frame, origin: np.ndarray, keep_center: bool) -> Frame:
     )
 
 
-def _default_start(engine: Engine, members: np.ndarray) -> Plane:
-    loss, state = engine.batch.loss, engine.starting(members)
-    theta = state.theta
-    if loss.unit_normal and loss.linear:  # Its only candidate is the answer itself.
-        upper = engine.frame.upper[0, :-1]
-        random = np.random.default_rng(engine.batch.options.seed).normal(size=engine.d)
-        theta[:, :-1] = np.where(engine.frame.lower[0, :-1] == 0, abs(random), random)
-        theta[:, :-1] = np.where(upper == 0, -abs(random), theta[:, :-1])
+def _default_start(engine: Engine, members: np.ndarray, seeds: np.ndarray) -> Plane:
+    loss, theta = engine.batch.loss, engine.starting(members).theta
+    if starts_at_random(engine.batch):
+        lower, upper = engine.frame.lower[0, :-1], engine.frame.upper[0, :-1]
+        random = np.array([np.random.default_rng(seed).normal(size=engine.d) for seed in seeds])
+        theta[:, :-1] = np.select([upper == 0, lower == 0], [-abs(random), abs(random)], random)
     elif loss.unit_normal:
-        finite = take(search.candidates(engine, members), np.s_[:, :-1])
+        finite = take(_once_each(engine, members, search.candidates), np.s_[:, :-1])
         theta = finite.theta[np.arange(members.size), finite.value.argmin(1)]
     return engine.plane(members, theta)
+
+
+def starts_at_random(batch: Batch) -> bool:
+    """The default solver's only start for a linear loss is the answer itself."""
+    return batch.start is None and batch.loss.unit_normal and batch.loss.linear
 
 
 def _held_out(regime: Regime, origin: np.ndarray) -> Rows | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch, take
 from geolr_jax.fitting.engine import Engine
+from geolr_jax.fitting.features import private
 from geolr_jax.fitting.findings import Deferred, Separation
 from geolr_jax.fitting.separation import Suspect
 from geolr_jax.fitting.spans import Margins
@@ -43,7 +44,7 @@ def _kept(batch: Batch, copy: bool) -> Batch:
     samples, sample = np.unique(batch.sample, return_inverse=True)
     data = batch.data.of_samples(samples)
     if copy and not data.varying[0]:
-        data = data.with_X(data.features.values.copy())
+        data = data.with_X(private(data.features.values))
     options = replace(batch.options, sample_weight=None, offset=None, init=None)
     return replace(batch, data=data, sample=sample, options=options, start=None)
 

@@ -1,7 +1,9 @@
 """A batch as problems for the solvers, in chunks that fit a memory budget."""
 
+import copy
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +38,7 @@ class Engine:
         *_, self.n, self.d = X.shape
         self.size = data.planes * (self.d + 1)  # Of θ.
         self.shared, self.sparse = X.ndim == 2, is_sparse(X)
-        small = pad and len(batch) == 1 and self.n * self.d < SMALL_JOB
+        small = pad and len(batch) == batch.job_size == 1 and self.n * self.d < SMALL_JOB
         self.padded_rows = max(128, _power_of_two(self.n)) if small else self.n
         if self.shared:
             typical = typical_sparse_row if self.sparse else typical_row
@@ -151,9 +153,15 @@ class Engine:
             state = put(state, running, moved)
         return state
 
+    def for_job(self, size: int) -> "Engine":
+        """The same engine, with chunks that suit a job of this many members."""
+        engine = copy.copy(self)
+        engine.batch = replace(self.batch, job_size=size)
+        return engine
+
     def narrow_width(self, count: int, direct: bool = True) -> int:
         """Members per chunk for programs that use a Hessian for each. Few values occur."""
-        p = self.size
+        p, count = self.size, max(count, self.batch.job_size)
         scratch, flops = 8 * p * (10 * p + 2 * BLOCK_ROWS), self.n * p * p
         if not direct:
             scratch, flops = 800 * p, 16 * self.batch.data.features.values.size * p / (self.d + 1)

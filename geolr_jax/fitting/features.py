@@ -18,6 +18,15 @@ def is_sparse(X: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
 
 
+def private(X: Any) -> Any:
+    """X, or a copy if the user could still change it. A sparse X was copied when it was read."""
+    if is_sparse(X) or (X.flags.owndata and not X.flags.writeable):
+        return X
+    X = X.copy()
+    X.flags.writeable = False
+    return X
+
+
 class Features(NamedTuple):
     values: Any  # (n, d), (B, n, d), or a SciPy CSR array.
     names: tuple[str, ...] | None

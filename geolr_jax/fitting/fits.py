@@ -1,25 +1,20 @@
-"""`fit` and `fit_many`: from checked input, through a solver, to results."""
+"""`fit` and `fit_many`."""
 
 from typing import Any
 
-import jax
 import numpy as np
 
-from geolr_jax.fitting import classes
-from geolr_jax.fitting.batch import Batch, take
-from geolr_jax.fitting.diagnosis import diagnose
-from geolr_jax.fitting.engine import Engine
-from geolr_jax.fitting.features import OutOfRange
+from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.columns import is_table
+from geolr_jax.fitting.groups import fit_groups
+from geolr_jax.fitting.labels import as_targets
+from geolr_jax.fitting.named import NamedFits
 from geolr_jax.fitting.options import Options
-from geolr_jax.fitting.results import COMMON, Fit, Fits
-from geolr_jax.fitting.search import search
+from geolr_jax.fitting.results import Fit, Fits
+from geolr_jax.fitting.slabs import solve_in_slabs
+from geolr_jax.fitting.solving import only, solve_batch
 from geolr_jax.fitting.warning import warn_about
-from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
-from geolr_jax.solvers.state import Limits, State
-from geolr_jax.solvers.status import Status
-
-CANCELLATION = 1e-6  # A variance this small beside the square about the origin has lost digits.
 
 
 def fit(X: Any, y: Any, loss: str | MarginLoss = "log", **options: Any) -> Fit:
@@ -29,131 +24,33 @@ def fit(X: Any, y: Any, loss: str | MarginLoss = "log", **options: Any) -> Fit:
     return result
 
 
-def fit_many(X: Any, y: Any, loss: str | MarginLoss = "log", **options: Any) -> Fits:
+def fit_many(
+    X: Any,
+    y: Any,
+    loss: str | MarginLoss = "log",
+    *,
+    groups: Any = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Fits:
     """Many fits in one call, with the options of `fit`.
 
     X, y, sample_weight, offset, l1, l2 and the loss's parameters may each have a leading batch
-    axis. Batch axes are paired member by member, never crossed.
+    axis. Batch axes are paired member by member, never crossed. y may also be a table, with a
+    column for each target.
+
+    Args:
+        groups: A label for each row. Each group gets a fit on its own rows, in sorted order.
+        progress: Show progress on standard error. By default, a long call does on a terminal.
     """
-    batch = Batch.of(X, y, loss, Options.of("fit_many", options), stacked=True)
-    fits = solve_batch(batch, lenient=np.ptp(batch.sample) > 0)
+    settings = Options.of("fit_many", options)
+    if groups is not None:
+        fits: Fits = fit_groups(X, y, loss, groups, settings, progress)
+    else:
+        names, y = as_targets(y) if is_table(y) else (None, y)
+        batch = Batch.of(X, y, loss, settings, stacked=True)
+        fits = solve_in_slabs(batch, progress, lenient=np.ptp(batch.sample) > 0)
+        if names is not None:
+            fits = NamedFits(**vars(fits), names=np.broadcast_to(names, len(fits)))
     warn_about(fits)
     return fits
-
-
-def only(fits: Fits) -> Fit:
-    """The one member, with its findings made, so that it holds no rows."""
-    fit = fits[0]
-    _ = fit.separation, fit.collinear
-    return fit
-
-
-def solve_batch(batch: Batch, lenient: bool = False) -> Fits:
-    """If `lenient`, values out of range give their members a status, and not the call an error."""
-    batch = batch.class_weighted()
-    if classes.is_one_vs_rest(batch):
-        parts = [
-            solve_batch(classes.against_the_rest(batch, k), lenient)
-            for k in range(batch.data.planes)
-        ]
-        return classes.joined(parts, batch.data.classes)
-    with jax.enable_x64(True):
-        engine = Engine(batch, pad=not batch.options.uses_optax, lenient=lenient)
-        fits, moments = unsolved(engine), engine.moments
-        solvable = np.count_nonzero(moments.shares, axis=1) > 1
-
-        # A sample that lies far from the shared origin, for its spread, needs its own.
-        remote = np.any(moments.spread**2 < CANCELLATION * moments.square, axis=1)
-        remote &= solvable & engine.shared & (np.ptp(batch.sample) > 0)
-        remote |= engine.out_of_range
-        for sample in np.intersect1d(np.flatnonzero(remote), batch.sample):
-            members = np.flatnonzero(batch.sample == sample)
-            try:
-                alone = solve_batch(batch.take(members).alone(sample))
-            except OutOfRange:
-                if not lenient:
-                    raise
-                fits.status[members] = Status.OVERFLOW
-                fits.coef[members] = fits.intercept[members] = np.nan
-                continue
-            for name in vars(fits).keys() - {*COMMON, "loss"}:
-                getattr(fits, name)[members] = getattr(alone, name)
-
-        members = np.flatnonzero((solvable & ~remote)[batch.sample])
-        if members.size:
-            record(fits, engine, members, *_solve(engine, members))
-        return fits
-
-
-def _solve(engine: Engine, members: np.ndarray) -> tuple[Plane, State]:
-    require_direction(engine, members)
-    options, start = engine.batch.options, take(engine.batch.start, members)
-    if not options.uses_optax:
-        state = search(engine, members, start, Limits(options.tol, options.max_steps))
-        return engine.plane(members, state.theta), state
-
-    from geolr_jax.fitting.descending import Regime, descend
-
-    descent = descend(engine, members, Regime())
-    plane, optimum, state = descent.plane, descent.optimum, descent.outcome
-    # Where no optimum exists, the result must not depend on when the optimiser stopped.
-    none = np.isin(state.status, [Status.SEPARATED.code, Status.UNBOUNDED.code])
-    plane.w[none], plane.b[none] = take(engine.plane(members, optimum.theta), none)
-    return plane, state._replace(value=np.where(none, optimum.value, state.value))
-
-
-def require_direction(engine: Engine, members: np.ndarray) -> None:
-    batch, frame = engine.batch, engine.frame
-    if not batch.loss.unit_normal:
-        return
-    if not ((frame.metric > 0) & (frame.lower < frame.upper))[batch.sample[members]].any(1).all():
-        raise ValueError(
-            "Every column of X is constant, or held at 0 by bounds, so there is no direction for "
-            "a normal."
-        )
-
-
-def unsolved(engine: Engine) -> Fits:
-    """Results as they stand for members with one class: every row is certainly of that class."""
-    batch, frame = engine.batch, take(engine.frame, engine.batch.sample)
-    size, present = len(batch), engine.moments.shares[batch.sample] > 0
-    gain, metric = frame.gain[:, : engine.d], frame.metric[:, : engine.d]
-    certain = np.where(present[:, 1], np.inf, -np.inf)
-    standardized = (metric > 0) & batch.options.standardize
-    return Fits(
-        coef=np.zeros((size, *batch.data.coef_shape)),
-        intercept=certain if frame.planes == 1 else np.where(present, 0, -np.inf),
-        objective=np.full(size, np.nan),
-        status=np.array(list(Status))[np.full(size, Status.ONE_CLASS.code)],
-        steps=np.zeros(size, int),
-        scale=np.divide(metric, gain, out=np.ones(gain.shape), where=standardized),
-        l1=np.array(batch.penalty.l1),
-        l2=np.array(batch.penalty.l2),
-        loss=batch.loss,
-        classes=batch.data.classes,
-        encoding=batch.data.encoding,
-        _constant=gain == 0,
-        _has_loose=(batch.penalty.l1 + batch.penalty.l2) * batch.restrictions.factor.min() == 0,
-        _collinear=np.full(size, None),
-        _separation=np.full(size, None),
-    )
-
-
-def record(fits: Fits, engine: Engine, members: np.ndarray, plane: Plane, state: State) -> None:
-    fits.coef[members], fits.intercept[members] = reported(engine, members, plane)
-    fits.objective[members], fits.steps[members] = state.value, state.steps
-    lacking = ~engine.moments.shares[engine.batch.sample[members]].all(axis=1)
-    lacking &= state.status == Status.CONVERGED.code
-    code = np.where(lacking, Status.MISSING_CLASS.code, state.status)
-    fits.status[members] = np.array(list(Status))[code]
-    fits._separation[members], fits._collinear[members] = diagnose(engine, members, state)
-
-
-def reported(engine: Engine, members: np.ndarray, plane: Plane) -> Plane:
-    """Exactly on any bound that it touches, whatever the rescaling has rounded, and identified."""
-    batch, w = engine.batch.take(members), plane.w
-    if batch.options.bounds is not None:
-        for bound in batch.restrictions[1:]:
-            bound = bound.reshape(batch.data.coef_shape)
-            w = np.where(np.isclose(w, bound, rtol=1e-13, atol=0), bound, w)
-    return classes.identified(Plane(w, plane.b), batch, engine.moments.shares[batch.sample] > 0)

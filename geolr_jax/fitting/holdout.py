@@ -8,8 +8,6 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.inputs import as_offset, listing
-from geolr_jax.fitting.labels import numbered
 from geolr_jax.fitting.splits import stratified_order
 
 
@@ -31,20 +29,14 @@ def hold_out(batch: Batch, validation: Any) -> tuple[Batch, Data | None]:
 
 
 def _given(data: Data, X: Any, y: Any, offset: Any = None) -> Data:
-    features, labels = data.encoding.features(X), np.asarray(y)
-    features.require_usable()
-    if labels.shape != features.values.shape[:1]:
-        raise ValueError("validation must have one label per row.")
-    if not labels.size or not np.isin(labels, data.classes).all():
-        raise ValueError(f"validation's labels must be {listing(data.classes.tolist())}.")
     if (offset is None) != (data.offset is None):
         raise ValueError("Pass validation=(X, y, offset) if there is an offset, and only then.")
-    return replace(
-        data.reweighted(np.ones((1, labels.size))),
-        features=features,
-        labels=numbered(labels, data.classes),
-        offset=as_offset(offset, labels.size, data.classes.size, stacked=False),
-    )
+    try:
+        held_out = Data.like(data, X, y, offset)
+        held_out.features.require_usable()
+    except ValueError as error:
+        raise ValueError(f"In validation: {error}") from None
+    return held_out
 
 
 def _split(data: Data, share: float, seed: int) -> tuple[Data, Data]:

@@ -22,6 +22,14 @@ def listing(items: Iterable[Any], most: int = 12) -> str:
     return ", ".join(shown[:most] + ["…"] * (len(shown) > most))
 
 
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """A name that comes again gets its place in the list."""
+    distinct: list[str] = []
+    for place, name in enumerate(names, start=1):
+        distinct.append(f"{name} ({place})" if name in distinct else name)
+    return distinct
+
+
 def is_missing(value: Any) -> bool:
     """None, NaN and pandas' NA all fail to be a plain True here."""
     return value is None or str(value == value) != "True"

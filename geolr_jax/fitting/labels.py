@@ -15,10 +15,7 @@ def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray,
     labels = np.asarray(y)
     if labels.ndim not in (1, 1 + stacked):
         raise ValueError(f"y must hold one label per row, but has the shape {labels.shape}.")
-    # NumPy turns a NaN in a list of strings into the text "nan".
-    _require_present(
-        np.array(y, object) if isinstance(y, list) and labels.dtype.kind == "U" else labels
-    )
+    _require_present(y, labels, "y")
     classes = _classes(labels.ravel())
     if positive is not None:
         if positive not in classes.tolist():
@@ -30,6 +27,28 @@ def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray,
             )
         classes = classes if positive == classes[1] else classes[::-1]
     return numbered(labels, classes), classes
+
+
+def as_targets(table: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A table's column names, and its columns as the rows of a batch's y."""
+    import narwhals as nw
+
+    table = nw.from_native(table, eager_only=True)
+    return np.array(table.columns), np.array([column.to_numpy() for column in table.iter_columns()])
+
+
+def as_groups(groups: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The different labels, sorted, and each row's place among them."""
+    labels = np.asarray(groups)
+    if labels.shape != (n,):
+        raise ValueError(
+            f"{name} must have a label for each of the {n} rows, but has the shape {labels.shape}."
+        )
+    _require_present(groups, labels, name)
+    try:
+        return np.unique(labels, return_inverse=True)
+    except TypeError:
+        raise ValueError(f"{name} mixes kinds of label, such as numbers and text.") from None
 
 
 def numbered(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -57,7 +76,9 @@ def _classes(flat: np.ndarray) -> np.ndarray:
     return classes
 
 
-def _require_present(labels: np.ndarray) -> None:
+def _require_present(given: Any, labels: np.ndarray, name: str) -> None:
+    if isinstance(given, list) and labels.dtype.kind == "U":  # NumPy made a NaN the text "nan".
+        labels = np.array(given, object)
     if labels.dtype.kind in "fmM":
         missing = np.isnan(labels)
     elif labels.dtype == object:
@@ -65,7 +86,7 @@ def _require_present(labels: np.ndarray) -> None:
     else:
         return
     if missing.any():
-        raise ValueError(f"y has a missing value in row {np.argwhere(missing)[0, -1]}.")
+        raise ValueError(f"{name} has a missing value in row {np.argwhere(missing)[0, -1]}.")
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from geolr_jax.fitting.inputs import suggestion
 from geolr_jax.solvers.state import MAX_STEPS, TOL
 
@@ -13,7 +15,7 @@ UNSEEN = ("error", "reference")
 
 @dataclass(frozen=True)
 class Options:
-    """Keyword options of `fit`, `fit_many`, `train`, `cross_validate` and `ablate`.
+    """Keyword options of every call that fits.
 
     Attributes:
         l1, l2: The strengths in mean loss + l1 · ‖w‖₁ + (l2 / 2) · ‖w‖₂².
@@ -34,7 +36,7 @@ class Options:
             optimiser.
         tol: The estimated distance to the optimal objective, relative to it, at which to stop.
         max_steps: The most steps that one fit, from one start, may take.
-        seed: For shuffled minibatches, folds and outliers.
+        seed: For minibatches, folds, resamples and corruptions.
     """
 
     l1: Any = 0.0
@@ -92,3 +94,16 @@ def require_unseen(unseen: Any) -> None:
 def require_count(name: str, value: Any, least: int) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def as_seeds(seeds: Any, first: int) -> np.ndarray:
+    """From the seeds themselves, or a count of them."""
+    if isinstance(seeds, Integral):
+        require_count("seeds", seeds, 1)
+        return first + np.arange(int(seeds))
+    seeds = list(seeds)
+    for seed in seeds:
+        require_count("Each of seeds", seed, 0)
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise ValueError(f"seeds must be a count, or different seeds, not {seeds}.")
+    return np.array(seeds)

@@ -45,6 +45,13 @@ def as_restrictions(
     return Restrictions(factor, lower, upper)
 
 
+def with_more_columns(restrictions: Restrictions, d: int) -> Restrictions:
+    """Up to d in all. The new ones are penalised as usual, and have no bounds."""
+    padding = (0, 0), (0, d - restrictions.factor.shape[1])
+    pairs = zip(restrictions, Restrictions(), strict=True)
+    return Restrictions(*(np.pad(part, padding, constant_values=usual) for part, usual in pairs))
+
+
 def _sides(bounds: Any, data: Data) -> tuple[Any, Any]:
     if bounds is None:
         return None, None

@@ -1,21 +1,24 @@
 """Fitted planes, in the user's units and labels. They hold no rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from geolr_jax.fitting.batch import Recipe, take
 from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.features import is_sparse
+from geolr_jax.fitting.features import Features, is_sparse
 from geolr_jax.fitting.findings import Separation, named
 from geolr_jax.fitting.inputs import as_offset
+from geolr_jax.fitting.probabilities import log_probabilities, predicted
+from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.solvers.status import Status
 
-COMMON = ("classes", "encoding")  # To all members of a batch.
+COMMON = ("classes", "encoding", "recipe")  # To all members of a batch.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +36,7 @@ class _Planes:
     loss: MarginLoss
     classes: np.ndarray  # Of two, the negative and then the positive.
     encoding: Encoding
+    recipe: Recipe
     _constant: np.ndarray
     _has_loose: Any  # Some weight has no penalty.
     _collinear: Any  # Each a `Deferred`, or None.
@@ -45,6 +49,25 @@ class _Planes:
     @property
     def feature_names(self) -> tuple[str, ...] | None:
         return self.encoding.names
+
+    @property
+    def nonzeros(self) -> Any:
+        """How many weights are not 0."""
+        return np.count_nonzero(self.coef.reshape(*np.shape(self.objective), -1), axis=-1)
+
+    @property
+    def terms(self) -> list[str]:
+        """A name for each weight of one fit, in the order of `coef.ravel()`."""
+        names = self.feature_names or [f"x{index}" for index in range(self.coef.shape[-1])]
+        return [f"{name}{plane}" for plane in self._plane_names for name in names]
+
+    @property
+    def intercept_terms(self) -> list[str]:
+        return [f"intercept{plane}" for plane in self._plane_names]
+
+    @property
+    def _plane_names(self) -> list[str]:
+        return [f" ({label})" for label in self.classes] if self.classes.size > 2 else [""]
 
     @property
     def local(self) -> bool:
@@ -60,19 +83,16 @@ class _Planes:
         is added to the scores, and `unseen` overrides the fit's rule for new categories. Every
         other prediction takes the same arguments.
         """
-        stacked = np.ndim(self.objective) == 1
-        features = self.encoding.features(X, stacked, unseen)
-        offset = as_offset(offset, features.values.shape[-2], self.classes.size, stacked)
+        features, offset = self._read(X, np.ndim(self.objective) == 1, offset, unseen)
         if not np.isfinite(products := self._products(features.values)).all():
             features.require_usable()
-        scores = products + np.expand_dims(self.intercept, -1) + (0 if offset is None else offset)
+        scores = products + np.expand_dims(self.intercept, -1) + offset
         return scores.swapaxes(-1, -2) if self.classes.size > 2 else scores
 
     def signed_distance(self, X: Any, **how: Any) -> np.ndarray:
         """Each row's distance from the plane, in the features' own units."""
-        length = np.linalg.norm(self.coef, axis=-1)
-        length = length[..., None, :] if self.classes.size > 2 else length[..., None]
-        return self.decision_function(X, **how) / np.where(length > 0, length, 1)
+        length = np.expand_dims(self._length, -2 if self.classes.size > 2 else -1)
+        return self.decision_function(X, **how) / length
 
     def predict(self, X: Any, **how: Any) -> np.ndarray:
         return self.classes[predicted(self.decision_function(X, **how), self.classes.size)]
@@ -82,15 +102,19 @@ class _Planes:
         return np.exp(self.predict_log_proba(X, **how))
 
     def predict_log_proba(self, X: Any, **how: Any) -> np.ndarray:
-        if self.loss.probability is None:
-            raise ValueError(
-                f"The loss {str(self.loss)!r} gives no probabilities. "
-                "Use decision_function or signed_distance."
-            )
-        scores = self.decision_function(X, **how)
-        if self.classes.size == 2:
-            return log_probability(self.loss, scores[..., None], np.array([-1, 1]))
-        return _normalized(scores if self.loss.softmax else log_probability(self.loss, scores, 1))
+        return log_probabilities(self.loss, self.decision_function(X, **how), self.classes.size)
+
+    @property
+    def _length(self) -> np.ndarray:
+        length = np.linalg.norm(self.coef, axis=-1)
+        return np.where(length > 0, length, 1)
+
+    def _read(
+        self, X: Any, stacked: bool, offset: Any = None, unseen: str | None = None
+    ) -> tuple[Features, Any]:
+        features = self.encoding.features(X, stacked, unseen)
+        offset = as_offset(offset, features.values.shape[-2], self.classes.size, stacked)
+        return features, 0 if offset is None else offset
 
     def _products(self, X: Any) -> np.ndarray:
         """Shaped like `intercept`, and then one for each row."""
@@ -137,8 +161,13 @@ class Fit(_Planes):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fits(_Planes):
+class Fits(_Planes, Tabular):
     """A batch of fitted planes. Index it like an array; a single member is a `Fit`."""
+
+    @staticmethod
+    def concatenate(parts: Sequence["Fits"]) -> "Fits":
+        each = [{k: v for k, v in vars(part).items() if k not in COMMON} for part in parts]
+        return replace(parts[0], **jax.tree.map(lambda *leaves: np.concatenate(leaves), *each))
 
     def __len__(self) -> int:
         return len(self.objective)
@@ -158,42 +187,38 @@ class Fits(_Planes):
         """The same planes, for an X that is already encoded."""
         return replace(self, encoding=Encoding(self.feature_names, self.coef.shape[-1]))
 
+    def settings(self) -> dict[str, np.ndarray]:
+        """Each member's strengths, and those of the loss's parameters that are single numbers."""
+        params = {f"params[{index}]": param for index, param in enumerate(self.loss.params)}
+        settings = {"l1": self.l1, "l2": self.l2} | params
+        return {name: v.ravel() for name, v in settings.items() if v.size == self.objective.size}
+
+    def overview(self) -> dict[str, np.ndarray]:
+        """The settings that vary, and how each member ended."""
+        varying = {name: values for name, values in self.settings().items() if np.ptp(values)}
+        names = "nonzeros", "objective", "status"
+        return varying | {name: getattr(self, name).ravel() for name in names}
+
+    def to_dict(self) -> dict[str, Any]:
+        """A row for each member, with the last batch axis running fastest."""
+        size = self.objective.size
+        names = self.intercept_terms + [f"coef[{term}]" for term in self.terms]
+        values = np.hstack([self.intercept.reshape(size, -1), self.coef.reshape(size, -1)])
+        ending = self.settings() | self.overview() | {"steps": self.steps.ravel()}
+        return ending | dict(zip(names, values.T, strict=True))
+
     def _gather(self, chosen: np.ndarray) -> Any:
         place = np.unravel_index(chosen, self.objective.shape)
-        parts = {
-            name: part if name in COMMON else jax.tree.map(lambda leaf: leaf[place], part)
-            for name, part in vars(self).items()
-        }
+        parts = {field.name: getattr(self, field.name) for field in fields(Fits)}
+        parts |= take({name: part for name, part in parts.items() if name not in COMMON}, place)
         if chosen.ndim:
             return Fits(**parts)
         parts["status"] = Status(parts["status"])
         return Fit(**parts)
 
     def __repr__(self) -> str:
-        counts = describe(count_statuses(self.status))
-        return f"Fits(loss={str(self.loss)!r}, shape={self.objective.shape}, {counts})"
-
-
-def predicted(scores: np.ndarray, classes: int) -> np.ndarray:
-    return scores.argmax(axis=-1) if classes > 2 else (scores > 0).astype(int)
-
-
-def _normalized(logs: np.ndarray) -> np.ndarray:
-    """Log-softmax, with all the digits of a probability near 1."""
-    logs = logs - logs.max(axis=-1, keepdims=True)
-    others = np.exp(logs)
-    np.put_along_axis(others, logs.argmax(axis=-1)[..., None], 0, axis=-1)
-    return logs - np.log1p(others.sum(axis=-1, keepdims=True))
-
-
-def log_probability(loss: MarginLoss, scores: np.ndarray, signs: Any) -> np.ndarray:
-    """The log probability of the class with that sign."""
-    with jax.enable_x64(True), np.errstate(divide="ignore"):
-        if loss.log_probability is not None:
-            return np.array(loss.log_probability(jax.device_put(signs * scores)))
-        assert loss.probability is not None
-        positive = np.asarray(loss.probability(jax.device_put(scores)))
-        return np.where(signs > 0, np.log(positive), np.log1p(-positive))
+        shape, counts = self.objective.shape, describe(count_statuses(self.status))
+        return f"{type(self).__name__}(loss={str(self.loss)!r}, shape={shape}, {counts})"
 
 
 def count_statuses(status: Any) -> dict[str, int]:

@@ -5,14 +5,16 @@ direction can move them. The part of the fit's own plane that they leave free is
 If not, non-negative least squares decides, or a linear programme where there are many weights.
 """
 
+from functools import partial
+
 import jax
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.spans import NEGLIGIBLE, SMALL, Margins, null_parts
 from geolr_jax.geometry import Plane
-from geolr_jax.losses import MarginLoss
 from geolr_jax.solvers import divergence
 
 
@@ -31,7 +33,9 @@ class Suspect:
         margins, w = Margins.of(data, fit_intercept, rises | falls), np.atleast_2d(plane.w)
         theta = np.column_stack([w, plane.b + w @ margins.origin])
         scores = margins.Z @ theta.T + (0 if data.offset is None else np.atleast_2d(data.offset).T)
-        self.heard = _is_heard(take(batch.loss, member), margins.leads(scores))
+        self.heard = elementwise(
+            partial(_is_heard, take(batch.loss, member)), margins.leads(scores)
+        )
         self.margins = margins.equilibrated(self.heard)
         self.theta = self._allow(theta * self.margins.sizes * self.margins.movable)
 
@@ -117,11 +121,4 @@ class Suspect:
         return way if result.fun < -0.5 else None
 
 
-_compiled_is_heard = jax.jit(divergence.is_heard)
-
-
-def _is_heard(loss: MarginLoss, margins: np.ndarray) -> np.ndarray:
-    count = margins.size
-    padded = np.pad(margins, (0, 4 ** max(6, -(-count.bit_length() // 2)) - count))  # Few shapes.
-    with jax.enable_x64(True):
-        return np.array(_compiled_is_heard(loss, padded))[:count]
+_is_heard = jax.jit(divergence.is_heard)

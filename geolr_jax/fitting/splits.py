@@ -12,3 +12,22 @@ def stratified_order(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray
     places = np.empty(labels.size, int)
     places[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(labels.size)
     return places
+
+
+def dealt(
+    labels: np.ndarray, hands: int, rng: np.random.Generator, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """A hand for each row, so that hands are alike in size and classes, and groups stay whole."""
+    if groups is None:
+        return stratified_order(labels, rng) % hands
+    groups = np.unique(groups, return_inverse=True)[1]
+    shares = np.zeros((groups.max() + 1, labels.max() + 1))
+    np.add.at(shares, (groups, labels), 1 / np.bincount(labels)[labels])
+    shares += 1e-3 * shares.sum(axis=1, keepdims=True)  # So that an empty hand is the lightest.
+
+    # Roughly from the largest down, each group joins the hand that has least of what it brings.
+    held, hand = np.zeros((hands, shares.shape[1])), np.empty(len(shares), int)
+    for group in np.argsort(-shares.max(axis=1) * rng.uniform(1, 3, len(shares))):
+        hand[group] = np.argmin(held @ shares[group])
+        held[hand[group]] += shares[group]
+    return hand[groups]

@@ -22,11 +22,12 @@ ADVICE = {
     "or lower the learning rate",
     Status.ONE_CLASS: "only one class has positive weight",
     Status.OVERFLOW: "X has values too extreme for float64. Fit such a member alone to see which",
+    Status.NO_DIRECTION: "every column is constant, so a unit normal can point nowhere",
     Status.MISSING_CLASS: "a class has no row with positive weight, and is never predicted",
 }
 
 
-def warn_about(result: Fit | Fits) -> None:
+def warn_about(result: Fit | Fits, *further: str) -> None:
     """Warn the caller of a public function, once, of all that needs attention."""
     counts, advice = count_statuses(result.status), dict(ADVICE)
     if isinstance(result, Fit):
@@ -36,9 +37,9 @@ def warn_about(result: Fit | Fits) -> None:
     else:
         lead, notes = f"Of {result.status.size} fits, {describe(counts)}.", _first_redundant(result)
     statuses = [f"{name}: {advice[Status(name)]}." for name in counts if name in advice]
-    if statuses or notes:
+    if statuses or notes or further:
         leads = [lead] * bool(statuses or isinstance(result, Fits))
-        warnings.warn(" ".join([*leads, *statuses, *notes]), FitWarning, stacklevel=3)
+        warnings.warn(" ".join([*leads, *statuses, *notes, *further]), FitWarning, stacklevel=3)
 
 
 def _redundant(fit: Fit) -> list[str]:

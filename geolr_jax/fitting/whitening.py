@@ -60,6 +60,7 @@ def _refit(engine: Engine, member: int, state: State, limits: Limits) -> State:
             batch,
             data=replace(data, features=Features(Z @ basis, None)),
             sample=np.arange(1),
+            job_size=1,
             penalty=Penalty(np.zeros(1), np.ones(1)),
             restrictions=batch.restrictions._replace(
                 factor=np.tile(strengths**2, (data.planes, 1))

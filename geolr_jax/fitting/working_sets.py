@@ -1,7 +1,6 @@
 """L1 on many columns: fit a few, then let in those that want to leave 0, until none does."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +8,6 @@ from jax import Array
 
 from geolr_jax.fitting.batch import put, take
 from geolr_jax.fitting.engine import Engine
-from geolr_jax.fitting.features import Features
 from geolr_jax.geometry import Plane
 from geolr_jax.problems.problem import Problem
 from geolr_jax.solvers import rounds
@@ -37,7 +35,7 @@ def sift(
     looked_at = np.zeros((members.size, engine.d), bool)
     pending, width = np.arange(members.size), engine.wide_width(members.size)
     while pending.size:
-        urge = engine.map(_urge, members[pending], (take(state, pending),), width=width)
+        urge = engine.map(urges, members[pending], (take(state, pending),), width=width).max(axis=1)
         out_of_steps = state.steps[pending] >= limits.max_steps
         wanting = ((urge > 1 + TIE) & ~looked_at[pending]).any(axis=1) | (state.steps[pending] == 0)
         state.status[pending[wanting & out_of_steps]] = Status.MAX_STEPS.code
@@ -58,13 +56,13 @@ def sift(
     return state
 
 
-def _urge(problem: Problem, state: State) -> Array:
-    """Each column's pull away from 0, as a share of its L1 strength. Infinite if it has left."""
+def urges(problem: Problem, state: State) -> Array:
+    """Each weight's pull away from 0, as a share of its L1 strength. Infinite if it has left."""
     frame, stage = problem.frame, rounds.staged(problem, state)
     gradient = stage.evaluate(state.theta).gradient
     pull = jnp.maximum(-gradient * (frame.upper > 0), gradient * (frame.lower < 0))
     urge = jnp.where((state.theta != 0) | (stage.l1 == 0), jnp.inf, pull / stage.l1)
-    return frame.by_plane(jnp.where(frame.gain > 0, urge, 0))[:, :-1].max(axis=0)
+    return frame.by_plane(jnp.where(frame.gain > 0, urge, 0))[:, :-1]
 
 
 def _chosen(urge: np.ndarray, planes: int) -> np.ndarray:
@@ -85,14 +83,10 @@ def _on_columns(
 ) -> State:
     """Solve members of one sample with all other weights at 0."""
     batch = engine.batch.take(members).alone(engine.batch.sample[members[0]])
-    X, names = batch.data.features
-    features = Features(X[..., columns], names and tuple(names[c] for c in columns))
-    restrictions = take(batch.restrictions, np.s_[:, columns])
-    batch = replace(batch, data=replace(batch.data, features=features), restrictions=restrictions)
     plane = engine.plane(members, state.theta)
     start = plane._replace(w=plane.w[..., columns]) if warm else None
     remaining = limits._replace(max_steps=limits.max_steps - state.steps.max())
-    solved = solve(Engine(batch), np.arange(members.size), start, remaining)
+    solved = solve(Engine(batch.on_columns(columns)), np.arange(members.size), start, remaining)
 
     def widened(theta: np.ndarray) -> np.ndarray:
         """A column's coordinate does not depend on which others there are."""

@@ -1,42 +1,136 @@
-"""Weighted metrics of many planes at once. Scores have the shape (planes, rows)."""
+"""Weighted metrics of many fits at once. Each gives NaN where it is not defined."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-
-def accuracy(scores: np.ndarray, signs: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return np.average((scores > 0) == (signs > 0), axis=-1, weights=weight)
-
-
-def balanced_accuracy(scores: np.ndarray, signs: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The mean of the two classes' own accuracies."""
-    return np.mean([accuracy(scores, signs, weight * (signs == s)) for s in (-1, 1)], axis=0)
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.inputs import suggestion
+from geolr_jax.fitting.probabilities import log_probabilities, log_probability, predicted
+from geolr_jax.fitting.results import Fits
+from geolr_jax.losses import MarginLoss
 
 
-def auc(scores: np.ndarray, signs: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The chance that a positive row outscores a negative one. A tie counts half."""
-    positive = signs > 0
+@dataclass(frozen=True)
+class Predictions:
+    loss: MarginLoss
+    scores: np.ndarray  # (fits, rows), or with several classes (fits, rows, classes).
+    labels: np.ndarray
+    weight: np.ndarray
 
-    def area(score: np.ndarray) -> float:
-        _, rank = np.unique(score, return_inverse=True)
-        positives, negatives = (np.bincount(rank, weight * side) for side in (positive, ~positive))
-        beaten = np.cumsum(negatives) - negatives / 2
-        return np.sum(positives * beaten) / (positives.sum() * negatives.sum())
+    @classmethod
+    def of(cls, fits: Fits, rows: Data) -> "Predictions":
+        offset = None if rows.offset is None else rows.offset.T
+        scores = fits.on_features().decision_function(rows.features.values, offset=offset)
+        return cls(fits.loss, scores, rows.labels, rows.weight[0])
 
-    return np.array([area(score) for score in scores])
+    @property
+    def classes(self) -> int:
+        return 2 if self.scores.ndim == 2 else self.scores.shape[-1]
+
+    @cached_property
+    def right(self) -> np.ndarray:
+        return predicted(self.scores, self.classes) == self.labels
+
+    @cached_property
+    def log_probabilities(self) -> np.ndarray:
+        return log_probabilities(self.loss, self.scores, self.classes)
+
+    @cached_property
+    def surprise(self) -> np.ndarray:
+        """−log of the probability that each row's own class was given."""
+        if self.loss.probability is None:
+            return np.full(self.scores.shape[:2], np.nan)
+        if self.classes == 2:
+            return -log_probability(self.loss, self.scores, 2 * self.labels - 1)
+        return -self.log_probabilities[:, np.arange(self.labels.size), self.labels]
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return np.average(values, axis=1, weights=self.weight)
 
 
-def angle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Degrees between normals, which lie along the last axis. NaN where one is 0."""
-    with np.errstate(invalid="ignore"):
-        a, b = (w / np.linalg.norm(w, axis=-1, keepdims=True) for w in (a, b))
-    # Unlike arccos, this keeps its digits near 0° and 180°.
-    half = np.arctan2(np.linalg.norm(a - b, axis=-1), np.linalg.norm(a + b, axis=-1))
-    return np.degrees(2 * half)
+def accuracy(p: Predictions) -> np.ndarray:
+    return p.mean(p.right)
 
 
-def mean_and_error(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over the first axis, the folds, and its standard error. NaNs are left out."""
-    count = np.sum(~np.isnan(values), axis=0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.nansum(values, axis=0) / count
-        return mean, np.sqrt(np.nansum((values - mean) ** 2, axis=0) / (count * (count - 1)))
+def balanced_accuracy(p: Predictions) -> np.ndarray:
+    """The mean of the classes' own accuracies."""
+    sides = [p.labels == label for label in np.unique(p.labels)]
+    return np.mean([np.average(p.right[:, s], axis=1, weights=p.weight[s]) for s in sides], axis=0)
+
+
+def auc(p: Predictions) -> np.ndarray:
+    """The chance that a row of a class outscores one of the rest, as a mean over classes."""
+    if (present := np.unique(p.labels)).size < 2:
+        return np.full(len(p.scores), np.nan)
+    if p.classes == 2:
+        return np.array([_area(score, p.labels == 1, p.weight) for score in p.scores])
+    by_fit = p.scores if p.loss.probability is None else p.log_probabilities
+    return np.mean([[_area(s[:, k], p.labels == k, p.weight) for k in present] for s in by_fit], 1)
+
+
+def _area(score: np.ndarray, positive: np.ndarray, weight: np.ndarray) -> float:
+    """A tie counts half."""
+    _, rank = np.unique(score, return_inverse=True)
+    positives, negatives = (np.bincount(rank, weight * side) for side in (positive, ~positive))
+    beaten = np.cumsum(negatives) - negatives / 2
+    return np.sum(positives * beaten) / (positives.sum() * negatives.sum())
+
+
+def log_loss(p: Predictions) -> np.ndarray:
+    return p.mean(p.surprise)
+
+
+def brier(p: Predictions) -> np.ndarray:
+    """The squared error of P(positive), or its sum over several classes."""
+    if p.classes == 2 or p.loss.probability is None:
+        return p.mean(np.expm1(-p.surprise) ** 2)
+    truth = p.labels[:, None] == np.arange(p.classes)
+    return p.mean(np.sum((np.exp(p.log_probabilities) - truth) ** 2, axis=-1))
+
+
+class Metric(NamedTuple):
+    measure: Callable[[Predictions], np.ndarray]
+    title: str
+    complement: str | None = None  # The title of 1 − it, where higher is better.
+
+    @property
+    def needs_probabilities(self) -> bool:
+        return self.complement is None
+
+    @property
+    def cost_title(self) -> str:
+        return self.complement or self.title
+
+    def as_cost(self, values: np.ndarray) -> np.ndarray:
+        """Turned so that lower is better."""
+        return 1 - values if self.complement else values
+
+
+METRICS = {
+    "accuracy": Metric(accuracy, "accuracy", "error rate"),
+    "balanced_accuracy": Metric(balanced_accuracy, "balanced accuracy", "balanced error rate"),
+    "auc": Metric(auc, "AUC", "1 − AUC"),
+    "log_loss": Metric(log_loss, "log-loss"),
+    "brier": Metric(brier, "Brier score"),
+}
+
+
+def default_costs(p: Predictions) -> tuple[str, np.ndarray]:
+    """The title of the default metric, as a cost, and each row's part in it."""
+    costs = 1.0 - p.right if p.loss.probability is None else p.surprise
+    return as_metric(None, p.loss).cost_title, costs
+
+
+def as_metric(name: str | None, loss: MarginLoss) -> Metric:
+    """By default log-loss, or accuracy for a loss that gives no probabilities."""
+    if name is None:
+        name = "accuracy" if loss.probability is None else "log_loss"
+    if name not in METRICS:
+        raise ValueError(f"Unknown metric {name!r}. {suggestion(str(name), METRICS)}")
+    if METRICS[name].needs_probabilities and loss.probability is None:
+        raise ValueError(f"The loss {str(loss)!r} gives no probabilities, so it has no {name}.")
+    return METRICS[name]

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 
 from geolr_jax.geometry import norm
 from geolr_jax.losses import MarginLoss
+from geolr_jax.matrices.blocks import dot
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.rows import Moments, Rows
@@ -23,10 +24,14 @@ class Point(NamedTuple):
 
 
 class Curvature(NamedTuple):
-    """A Hessian that is never formed."""
+    """A Hessian, which need never be formed."""
 
     times: Callable[[Array], Array]
     diagonal: Array  # With every row's curvature taken as positive.
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Curvature":
+        return cls(partial(dot, b=matrix), jnp.diagonal(matrix))
 
     def plus(self, diagonal: Array) -> "Curvature":
         return Curvature(lambda v: self.times(v) + diagonal * v, self.diagonal + jnp.abs(diagonal))
@@ -85,12 +90,15 @@ class Problem(NamedTuple):
             return leads[0]
         return -jax.nn.logsumexp(-leads, axis=0, where=rivals | (rows.weight == 0))
 
+    def losses(self, margins: Array, rows: Rows) -> Array:
+        losses = self.loss.astype(margins.dtype)(margins)
+        return (
+            losses if self.rounding is None else losses + self.rounding(margins, rows.multipliers)
+        )
+
     def mean_loss(self, scores: Array, rows: Rows) -> Array:
         """These rows' part of it."""
-        margins = self.margins(scores, rows)
-        losses = self.loss.astype(scores.dtype)(margins)
-        if self.rounding is not None:
-            losses += self.rounding(margins, rows.multipliers)
+        losses = self.losses(self.margins(scores, rows), rows)
         return jnp.sum(rows.weight * losses) / self.moments.total
 
     def evaluate(self, theta: Array, dtype: DTypeLike | None = None) -> Point:
@@ -140,6 +148,11 @@ class Problem(NamedTuple):
         center = jnp.append(self.frame.center, 0)
         about_center = squares - 2 * center * sums + center**2 * sums[..., -1:]
         return Curvature(times, about_center.ravel().clip(0) * self.frame.gain**2)
+
+    def bends(self, scores: Array, rows: Rows) -> Array:
+        """(planes, planes, rows): the curvature of each row's part of the loss, in its scores."""
+        planes = self.frame.planes
+        return self._by_class(lambda bends, _: bends, scores, rows).reshape(planes, planes, -1)
 
     def _bend(self, scores: Array, rows: Rows, change: Array) -> Array:
         """How the rows' slopes respond to a change in their scores."""

@@ -48,6 +48,10 @@ class Rows(NamedTuple):
         weight = self.weight.astype(self.X.origin.dtype)
         return self._replace(X=self.X.whole(weight.size), weight=weight)
 
+    def window(self, start: Array, count: int) -> "Rows":
+        """These rows as one block, in full."""
+        return self._part(start, self.X.rows(start, count), jnp.ones(count, bool), None)
+
     def reduce(
         self,
         summarize: Callable[["Rows"], T],

@@ -1,6 +1,5 @@
 """The quadratic model with which a round begins."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -8,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from geolr_jax.geometry import norm
-from geolr_jax.matrices.blocks import dot
 from geolr_jax.problems.problem import Curvature, Problem
 from geolr_jax.solvers import conjugate, descent, divergence, kinks, newton, sphere
 from geolr_jax.solvers.cells import Corners
@@ -23,7 +21,7 @@ def exact(
     stiffness = stage.l2 + (0 if stage.loss.smooth else kinks.stiffness(point, corners))
     if direct:
         matrix = stage.hessian(point.theta) + jnp.diag(stiffness)
-        hessian = Curvature(partial(dot, b=matrix), jnp.diagonal(matrix))
+        hessian = Curvature.of(matrix)
     else:
         hessian = stage.curvature(point.theta).plus(stiffness)
     method = newton.method(corners, damping) if direct else conjugate.METHOD

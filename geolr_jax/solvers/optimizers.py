@@ -4,6 +4,7 @@ L1 and bounds are handled cell by cell. At the start of an epoch the full gradie
 of each weight. There the penalty is linear, and a weight that leaves is set exactly on its wall.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +38,7 @@ class Training(NamedTuple):
     theta: Array
     gradient: Array  # Over all training rows, of everything but the L1 term.
     optimizer_state: Any
+    rate: Array
     key: Array
     now: Record
     best: Record  # Optimisers drift away from an optimum, so the best epoch is kept.
@@ -46,20 +48,19 @@ class Training(NamedTuple):
 class Plan(NamedTuple):
     """What is fixed when the loop is compiled."""
 
-    optimizer: optax.GradientTransformation
+    optimizer: Callable[[Array], optax.GradientTransformation]  # Of the learning rate.
     batch_size: int | None
     epochs: int  # Per call of `run`.
 
 
 def begin(
-    problem: Problem, theta: Array, held_out: Rows | None, seed: Array, plan: Plan
+    problem: Problem, theta: Array, rate: Array, seed: Array, held_out: Rows | None, plan: Plan
 ) -> Training:
     theta = _retract(problem, theta)
     now, gradient = _observe(problem, _whole(problem, held_out), theta, jnp.int32(0))
     key = jax.random.key_data(jax.random.key(seed))
-    return Training(
-        theta, gradient, _plain(plan.optimizer.init(theta)), key, now, now, jnp.int32(0)
-    )
+    state = _plain(plan.optimizer(rate).init(theta))
+    return Training(theta, gradient, state, rate, key, now, now, jnp.int32(0))
 
 
 def run(
@@ -143,7 +144,7 @@ def _observe(problem: Problem, data: Data, theta: Array, step: Array) -> tuple[R
 def _epoch(
     problem: Problem, data: Data, training: Training, max_steps: Array, plan: Plan
 ) -> Training:
-    train, optimizer = data[0], optax.with_extra_args_support(plan.optimizer)
+    train, optimizer = data[0], optax.with_extra_args_support(plan.optimizer(training.rate))
     corners = Corners.of(problem)._replace(l1=_l1(problem, training.theta))
     cell = corners.cell(training.theta, training.gradient).holding(problem.frame.gain == 0, 0)
     confine, signs = cell.confine, jnp.sign(cell.slope)
@@ -191,6 +192,5 @@ def _epoch(
     best, stops_early = training.best, data[1] is not None
     better = now.held_out_loss < best.held_out_loss if stops_early else now.value < best.value
     since_best = jnp.where(better, 0, training.since_best + 1)
-    return Training(
-        theta, gradient, _plain(optimizer_state), key, now, choose(better, now, best), since_best
-    )
+    state, best = _plain(optimizer_state), choose(better, now, best)
+    return Training(theta, gradient, state, training.rate, key, now, best, since_best)

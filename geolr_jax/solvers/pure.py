@@ -1,7 +1,8 @@
 """The default solver as one pure function, for use inside the caller's own transformations."""
 
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from geolr_jax.penalties import Penalty
 from geolr_jax.problems.frames import Frame, Restrictions
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
-from geolr_jax.solvers import divergence, rounds, starts
+from geolr_jax.solvers import divergence, implicit, rounds, starts
 from geolr_jax.solvers.descent import choose
 from geolr_jax.solvers.state import MAX_STEPS, TOL, Limits, State
 from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
@@ -29,7 +30,6 @@ class Solution(NamedTuple):
     steps: Array
 
 
-@partial(jax.jit, static_argnames="fit_intercept")
 def solve(
     X: ArrayLike,
     signs: ArrayLike,
@@ -41,24 +41,59 @@ def solve(
     tol: ArrayLike = TOL,
     max_steps: ArrayLike = MAX_STEPS,
 ) -> Solution:
-    """Minimise `objective`. Works under `jit` and `vmap`, in X's precision, and checks nothing."""
+    """Minimise `objective`, in X's precision, and check nothing.
+
+    Works under `jit`, `vmap` and `grad`. The plane and the objective can be differentiated with
+    respect to X, the weights, the penalty and the loss's parameters.
+    """
     dtype = jnp.promote_types(jnp.result_type(X, float), jnp.float32)
-    X, signs, loss, penalty, weight, tol = jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, dtype), (X, signs, loss, penalty or Penalty(), weight, tol)
-    )
+    inputs = X, signs, _with_hoisted(loss, dtype), penalty or Penalty(), weight, tol
+    return _solve(inputs, max_steps, fit_intercept, dtype)
+
+
+def _with_hoisted(loss: MarginLoss, dtype: Any) -> MarginLoss:
+    """Traced values that `fn` closes over become parameters, or their gradient would be lost."""
+    params = loss.astype(dtype).params
+    converted, hoisted = jax.closure_convert(loss.fn, jnp.zeros((), dtype), *params)
+    if not hoisted:
+        return loss
+    kinds = [jnp.result_type(value) for value in (dtype, *params, *hoisted)]
+
+    def fn(*values: Array) -> Array:
+        cast = (jnp.asarray(value, kind) for value, kind in zip(values, kinds, strict=True))
+        return converted(*cast).astype(jnp.result_type(values[0]))
+
+    return replace(loss, fn=fn, params=(*params, *hoisted))
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _solve(inputs: Any, max_steps: Array, fit_intercept: bool, dtype: Any) -> Solution:
+    X, signs, loss, penalty, weight, tol = jax.tree.map(lambda x: jnp.asarray(x, dtype), inputs)
     weight = jnp.ones_like(signs) if weight is None else weight
-    origin = typical_row(X, weight)
-    labels = jnp.greater(signs, 0).astype(jnp.int8)
+    origin, labels = lax.stop_gradient(typical_row(X, weight)), (signs > 0).astype(jnp.int8)
     rows = Rows(Dense(jnp.ravel(X), origin, labels.size), labels, weight)
     moments = rows.moments()
-    frame = Frame.of(moments, origin, loss, fit_intercept, jnp.ones_like(origin), Restrictions())
-    problem = Problem(rows, moments, frame, loss, penalty)
-    one_class = jnp.any(moments.shares == 0)
-
+    measured, unit = lax.stop_gradient(moments), jnp.ones_like(origin)
+    frame = Frame.of(measured, origin, loss, fit_intercept, unit, Restrictions())
+    problem = Problem(rows, measured, frame, loss, penalty)
     direct = frame.gain.size <= max(rounds.MOST_DIRECT, min(labels.size, rounds.LARGEST_HESSIAN))
+    state = _search(*lax.stop_gradient((problem, Limits(tol, max_steps))), direct)
+
+    # A constant column may begin to vary, and the class means place a linear loss's plane.
+    constant = jnp.append(frame.gain[:-1] == 0, False)
+    frame = frame._replace(gain=frame.gain + constant, metric=frame.metric + constant)
+    if loss.linear and fit_intercept:
+        frame = frame._replace(center=moments.class_means.mean(axis=0))
+    problem = problem._replace(frame=frame)
+    theta, value = implicit.optimum(problem, state, direct)
+    return Solution(frame.plane(problem.feasible(theta), origin), value, state.status, state.steps)
+
+
+def _search(problem: Problem, limits: Limits, direct: bool) -> State:
+    loss, frame, one_class = problem.loss, problem.frame, jnp.any(problem.moments.shares == 0)
 
     def advance(state: State) -> State:
-        state = rounds.advance(problem, state, Limits(tol, max_steps), direct)
+        state = rounds.advance(problem, state, limits, direct)
         # Nothing here can settle a doubt, and nearly all are borne out.
         return choose(state.status == DOUBTED, divergence.returning(state), state)
 
@@ -68,7 +103,5 @@ def solve(
 
     if loss.unit_normal or not loss.convex:
         states = jax.vmap(finish)(starts.candidates(problem, direct))
-        state = jax.tree.map(lambda leaf: leaf[starts.best(states)], states)
-    else:
-        state = finish(State.at(frame.rest, frame, labels.size, loss, penalty))
-    return Solution(frame.plane(state.theta, origin), state.value, state.status, state.steps)
+        return jax.tree.map(lambda leaf: leaf[starts.best(states)], states)
+    return finish(State.at(frame.rest, frame, problem.rows.weight.size, loss, problem.penalty))

@@ -32,7 +32,8 @@ def candidates(problem: Problem, direct: bool) -> State:
     if not problem.loss.unit_normal:
         return evaluated(problem, _free_starts(problem, direct))
     if problem.loss.linear:
-        state = evaluated(problem, _linear_optimum(problem)[None])
+        gradient = problem.evaluate(jnp.zeros_like(problem.frame.gain)).gradient
+        state = evaluated(problem, linear_optimum(problem, gradient)[None])
         return state._replace(status=jnp.full_like(state.status, Status.CONVERGED.code))
 
     everything, bulk = cloud_of(problem, direct), bulk_of(problem, direct)
@@ -106,10 +107,10 @@ def _free_starts(problem: Problem, direct: bool) -> Array:
     return jnp.stack([rest, rest + theta])
 
 
-def _linear_optimum(problem: Problem) -> Array:
+def linear_optimum(problem: Problem, gradient: Array) -> Array:
     """Straight downhill, shrunk by L1. If L1 leaves nothing, along the best column."""
     frame, per_unit = problem.frame, _inverse(problem.frame.metric)
-    pull = -problem.evaluate(jnp.zeros_like(per_unit)).gradient * per_unit
+    pull = -gradient * per_unit
     up = jnp.where((per_unit > 0) & (frame.upper > 0), pull, -jnp.inf)
     down = jnp.where((per_unit > 0) & (frame.lower < 0), -pull, -jnp.inf)
     worth = jnp.maximum(up, down) - problem.penalty.l1 * frame.factor

@@ -13,6 +13,7 @@ class Status(StrEnum):
     ONE_CLASS = "one_class"
     MISSING_CLASS = "missing_class"
     OVERFLOW = "overflow"
+    NO_DIRECTION = "no_direction"
 
     @property
     def code(self) -> int:

@@ -5,99 +5,125 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.fits import solve_batch
+from geolr_jax.fitting.inputs import listing
 from geolr_jax.fitting.options import Options
-from geolr_jax.fitting.results import Fit, Fits, log_probability, predicted
+from geolr_jax.fitting.results import Fits
+from geolr_jax.fitting.slabs import solve_in_slabs
 from geolr_jax.fitting.user_losses import as_loss
 from geolr_jax.fitting.warning import warn_about
-from geolr_jax.inference.metrics import mean_and_error
+from geolr_jax.inference.metrics import Predictions, as_metric
+from geolr_jax.inference.out_of_fold import OutOfFold
 from geolr_jax.losses import MarginLoss
-from geolr_jax.studies.folds import Folds, as_folds
+from geolr_jax.studies.folds import Fold, as_folds, independent_folds, mean_and_error
+from geolr_jax.studies.grids import Grid
+from geolr_jax.studies.validation import Validation
+
+UNSCORED = {"empty": "have no row to test on", "untrained": "lack a class to train on"}
+NOTES = {name: f"{cause}, and are left out" for name, cause in UNSCORED.items()}
+NOTES["one_class"] = "test on one class only"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CrossValidation:
-    """Held-out losses of L settings. A fold that cannot be scored holds NaN and is left out."""
+class CrossValidation(Validation):
+    """A fold that cannot be scored holds NaN, and is left out of the mean."""
 
     fits: Fits  # (folds, L)
-    losses: np.ndarray  # (folds, L). Lower is better.
-    metric: str  # "log-loss", or "error rate" for a loss that gives no probabilities.
-    path: Fits  # (L,): on all rows.
+    losses: np.ndarray  # (folds, L)
+    folds: list[Fold]
+    flags: np.ndarray  # For each fold: "", "untrained", "empty" or "one_class".
 
-    @property
-    def mean(self) -> np.ndarray:
-        return mean_and_error(self.losses)[0]
-
-    @property
-    def standard_error(self) -> np.ndarray:
-        return mean_and_error(self.losses)[1]
-
-    @property
-    def best(self) -> Fit:
-        """The fit, on all rows, of the setting with the lowest mean loss."""
-        return self.path[np.argmin(self.mean)]
-
-    @property
-    def one_se(self) -> Fit:
-        """The most penalised fit, by l1 and then l2, within a standard error of the best."""
-        mean, best = self.mean, np.argmin(self.mean)
-        close = mean <= mean[best] + np.nan_to_num(self.standard_error[best])
-        return self.path[np.lexsort((-mean, self.path.l2, self.path.l1, close))[-1]]
+    def predict_out_of_fold(self, X: Any, setting: int, *, offset: Any = None) -> OutOfFold:
+        """`out_of_fold` at another place in the grid, given the same X again."""
+        features, offset = self.fits._read(X, stacked=False, offset=offset)
+        if features.values.shape[0] != (n := self.out_of_fold.scored.shape[-1]):
+            raise ValueError(f"X must have the {n} rows that were cross-validated.")
+        return _out_of_fold(self.fits[:, setting], self.folds, self.flags, features.values, offset)
 
     def __repr__(self) -> str:
-        best = np.argmin(self.mean)
-        return (
-            f"CrossValidation({len(self.losses)} folds × {len(self.path)} settings, best at "
-            f"l1={self.path.l1[best]:.3g}, l2={self.path.l2[best]:.3g}: "
-            f"{self.metric} {self.mean[best]:.4f} ± {self.standard_error[best]:.4f})"
-        )
+        return self._printed(f"{len(self.folds)} folds × {len(self.path)} settings", *_notes(self))
 
 
 def cross_validate(
-    X: Any, y: Any, loss: str | MarginLoss = "log", *, folds: Any = 5, **options: Any
+    X: Any,
+    y: Any,
+    loss: str | MarginLoss = "log",
+    *,
+    folds: Any = 5,
+    repeats: int = 1,
+    groups: Any = None,
+    metric: str | None = None,
+    grid_size: int | None = None,
+    grid_depth: float | None = None,
+    progress: bool | None = None,
+    **options: Any,
 ) -> CrossValidation:
-    """Score a grid of settings on held-out rows. Takes the options of `fit`.
+    """Score a grid of settings on held-out rows. Takes the grid of `path` and the options of `fit`.
 
-    The grid is l1, l2 and the loss's parameters, each a value or an array of L, paired.
-    `folds` is a count of stratified folds, a fold id for each row, or a scikit-learn splitter.
+    Args:
+        folds: A count of stratified folds, a fold id for each row, or a scikit-learn splitter.
+        repeats: How often to draw that count of folds.
+        groups: A label for each row. A group is never split between training and testing.
+        metric: "log_loss", "brier", or one of "accuracy", "balanced_accuracy" and "auc", which
+            count as 1 minus their value. By default log-loss, or accuracy without probabilities.
     """
     settings, loss = Options.of("cross_validate", options), as_loss(loss)
-    data = Data.of(X, y, settings)
-    grid = Batch.over(data, loss, settings, stacked=True)
-    split = as_folds(folds, data, np.random.default_rng(settings.seed))
-    masks = np.vstack([split.train, np.ones(data.labels.size, bool)])
-    if not np.all(masks[:, data.weight[0] > 0].any(axis=1)):
-        raise ValueError("A training fold has no row with positive weight.")
+    data, scoring = Data.of(X, y, settings), as_metric(metric, loss)
+    grid = Grid.of(data, loss, settings, grid_size, grid_depth)
+    split = as_folds(folds, data, np.random.default_rng(settings.seed), groups, repeats)
+    samples = [*split, Fold(test=np.zeros(0, int))]  # The last has all rows.
 
-    fits = solve_batch(grid.repeated_on(data.within(masks), np.arange(len(masks))))
-    warn_about(fits)
-    fits = fits.reshape(len(masks), len(grid))
-    losses = _held_out_losses(fits[:-1], data, split)
+    def training(data: Data, chosen: np.ndarray) -> Data:
+        return data.within(np.stack([samples[s].counts(data.labels.size) for s in chosen]))
+
+    all_fits = solve_in_slabs(grid.on(len(samples), training), progress, training)
+    all_fits = all_fits.reshape(len(samples), len(grid))
+    fits, losses = all_fits[:-1], np.full((len(split), len(grid)), np.nan)
+    flags = np.array(
+        [_flag(fits[index], fold, data, all_fits[-1]) for index, fold in enumerate(split)]
+    )
+    for index in np.flatnonzero(~np.isin(flags, list(UNSCORED))):
+        held_out = Predictions.of(fits[index], data.of_rows(split[index].test))
+        losses[index] = scoring.as_cost(scoring.measure(held_out))
     if np.isnan(losses).all():
         raise ValueError(
-            "No fold can be scored: each lacks a class to train on, or tests on no rows."
+            f"No fold's {scoring.title} can be scored: each lacks a class, or tests on no rows."
         )
-    metric = "error rate" if loss.probability is None else "log-loss"
-    return CrossValidation(fits[:-1], losses, metric, fits[-1])
+    mean, error = mean_and_error(losses, independent_folds(split))
+    offset = 0 if data.offset is None else data.offset
+    best = _out_of_fold(fits[:, np.nanargmin(mean)], split, flags, data.features.values, offset)
+    result = CrossValidation(
+        all_fits[-1], scoring.cost_title, mean, error, best, fits, losses, split, flags
+    )
+    warn_about(all_fits, *_notes(result))
+    return result
 
 
-def _held_out_losses(fits: Fits, data: Data, folds: Folds) -> np.ndarray:
-    losses = np.full(fits.objective.shape, np.nan)
-    for fold, test in enumerate(folds.test & (data.weight[0] > 0)):
-        if test.any() and np.isfinite(fits.intercept[fold]).all():  # It trained on every class.
-            rows = data.of_rows(test)
-            by_row = _losses(fits[fold].on_features(), rows)
-            losses[fold] = np.average(by_row, axis=1, weights=rows.weight[0])
-    return losses
+def _flag(fits: Fits, fold: Fold, data: Data, path: Fits) -> str:
+    if not fold.test.size:
+        return "empty"
+    if np.any(~np.isfinite(fits.intercept) & np.isfinite(path.intercept)):
+        return "untrained"
+    return "one_class" if fold.test.size > 1 and np.ptp(data.labels[fold.test]) == 0 else ""
 
 
-def _losses(fits: Fits, rows: Data) -> np.ndarray:
-    X, offset = rows.features.values, None if rows.offset is None else rows.offset.T
-    if fits.loss.probability is not None and rows.planes > 1:
-        return -fits.predict_log_proba(X, offset=offset)[:, np.arange(X.shape[0]), rows.labels]
-    scores = fits.decision_function(X, offset=offset)
-    if fits.loss.probability is None:
-        return predicted(scores, rows.classes.size) != rows.labels
-    return -log_probability(fits.loss, scores, rows.signs)
+def _notes(cv: CrossValidation) -> list[str]:
+    flagged = {flag: np.flatnonzero(cv.flags == flag).tolist() for flag in NOTES}
+    return [f"Folds {listing(folds)} {NOTES[flag]}." for flag, folds in flagged.items() if folds]
+
+
+def _out_of_fold(
+    fits: Fits, folds: list[Fold], flags: np.ndarray, X: Any, offset: Any
+) -> OutOfFold:
+    """A fold that tests a row again begins a new repeat."""
+    repeats: list[np.ndarray] = []
+    tested, fits = np.ones(X.shape[0], bool), fits.on_features()
+    for fit, (test, _), flag in zip(fits, folds, flags, strict=True):
+        if tested[test].any():
+            tested[:] = False
+            repeats.append(np.full((tested.size, *np.shape(fit.intercept)), np.nan))
+        tested[test] = True
+        if flag not in UNSCORED:
+            repeats[-1][test] = fit.decision_function(X[test])
+    scores = (np.stack(repeats) if len(repeats) > 1 else repeats[0]) + np.transpose(offset)
+    return OutOfFold(scores, fits.loss, fits.classes)

@@ -1,4 +1,4 @@
-"""Folds, as masks over the rows."""
+"""Which rows each fold trains and tests on."""
 
 from collections.abc import Iterator
 from numbers import Integral
@@ -7,37 +7,115 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.splits import stratified_order
+from geolr_jax.fitting.labels import as_groups
+from geolr_jax.fitting.options import require_count
+from geolr_jax.fitting.splits import dealt
 
 
-class Folds(NamedTuple):
-    train: np.ndarray  # (folds, rows)
+class Fold(NamedTuple):
+    """Rows by their positions. Only those with weight are tested on."""
+
     test: np.ndarray
+    train: np.ndarray | None = None  # None stands for all others.
+
+    def counts(self, n: int) -> np.ndarray:
+        """How often each row is trained on; a mask if none is twice."""
+        if self.train is None:
+            return np.bincount(self.test, minlength=n) == 0
+        counts = np.bincount(self.train, minlength=n)
+        return counts if counts.max() > 1 else counts > 0
 
 
-def as_folds(folds: Any, data: Data, rng: np.random.Generator) -> Folds:
+def as_folds(
+    folds: Any, data: Data, rng: np.random.Generator, groups: Any = None, repeats: int = 1
+) -> list[Fold]:
     """From a count of stratified folds, a fold id for each row, a splitter, or its splits."""
-    labels, used = data.labels, data.weight[0] > 0
-    if hasattr(folds, "get_n_splits"):
-        folds = folds.split(data.features.values, data.classes[labels])
-    if isinstance(folds, Iterator):
-        folds = list(folds)
-    if isinstance(folds, list) and folds and isinstance(folds[0], tuple):
-        masks = np.zeros((2, len(folds), labels.size), bool)
-        for fold, (train, test) in enumerate(folds):
-            masks[0, fold, train] = masks[1, fold, test] = True
-        return Folds(*masks)
+    require_count("repeats", repeats, 1)
+    used = data.weight[0] > 0
+    ids = None if groups is None else as_groups(groups, "groups", used.size)[1]
     if isinstance(folds, Integral):
-        if not 2 <= int(folds) <= used.sum():
-            raise ValueError(f"folds must be between 2 and the {used.sum()} rows, not {folds}.")
-        folds = stratified_order(np.where(used, labels, data.classes.size), rng) % int(folds)
-    if np.shape(folds) != labels.shape:
+        return [f for _ in range(repeats) for f in _drawn(int(folds), data, rng, ids)]
+    if repeats > 1:
+        raise ValueError(
+            "repeats= needs a count of folds. Given folds would be the same each time."
+        )
+    if hasattr(folds, "get_n_splits"):
+        arguments = data.features.values, data.classes[data.labels]
+        folds = folds.split(*arguments) if groups is None else folds.split(*arguments, groups)
+    if isinstance(folds, Iterator) or _holds_pairs(folds):
+        given = [_from_pair(*pair, used.size) for pair in folds]
+    elif np.shape(folds) == used.shape:
+        given = [Fold(rows) for rows in _by_id(as_groups(folds, "folds", used.size)[1])]
+        if len(given) < 2:
+            raise ValueError("folds must hold at least two different ids.")
+    else:
         raise ValueError(
             f"folds must be a count, a scikit-learn splitter, or an id for each of the "
-            f"{labels.size} rows, but has the shape {np.shape(folds)}."
+            f"{used.size} rows, but has the shape {np.shape(folds)}."
         )
-    names, ids = np.unique(folds, return_inverse=True)
-    if names.size < 2:
-        raise ValueError("folds must hold at least two different ids.")
-    test = ids == np.arange(names.size)[:, None]
-    return Folds(~test, test)
+    if not given:
+        raise ValueError("folds holds no splits. An iterator can be used only once.")
+    for index, fold in enumerate(given):
+        _require_apart(index, fold, used, ids)
+    return [fold._replace(test=fold.test[used[fold.test]]) for fold in given]
+
+
+def _drawn(count: int, data: Data, rng: np.random.Generator, ids: np.ndarray | None) -> list[Fold]:
+    rows = np.flatnonzero(data.weight[0])
+    units, kind = (rows.size, "rows") if ids is None else (np.unique(ids[rows]).size, "groups")
+    if not 2 <= count <= units:
+        raise ValueError(f"folds must be between 2 and the {units} {kind}, not {count}.")
+    hands = dealt(data.labels[rows], count, rng, None if ids is None else ids[rows])
+    return [Fold(rows[hand]) for hand in _by_id(hands)]
+
+
+def _by_id(ids: np.ndarray) -> list[np.ndarray]:
+    return np.split(np.argsort(ids, kind="stable"), np.bincount(ids).cumsum()[:-1])
+
+
+def _holds_pairs(folds: Any) -> bool:
+    return isinstance(folds, list | tuple) and all(
+        isinstance(pair, list | tuple) and len(pair) == 2 for pair in folds
+    )
+
+
+def _from_pair(train: Any, test: Any, n: int) -> Fold:
+    try:
+        train, test = (
+            np.arange(n)[list(rows) if not len(rows) else np.asarray(rows)]
+            for rows in (train, test)
+        )
+    except (IndexError, TypeError):
+        raise ValueError(
+            f"A split must be two arrays of row positions below {n}, or masks."
+        ) from None
+    is_rest = np.array_equal(np.bincount(train, minlength=n), Fold(test).counts(n))
+    return Fold(np.unique(test), None if is_rest else train)
+
+
+def _require_apart(index: int, fold: Fold, used: np.ndarray, ids: np.ndarray | None) -> None:
+    train, test = (fold.counts(used.size) > 0) & used, fold.test[used[fold.test]]
+    if not train.any():
+        raise ValueError(f"Fold {index} has no row with positive weight to train on.")
+    if train[test].any():
+        raise ValueError(f"Fold {index} both trains and tests on row {test[train[test]][0]}.")
+    if ids is not None and (shared := np.isin(ids[test], ids[train])).any():
+        raise ValueError(
+            f"Fold {index} both trains and tests on the group of row {test[shared][0]}. Pass a "
+            "count of folds, or a splitter that keeps groups together."
+        )
+
+
+def independent_folds(folds: list[Fold]) -> float:
+    """How many the test rows would make without overlap. Repeats bring no new rows."""
+    tested = np.concatenate([fold.test for fold in folds])
+    return len(folds) * np.unique(tested).size / max(tested.size, 1)
+
+
+def mean_and_error(values: np.ndarray, independent: float) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over the first axis, the folds, and its standard error. NaNs are left out."""
+    count = np.sum(~np.isnan(values), axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = np.nansum(values, axis=0) / count
+        variance = np.nansum((values - mean) ** 2, axis=0) / (count - 1)
+        return mean, np.sqrt(variance / (independent * count / len(values)))

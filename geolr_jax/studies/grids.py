@@ -1,36 +1,141 @@
-"""Candidate strengths and widths, sized from training rows so that they suit any units."""
+"""Grids of strengths, given or automatic. An automatic one is sized from each sample's own rows."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
 
+import jax
 import numpy as np
 
+from geolr_jax.fitting import classes
+from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.chunks import elementwise
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.engine import Engine
+from geolr_jax.fitting.options import Options, require_count
+from geolr_jax.fitting.results import Fits
+from geolr_jax.fitting.slabs import Sampler, slabs
+from geolr_jax.fitting.solving import solve_batch
+from geolr_jax.fitting.working_sets import urges
+from geolr_jax.geometry import Plane
+from geolr_jax.losses import MarginLoss
+from geolr_jax.penalties import Penalty
+from geolr_jax.studies.scales import Scales
 
-class Grids(NamedTuple):
-    """Each runs from the simplest model to the most flexible, so a tie goes to the simplest."""
-
-    l1: np.ndarray
-    l2: np.ndarray
-    width: np.ndarray
+SIZE = 50
+FLAT = 0.02  # The scores' standard deviation at the start of an L2 grid.
+CLEARANCE = 1e-7  # Past the strength at which the last weight vanishes, for rounding errors.
+PROBES, ROUNDS = 9, 3  # Of a search for that strength. They find it to about 2%.
 
 
-def grids(X: np.ndarray, signs: np.ndarray, weight: np.ndarray, standardize: bool) -> Grids:
-    rows = weight > 0
-    X, signs, weight = X[rows] - X[rows.argmax()], signs[rows], weight[rows]
-    X = X - np.average(X, axis=0, weights=weight)
-    spread = np.sqrt(np.average(X**2, axis=0, weights=weight))
-    if not spread.any():
-        raise ValueError("Every column of X is constant in a training fold.")
-    varies = spread > 0
-    unit = spread[varies] if standardize else 1
-    # At this L1 strength, log-loss keeps no column.
-    pull = np.abs(np.average(X * (signs > 0)[:, None], axis=0, weights=weight))
-    strongest = (pull[varies] / unit).max()
-    spread = spread[varies] / unit
+@dataclass(frozen=True)
+class Grid:
+    settings: Batch  # A member for each, on all rows. Automatic strengths hold 1.
+    automatic: tuple[str, ...]
+    depth: float | None
 
-    # Columns in mixed units need a longer ladder.
-    widest, narrowest, extra = spread.max(), spread.min(), 0 if standardize else 3
-    return Grids(
-        l1=strongest * np.geomspace(0.3, 1e-3 * narrowest / widest, 5 + extra),
-        l2=np.geomspace(widest**2, 1e-4 * narrowest**2, 5 + extra),
-        width=np.geomspace(widest, narrowest / 9, 3 + extra),
-    )
+    @classmethod
+    def of(cls, data: Data, loss: MarginLoss, options: Options, size: Any, depth: Any) -> "Grid":
+        automatic = tuple(name for name in Penalty._fields if _is_auto(getattr(options, name)))
+        if not automatic and (size, depth) != (None, None):
+            raise ValueError("grid_size and grid_depth need l1='auto' or l2='auto'.")
+        if not (depth is None or (isinstance(depth, Real) and 0 < float(depth) < 1)):
+            raise ValueError(f"grid_depth must be between 0 and 1, not {depth!r}.")
+        sizes = {}
+        if size is not None:
+            require_count("grid_size", size, 1)
+            sizes = {"grid_size": size}
+        ones: Any = dict.fromkeys(automatic, 1.0)
+        settings = Batch.over(data, loss, replace(options, **ones), stacked=True, **sizes)
+        if automatic and len(settings) == 1 and size is None:
+            settings = replace(settings.take(np.zeros(SIZE, int)), job_size=SIZE)
+        return cls(settings, automatic, depth)
+
+    def __len__(self) -> int:
+        return len(self.settings)
+
+    def on(self, samples: int = 1, sampler: Sampler = Data.of_samples) -> Batch:
+        """Every setting on each sample, sample by sample."""
+        batch = self.settings.repeated_on(np.arange(samples))
+        if not self.automatic:
+            return batch
+        firsts = batch.take(np.arange(samples) * len(self))
+        firsts = replace(firsts, start=None, options=_by_default_solver(firsts.options))
+        parts = [self._strengths(slab) for slab in slabs(firsts, sampler)]
+        strengths = jax.tree.map(lambda *grids: np.concatenate(grids).ravel(), *parts)
+        return replace(batch, penalty=batch.penalty._replace(**strengths))
+
+    def _strengths(self, firsts: Batch) -> dict[str, np.ndarray]:
+        """Each of the shape (samples, settings)."""
+        scales, ends = Scales.of(firsts), {}
+        steepness = 2 * abs(elementwise(take(firsts.loss, 0).slope, np.zeros(1))[0]) or 1.0
+        if "l2" in self.automatic:
+            top = steepness * _flattening_l2(firsts, scales)
+            ends["l2"] = top, np.minimum(1e-3 * top, 1e-4 * steepness * scales.l2_range[0])
+            firsts = replace(firsts, penalty=firsts.penalty._replace(l2=top))
+        if "l1" in self.automatic:
+            narrowest, widest = scales.l1_range
+            top = _emptying_l1(firsts, 8 * steepness * widest)
+            tall = np.count_nonzero(self.settings.data.weight) > firsts.data.coef_shape[-1]
+            ends["l1"] = top, top * (1e-3 * narrowest / widest if tall else 1e-2)
+        return {
+            name: np.geomspace(top, top * self.depth if self.depth else end, len(self), axis=1)
+            for name, (top, end) in ends.items()
+        }
+
+
+def _is_auto(strength: Any) -> bool:
+    return isinstance(strength, str) and strength == "auto"
+
+
+def _by_default_solver(options: Options) -> Options:
+    """A grid must not depend on how far an optimiser gets."""
+    return replace(options, solver="auto", tol=Options.tol, max_steps=Options.max_steps)
+
+
+def _flattening_l2(batch: Batch, scales: Scales) -> np.ndarray:
+    """So strong a ridge makes w proportional to the pull, and the scores' spread `FLAT`."""
+    X, spreads = batch.data.features.values, []
+    for normals, sample in zip(scales.per_l2(scales.pull), batch.sample, strict=True):
+        weight = batch.data.weight[sample]
+        with np.errstate(all="ignore"):  # A row of weight 0 may overflow.
+            scores = (X @ normals.T)[weight > 0]
+        weight = weight[weight > 0]
+        scores -= batch.options.fit_intercept * np.average(scores, axis=0, weights=weight)
+        spreads.append(np.sqrt(np.average(scores**2, axis=0, weights=weight).max()))
+    return np.where(np.array(spreads) > 0, np.array(spreads) / FLAT, scales.l2_range[1])
+
+
+def _emptying_l1(batch: Batch, ample: np.ndarray) -> np.ndarray:
+    """The weakest L1 that leaves the fewest weights. `ample` is surely enough."""
+    loss, (_, lower, upper) = batch.loss, batch.restrictions
+    if loss.unit_normal or not (loss.convex and loss.smooth) or np.any((lower > 0) | (upper < 0)):
+        return _searched_l1(batch, ample)
+    # No weight leaves 0 until the slope along it outweighs L1.
+    batch = replace(batch, penalty=batch.penalty._replace(l1=ample)).class_weighted()
+    share = np.max([_strongest_urge(part) for part in classes.problems_in(batch)], axis=0)
+    return ample * np.where(share > 1e-12, share * (1 + CLEARANCE), 1e-4)
+
+
+def _strongest_urge(batch: Batch) -> np.ndarray:
+    plane = Plane(*(np.nan_to_num(part, posinf=0, neginf=0) for part in solve_batch(batch).plane))
+    with jax.enable_x64(True):
+        engine, members = Engine(batch), np.arange(len(batch))
+        state = engine.starting(members, plane)
+        found = engine.map(urges, members, (state,), width=engine.wide_width(members.size))
+    return np.where(np.isfinite(found), found, 0).max(axis=(1, 2))
+
+
+def _searched_l1(batch: Batch, ample: np.ndarray) -> np.ndarray:
+    """Where a slope cannot tell, as at a kink, on a sphere or among local optima, fits do."""
+    high, low, members = ample, 1e-5 * ample, np.arange(len(batch))
+    probes = batch.take(members.repeat(PROBES))
+    for _ in range(ROUNDS):
+        ladder = np.geomspace(high, low, PROBES, axis=1)
+        fits: Fits = solve_batch(
+            replace(probes, penalty=probes.penalty._replace(l1=ladder.ravel()))
+        )
+        counts = fits.nonzeros.reshape(-1, PROBES)
+        last = np.cumprod(counts <= counts[:, :1], axis=1).sum(axis=1) - 1
+        high, low = ladder[members, last], ladder[members, np.minimum(last + 1, PROBES - 1)]
+    return high

@@ -1,0 +1,80 @@
+"""One fit for each group of rows. Groups of like size are padded to one length, and stacked."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.features import is_sparse
+from geolr_jax.fitting.labels import as_groups
+from geolr_jax.fitting.named import NamedFits
+from geolr_jax.fitting.options import Options
+from geolr_jax.fitting.progress import progress_bar
+from geolr_jax.fitting.results import Fits
+from geolr_jax.fitting.solving import solve_batch
+from geolr_jax.fitting.user_losses import as_loss
+
+SPARE_CELLS = 2**22  # So much padding costs less than compiling for another length.
+STACK_CELLS = 2**24
+DENSE_CELLS = 2**15  # A smaller group of a sparse X is quicker dense, in a stack.
+
+
+def fit_groups(
+    X: Any, y: Any, loss: Any, groups: Any, options: Options, progress: bool | None
+) -> NamedFits:
+    if max(np.ndim(X) - 1, np.ndim(y), np.ndim(options.sample_weight)) > 1:
+        raise ValueError("With groups=, X, y and sample_weight cannot have a batch axis too.")
+    data = Data.of(X, y, options)
+    data.features.require_usable(np.finfo(float).max)
+    names, ids = as_groups(groups, "groups", data.labels.size)
+    used = np.flatnonzero(data.weight[0])
+    order, sizes = (
+        used[np.argsort(ids[used], kind="stable")],
+        np.bincount(ids[used], minlength=names.size),
+    )
+    if not sizes.all():
+        raise ValueError(
+            f"sample_weight is 0 for all of the group {names.tolist()[sizes.argmin()]!r}."
+        )
+    batch = Batch.over(data, as_loss(loss), options, stacked=True, groups=names.size)
+
+    parts, stacks, starts = [], list(_stacks(sizes, data)), sizes.cumsum() - sizes
+    with progress_bar(names.size, "groups", progress) as advance:
+        for members, length in stacks:
+            places, size = np.arange(length), sizes[members, None]
+            stack = _stacked(data, order[starts[members, None] + places % size], places < size)
+            part = replace(batch.take(members), data=stack, sample=np.arange(members.size))
+            parts.append(solve_batch(replace(part, job_size=members.size), lenient=True))
+            advance(members.size)
+    fits = Fits.concatenate(parts)[np.concatenate([members for members, _ in stacks]).argsort()]
+    return NamedFits(**vars(fits), names=names)
+
+
+def _stacks(sizes: np.ndarray, data: Data) -> Iterator[tuple[np.ndarray, int]]:
+    """Groups, and the length that they are padded to."""
+    X, waiting = data.features.values, np.argsort(-sizes, kind="stable")
+    while waiting.size:
+        length = max(32, 1 << int(sizes[waiting[0]] - 1).bit_length())
+        cells = length * X.shape[1]
+        alike = (4 * sizes[waiting] > length) | (length == 32)
+        alike |= np.sum(~alike) * cells <= SPARE_CELLS
+        most = 1 if is_sparse(X) and cells > DENSE_CELLS else max(1, STACK_CELLS // cells)
+        for members in np.array_split(waiting[alike], -(-alike.sum() // most)):
+            yield members, length
+        waiting = waiting[~alike]
+
+
+def _stacked(data: Data, rows: np.ndarray, real: np.ndarray) -> Data:
+    """A sample for each line of `rows`."""
+    flat = data.of_rows(rows.ravel())
+    weight, X = flat.weight.reshape(rows.shape) * real, flat.features.values
+    if len(rows) == 1:
+        return flat.reweighted(weight)
+    offset = flat.offset
+    if offset is not None:
+        offset = np.moveaxis(offset.reshape(*offset.shape[:-1], *rows.shape), -2, 0)
+    stack = flat.with_X((X.toarray() if is_sparse(X) else X).reshape(*rows.shape, -1))
+    return replace(stack, labels=flat.labels.reshape(rows.shape), offset=offset).reweighted(weight)

@@ -1,0 +1,52 @@
+"""A batch whose members have names: one fit for each group of rows, or for each target."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.inputs import listing
+from geolr_jax.fitting.labels import as_groups
+from geolr_jax.fitting.results import Fit, Fits
+from geolr_jax.fitting.tabular import text_table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NamedFits(Fits):
+    """Given `groups=`, a label for each row, every prediction uses that row's own fit."""
+
+    names: np.ndarray
+
+    def named(self, name: Any) -> Fit:
+        return self[self._members([name])[0]]
+
+    def decision_function(self, X: Any, *, groups: Any = None, **how: Any) -> np.ndarray:
+        if groups is None:
+            return super().decision_function(X, **how)
+        features, offset = self._read(X, stacked=False, **how)
+        features.require_usable()
+        names, ids = as_groups(groups, "groups", features.values.shape[0])
+        by_group = np.split(np.argsort(ids, kind="stable"), np.bincount(ids).cumsum()[:-1])
+        scores = np.zeros((ids.size, *self.intercept.shape[1:]))
+        for member, rows in zip(self._members(names.tolist()), by_group, strict=False):
+            scores[rows] = features.values[rows] @ self.coef[member].T + self.intercept[member]
+        return scores + np.transpose(offset)
+
+    def signed_distance(self, X: Any, *, groups: Any = None, **how: Any) -> np.ndarray:
+        if groups is None:
+            return super().signed_distance(X, **how)
+        scores = self.decision_function(X, groups=groups, **how)
+        return scores / self._length[self._members(np.asarray(groups).tolist())]
+
+    def _members(self, names: list[Any]) -> list[int]:
+        known = {name: member for member, name in enumerate(self.names.tolist())}
+        try:
+            return [known[name] for name in names]
+        except KeyError as name:
+            raise ValueError(f"There is no fit named {name}, only {listing(known)}.") from None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.names} | super().to_dict()
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{text_table({'name': self.names} | self.overview())}"

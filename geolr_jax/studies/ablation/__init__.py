@@ -1,0 +1,1 @@
+"""Losses × penalties × corruptions × folds × seeds."""

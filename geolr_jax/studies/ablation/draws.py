@@ -1,0 +1,59 @@
+"""What one seed fixes before any corruption: outer folds, inner folds, and each fold's scales."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.labels import as_groups
+from geolr_jax.fitting.splits import dealt
+from geolr_jax.studies.folds import Fold, as_folds
+from geolr_jax.studies.scales import Scales
+
+INNER_FOLDS = 3
+
+
+@dataclass(frozen=True)
+class Draw:
+    seed: int
+    folds: list[Fold]
+    inner: np.ndarray  # (folds, rows): each training row's inner fold, and −1 for any other row.
+    scales: Scales  # Of each fold's clean training rows.
+
+    @classmethod
+    def of(cls, batch: Batch, folds: Any, groups: Any, seed: int) -> "Draw":
+        data, rng = batch.data, np.random.default_rng(seed)
+        split, n = as_folds(folds, data, rng, groups), data.labels.size
+        counts = np.stack([fold.counts(n) for fold in split])
+        if counts.dtype != bool:
+            raise ValueError("A split names a training row twice. Use sample_weight for repeats.")
+        train = counts & (data.weight[0] > 0)
+        _require_classes(batch, train, split)
+        ids = None if groups is None else as_groups(groups, "groups", n)[1]
+        inner = np.full(train.shape, -1, np.int8)
+        for fold, rows in enumerate(train):
+            if ids is not None and np.unique(ids[rows]).size < INNER_FOLDS:
+                raise ValueError(f"Each fold needs {INNER_FOLDS} groups to train and tune on.")
+            own = None if ids is None else ids[rows]
+            inner[fold, rows] = dealt(
+                data.labels[rows], INNER_FOLDS, stream(seed, "inner", fold), own
+            )
+        each = replace(batch.repeated_on(np.arange(len(split))), data=data.within(train))
+        return cls(seed, split, inner, Scales.of(each))
+
+
+def stream(seed: int, purpose: str, fold: int = 0) -> np.random.Generator:
+    """One for each use, so that nothing drawn depends on what else the ablation holds."""
+    return np.random.default_rng([seed, crc32(purpose.encode()), fold])
+
+
+def _require_classes(batch: Batch, train: np.ndarray, folds: list[Fold]) -> None:
+    for label, name in enumerate(batch.data.classes.tolist()):
+        own = batch.data.labels == label
+        if (train & own).sum(1).min() < INNER_FOLDS or not all(own[f.test].any() for f in folds):
+            raise ValueError(
+                f"The class {name!r} has too few rows, {own.sum()}, for these folds: each "
+                f"needs {INNER_FOLDS} to train on and one to test on."
+            )

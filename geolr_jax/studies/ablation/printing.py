@@ -1,0 +1,100 @@
+"""An ablation as tables of text that fit 80 columns."""
+
+from textwrap import fill
+from typing import TYPE_CHECKING, Any
+
+from geolr_jax.fitting.results import describe
+from geolr_jax.fitting.tabular import printable, text_table
+from geolr_jax.inference.metrics import METRICS
+from geolr_jax.solvers.status import Status
+from geolr_jax.studies.ablation.conditions import CLEAN, KINDS, Condition
+
+if TYPE_CHECKING:
+    from geolr_jax.studies.ablation.result import Ablation
+
+Rows = list[dict[str, Any]]
+
+
+def report(result: "Ablation", in_full: bool) -> str:
+    settings, blocks = result.settings, []
+    for condition in result.conditions * in_full:
+        rows = [row for row in result.rows if Condition.of(row) == condition]
+        blocks += [f"Trained {condition}\n{_scores(rows)}", _others(rows, settings)]
+    for name in dict.fromkeys(each.corruption for each in result.conditions[1:] * (not in_full)):
+        heading = f"{METRICS[settings['metric']].title}, by the share of {KINDS[name].title}"
+        blocks.append(f"Held-out {heading}\n{_by_level(result.rows, name, settings['metric'])}")
+
+    seeds = len(settings["seeds"])
+    footer = [
+        f"Mean ± standard error over {settings['folds']} folds{f' × {seeds} seeds' * (seeds > 1)}."
+    ]
+    if unconverged := _unconverged(result.rows, in_full):
+        footer += ["Folds that did not all converge:", *unconverged]
+    interrupted = ["Interrupted: these are the rows that were finished."] * (not result.complete)
+    return "\n\n".join(
+        [*blocks, "\n".join(footer), *interrupted, fill(printable(result.finding), 80)]
+    )
+
+
+def _labels(rows: Rows) -> dict[str, list[str]]:
+    return {name: [row[name] for row in rows] for name in ("loss", "penalty")}
+
+
+def _scores(rows: Rows) -> str:
+    titles = {"accuracy": "accuracy", "balanced acc.": "balanced_accuracy", "AUC": "auc"}
+    columns = {title: [_estimate(row, name) for row in rows] for title, name in titles.items()}
+    if Condition.of(rows[0]) != CLEAN:
+        columns["turned by"] = [_estimate(row, "angle", "{:.0f}°") for row in rows]
+    return text_table(_labels(rows) | columns, most=None)
+
+
+def _others(rows: Rows, settings: dict[str, Any]) -> str:
+    key = f"{settings['metric']}_diff"
+    differences = [
+        _shown(row[key], "{:+.3f}") + _shown(_margin(row, key), " ± {:.3f}", "") for row in rows
+    ]
+    columns = {f"vs {settings['baseline']}, 95%": differences}
+    for title, name, style in (
+        ("log-loss", "log_loss", "{:.3f}"),
+        ("Brier", "brier", "{:.3f}"),
+        ("‖w‖", "norm", "{:.3g}"),
+        ("non-zeros", "nonzeros", "{:.0f}"),
+        ("seconds", "seconds", "{:.2g}"),
+    ):
+        columns[title] = [_shown(row[name], style) for row in rows]
+    return text_table(_labels(rows) | columns, most=None)
+
+
+def _margin(row: dict[str, Any], key: str) -> float | None:
+    return None if row[f"{key}_high"] is None else row[f"{key}_high"] - row[key]
+
+
+def _by_level(rows: Rows, corruption: str, metric: str) -> str:
+    cells = {(row["loss"], row["penalty"]): row for row in rows}
+    columns: dict[str, Any] = {}
+    for row in rows:
+        if row["corruption"] in (CLEAN.corruption, corruption):
+            column = columns.setdefault(Condition.of(row).percent, dict.fromkeys(cells))
+            column[row["loss"], row["penalty"]] = _estimate(row, metric)
+    shown = {title: list(column.values()) for title, column in columns.items()}
+    return text_table(_labels(list(cells.values())) | shown, most=None)
+
+
+def _unconverged(rows: Rows, by_condition: bool) -> list[str]:
+    totals: dict[str, dict[str, int]] = {}
+    for row in rows:
+        where = f", {Condition.of(row)}" * by_condition
+        counts = totals.setdefault(printable(f"{row['loss']}, {row['penalty']}{where}"), {})
+        for status, count in row["statuses"].items():
+            counts[status] = counts.get(status, 0) + count
+    return [
+        f"  {cell}: {describe(n)}" for cell, n in totals.items() if set(n) != {Status.CONVERGED}
+    ]
+
+
+def _shown(value: float | None, style: str, otherwise: str = "–") -> str:
+    return otherwise if value is None else style.format(value)
+
+
+def _estimate(row: dict[str, Any], name: str, style: str = "{:.3f}") -> str:
+    return _shown(row[name], style) + _shown(row[f"{name}_se"], f" ± {style}", "")

@@ -1,0 +1,60 @@
+"""What is saved with a result, so that it can be made again."""
+
+import math
+import platform
+from dataclasses import fields
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import jax
+import numpy as np
+
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.options import Options
+from geolr_jax.losses import MarginLoss
+
+BY_ROW = ("sample_weight", "offset")
+TRAITS = ("convex", "smooth", "unit_normal", "linear", "softmax")
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "device": jax.devices()[0].device_kind}
+    for package in ("geolr-jax", "jax", "jaxlib", "optax", "numpy", "scipy"):
+        try:
+            found[package] = version(package)
+        except PackageNotFoundError:
+            found[package] = "unknown"
+    return found
+
+
+def of_data(data: Data) -> dict[str, Any]:
+    rows, columns = data.features.values.shape
+    return {
+        "rows": rows,
+        "columns": columns,
+        "features": data.features.names,
+        "classes": data.classes,
+    }
+
+
+def of_options(options: Options, unused: tuple[str, ...]) -> dict[str, Any]:
+    """Values for each row are only said to be given."""
+    used = {f.name: getattr(options, f.name) for f in fields(options) if f.name not in unused}
+    used |= {name: "given" for name in BY_ROW if used[name] is not None}
+    return used | {"solver": "optax" if options.uses_optax else options.solver}
+
+
+def of_loss(loss: MarginLoss) -> dict[str, Any]:
+    return {"params": loss.params} | {trait: getattr(loss, trait) for trait in TRAITS}
+
+
+def plain(value: Any) -> Any:
+    """As strict JSON holds it. What it cannot hold becomes text."""
+    if hasattr(value, "keys"):
+        return {str(key): plain(value[key]) for key in value.keys()}  # noqa: SIM118
+    if hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
+    if isinstance(value, list | tuple | range | set):
+        return [plain(item) for item in value]
+    finite = isinstance(value, float) and math.isfinite(value)
+    return value if finite or value is None or isinstance(value, int | str) else str(value)

@@ -1,0 +1,72 @@
+"""What an ablation found, and its file."""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from geolr_jax.files import write_atomically
+from geolr_jax.fitting.results import describe
+from geolr_jax.fitting.tabular import Tabular
+from geolr_jax.studies.ablation import printing
+from geolr_jax.studies.ablation.conditions import Condition
+
+FORMAT, VERSION = "geolr_jax ablation", 1
+
+
+@dataclass(frozen=True, repr=False)
+class Ablation(Tabular):
+    """Plain Python values throughout. What does not apply is None.
+
+    Attributes:
+        rows: One for each loss, penalty and condition, with means over folds and seeds.
+        trials: One for each of those, seed and fold.
+        verdicts: For each condition, the `best` losses that cannot be told apart, and the `worse`.
+        finding: The same, in a sentence.
+        complete: False if it was interrupted. It then holds the rows that were finished.
+    """
+
+    finding: str
+    complete: bool
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    fit_count: int
+    verdicts: list[dict[str, Any]]
+    rows: list[dict[str, Any]]
+    trials: list[dict[str, Any]]
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [Condition.of(verdict) for verdict in self.verdicts]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The rows, with the statuses as text."""
+        columns = {name: [row[name] for row in self.rows] for name in self.rows[0]}
+        return columns | {"statuses": list(map(describe, columns["statuses"]))}
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, "version": VERSION} | asdict(self), indent=1)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        write_atomically(Path(path), self.to_json().encode())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Ablation":
+        try:
+            saved = json.loads(Path(path).read_bytes())
+            if (version := saved["version"]) <= VERSION and saved["format"] == FORMAT:
+                return cls(**{field.name: saved[field.name] for field in fields(cls)})
+            is_newer = saved["format"] == FORMAT
+        except (ValueError, KeyError, TypeError):
+            is_newer = False
+        if is_newer:
+            raise ValueError(f"{str(path)!r} has format {version}. Upgrade geolr_jax to read it.")
+        raise ValueError(f"{str(path)!r} is not a saved ablation, or it is damaged.")
+
+    def details(self) -> str:
+        """Every measure under every condition, as text."""
+        return printing.report(self, in_full=True)
+
+    def __repr__(self) -> str:
+        return printing.report(self, in_full=len(self.verdicts) <= 2)

@@ -1,0 +1,114 @@
+"""Choose widths and strengths on inner folds, then fit and score the outer folds with them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.restrictions import with_more_columns
+from geolr_jax.fitting.results import Fits
+from geolr_jax.fitting.solving import solve_batch
+from geolr_jax.geometry import Plane
+from geolr_jax.inference.metrics import METRICS, Predictions
+from geolr_jax.penalties import Penalty
+from geolr_jax.studies.ablation.nested import Nested
+from geolr_jax.studies.ablation.stopwatch import stopwatch
+from geolr_jax.studies.scales import Scales
+
+CRITERIA = ("accuracy", "balanced_accuracy", "auc")  # Every loss has these.
+
+Setting = dict[str, np.ndarray]  # l1, l2 and perhaps width, each of the shape (conditions, folds).
+
+
+class Outcome(NamedTuple):
+    fits: Fits  # (conditions, folds, ...)
+    scores: dict[str, np.ndarray]
+    seconds: np.ndarray  # (conditions, folds)
+
+
+def candidates(scales: Scales, key: str, standardize: bool) -> np.ndarray:
+    """(folds, values), from the simplest model on, so that a tie goes to the simplest."""
+    extra = 0 if standardize else 3  # Columns in mixed units need a longer ladder.
+    narrowest, widest = getattr(scales, f"{key}_range")
+    if key == "width":
+        return np.geomspace(widest, narrowest / 9, 3 + extra, axis=1)
+    if key == "l2":
+        return np.geomspace(widest, 1e-4 * narrowest, 5 + extra, axis=1)
+    emptying = scales.per_l1(abs(scales.pull)).max(axis=(1, 2)).clip(1e-6 * widest)
+    return np.geomspace(0.3 * emptying, 1e-3 * emptying * narrowest / widest, 5 + extra, axis=1)
+
+
+@dataclass
+class Tuner:
+    template: Batch  # One member, with the loss and the options.
+    nested: Nested
+    scales: Scales
+    fit_count: int = field(default=0, init=False)
+
+    def trials(self, kinds: list[str]) -> Iterator[tuple[Setting, Outcome]]:
+        """For each kind of penalty, the chosen setting and the outer folds' fits with it."""
+        zero, loss = np.zeros(self.nested.samples.shape[:2]), self.template.loss
+        base, by_width = {"l1": zero, "l2": zero}, None
+        if loss.unit_normal and not loss.linear:
+            # The width is chosen first. Its fits then spare those with L1 a search of their own.
+            base, by_width = self._tuned(base, "width")
+        for kind in kinds:
+            setting, inner = base, None
+            if kind != "none":
+                setting, inner = self._tuned(base, kind, by_width and by_width.fits)
+            outer = self._run(setting, self.nested.samples[:, :, 0], tuple(METRICS))
+            seconds = np.sum([each.seconds for each in (by_width, inner, outer) if each], axis=0)
+            yield setting, outer._replace(seconds=seconds)
+
+    def _tuned(
+        self, setting: Setting, key: str, start: Fits | None = None
+    ) -> tuple[Setting, Outcome]:
+        """Add the value of `key` with the best mean of the criteria. Also gives its inner fits."""
+        grid = candidates(self.scales, key, self.template.options.standardize)
+        trials = {name: value[:, :, None, None] for name, value in setting.items()}
+        trials[key] = grid[:, None, :]
+        inner = self._run(trials, self.nested.samples[:, :, 1:, None], CRITERIA, start)
+        merit = np.nan_to_num(list(inner.scores.values())).mean(axis=(0, 3))
+        chosen = merit.round(12).argmax(axis=-1)
+        condition, fold = np.indices(chosen.shape)
+        best = inner._replace(fits=inner.fits[condition, fold, :, chosen])
+        return setting | {key: grid[fold, chosen]}, best
+
+    def _run(
+        self,
+        setting: Setting,
+        samples: np.ndarray,
+        metrics: tuple[str, ...],
+        start: Fits | None = None,
+    ) -> Outcome:
+        """Fit the broadcast settings and samples in one batch, and score each on its own rows."""
+        shape = np.broadcast_shapes(samples.shape, *map(np.shape, setting.values()))
+        flat = {name: np.broadcast_to(value, shape).ravel() for name, value in setting.items()}
+        sample, data = np.broadcast_to(samples, shape).ravel(), self.nested.data
+        batch = self.template.repeated_on(sample)
+        batch = replace(
+            batch,
+            data=data,
+            loss=batch.loss.widened(flat["width"]) if "width" in flat else batch.loss,
+            penalty=Penalty(flat["l1"], flat["l2"]),
+            restrictions=with_more_columns(batch.restrictions, data.coef_shape[-1]),
+            job_size=self.nested.samples.size,
+        )
+        if start is not None:
+            planes = (np.nan_to_num(part, posinf=0, neginf=0) for part in start.reshape(-1).plane)
+            batch = replace(batch, start=Plane(*(part.repeat(shape[-1], 0) for part in planes)))
+        with stopwatch() as elapsed:
+            fits = solve_batch(batch)
+            seconds = elapsed() * (fits.steps + 1) / np.sum(fits.steps + 1)
+        self.fit_count += sample.size
+
+        scores = np.full((len(metrics), sample.size), np.nan)
+        for each in samples.ravel():
+            members, rows = sample == each, self.nested.scored_on[each]
+            if rows.any():
+                held_out = Predictions.of(fits[members], self.nested.rows.of_rows(rows))
+                scores[:, members] = [METRICS[name].measure(held_out) for name in metrics]
+        by_name = dict(zip(metrics, scores.reshape(-1, *shape), strict=True))
+        return Outcome(fits.reshape(*shape), by_name, seconds.reshape(*shape[:2], -1).sum(axis=2))

@@ -1,0 +1,172 @@
+"""Percentile intervals from the fits of resamples."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from geolr_jax.fitting.batch import take
+from geolr_jax.fitting.probabilities import log_probabilities
+from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe
+from geolr_jax.fitting.tabular import Tabular, text_table
+from geolr_jax.solvers.status import Status
+from geolr_jax.studies.resamples import Resampler
+
+BLOCK = 2**22  # Predictions held at once.
+
+
+class Interval(NamedTuple):
+    lower: Any
+    upper: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Tabular):
+    """A resample counts wherever it gives an estimate, whatever its status."""
+
+    fit: Fit  # On the rows as they are.
+    fits: Fits  # (resamples,)
+    level: float
+    _drawn: str
+    _resampler: Resampler = field(repr=False)
+
+    def counts(self, resample: int) -> np.ndarray:
+        """How often each row was drawn for `fits[resample]`."""
+        return self._resampler.counts(range(len(self.fits))[resample]).astype(int)
+
+    @property
+    def statuses(self) -> dict[str, int]:
+        return count_statuses(self.fits.status)
+
+    @property
+    def failed(self) -> int:
+        """How many resamples did not converge."""
+        return int(np.sum(self.fits.status != Status.CONVERGED))
+
+    @property
+    def se(self) -> np.ndarray:
+        """The standard deviation of each coefficient."""
+        return np.ma.masked_invalid(self._estimates[..., :-1]).std(axis=0, ddof=1).filled(np.nan)
+
+    @property
+    def kept(self) -> np.ndarray:
+        """For each coefficient, the share of resamples in which it is not 0."""
+        with np.errstate(invalid="ignore"):
+            return np.sum(self.fits.coef[self._usable] != 0, axis=0) / self._usable.sum()
+
+    def interval(self, level: float | None = None) -> Interval:
+        """For each coefficient. An end is infinite where separated resamples diverge there."""
+        return take(self._intervals(level), np.s_[..., :-1])
+
+    def intercept_interval(self, level: float | None = None) -> Interval:
+        return Interval(*(end[..., -1][()] for end in self._intervals(level)))
+
+    def score_interval(self, X: Any, level: float | None = None, **how: Any) -> Interval:
+        """For `decision_function(X, **how)`."""
+        return self._predicted(X, level, how, lambda scores: scores)
+
+    def probability_interval(self, X: Any, level: float | None = None, **how: Any) -> Interval:
+        """For `predict_proba(X, **how)`."""
+        loss, classes = self.fit.loss, self.fit.classes.size
+        return self._predicted(X, level, how, lambda s: np.exp(log_probabilities(loss, s, classes)))
+
+    @cached_property
+    def _usable(self) -> np.ndarray:
+        """Resamples that have a plane for every class that the rows have."""
+        lost = ~np.isfinite(self.fits.intercept) & np.isfinite(self.fit.intercept)
+        return ~lost.reshape(len(lost), -1).any(axis=1)
+
+    @cached_property
+    def _estimates(self) -> np.ndarray:
+        """The coefficients and then the intercept. NaN where a resample says nothing of one."""
+        fits, fit = self.fits, self.fit
+        unpenalised = (fit.l1 + fit.l2) * fit.recipe.restrictions.factor.min(axis=0) == 0
+        silent = fits._constant & ~fit._constant & unpenalised
+        if unpenalised.any() and not fit.collinear:
+            for member in np.flatnonzero(fits._collinear):
+                silent[member] |= fits._collinear[member]() & unpenalised
+        coef = np.where(silent[:, None] if fit.coef.ndim > 1 else silent, np.nan, fits.coef)
+        estimates = np.concatenate([coef, fits.intercept[..., None]], axis=-1)
+        return np.where(self._usable & np.isfinite(estimates.T), estimates.T, np.nan).T
+
+    def _intervals(self, level: float | None) -> Interval:
+        estimates, tails = self._estimates, self._tails(level)
+        flat = estimates.reshape(len(estimates), -1)
+        ends, known = np.full((2, flat.shape[1]), np.nan), ~np.isnan(flat).all(axis=0)
+        ends[:, known] = np.nanquantile(flat[:, known], tails, axis=0)
+
+        # A separated fit stands in for infinity, so an end that falls on one is not finite.
+        order, counts = np.argsort(flat, axis=0), np.sum(~np.isnan(flat), axis=0)
+        for end, tail, side, outward in zip(ends, tails, (-1, 1), (np.floor, np.ceil), strict=True):
+            members = order[outward(tail * (counts - 1)).astype(int), np.arange(counts.size)]
+            for member in np.unique(members[self.fits.status[members] == Status.SEPARATED]):
+                if way := self.fits[member].separation:
+                    signs = np.sign(
+                        np.append(way.direction, np.array(way.intercept)[..., None], -1)
+                    )
+                    end[known & (members == member) & (signs.ravel() == side)] = side * np.inf
+        return Interval(*ends.reshape(2, *estimates.shape[1:]))
+
+    def _predicted(self, X: Any, level: float | None, how: Any, transform: Any) -> Interval:
+        if not self._usable.any():
+            raise ValueError("No resample has every class, so there is no interval.")
+        (features, _), offset = self.fit._read(X, False, **how)[0], how.get("offset")
+        fits, tails, n = (
+            self.fits[self._usable].on_features(),
+            self._tails(level),
+            features.shape[0],
+        )
+        ends = []
+        for rows in np.array_split(np.arange(n), max(1, min(n, n * fits.intercept.size // BLOCK))):
+            own = None if offset is None else np.asarray(offset)[rows]
+            values = transform(fits.decision_function(features[rows], offset=own))
+            with np.errstate(invalid="ignore"):  # A class without rows scores −∞.
+                ends.append(np.quantile(values, tails, axis=0))
+        return Interval(*np.concatenate(ends, axis=1))
+
+    def _tails(self, level: float | None) -> tuple[float, float]:
+        require_level(level := self.level if level is None else level)
+        return (1 - level) / 2, (1 + level) / 2
+
+    @property
+    def notes(self) -> list[str]:
+        """What the intervals make of resamples that went wrong."""
+        notes = []
+        if lost := np.sum(~self._usable):
+            notes.append(f"{lost:,} resamples lack a class or a plane, and are left out.")
+        if counted := np.sum(self._usable & (self.fits.status != Status.CONVERGED)):
+            notes.append(f"{counted:,} that did not converge count with the planes that they gave.")
+        return notes
+
+    def to_dict(self) -> dict[str, Any]:
+        """A row for each coefficient, and then for each intercept."""
+        estimates = np.ma.masked_invalid(self._estimates)
+        intercepts = np.array(self.fit.intercept)[..., None]
+        lower, upper = self._intervals(None)
+        columns = {
+            "estimate": np.append(self.fit.coef, intercepts, -1),
+            "se": estimates.std(axis=0, ddof=1).filled(np.nan),
+            "lower": lower,
+            "upper": upper,
+            "kept": np.append(self.kept, np.full(intercepts.shape, np.nan), -1),
+            "resamples": estimates.count(axis=0),
+        }
+        terms = self.fit.terms + self.fit.intercept_terms
+        return {"term": terms} | {n: np.append(c[..., :-1], c[..., -1]) for n, c in columns.items()}
+
+    def __repr__(self) -> str:
+        columns = self.to_dict()
+        if not self.fit.l1:
+            del columns["kept"]
+        heading = (
+            f"Bootstrap({len(self.fits):,} resamples of {self._drawn}: {describe(self.statuses)})\n"
+            f"Percentile intervals at {100 * self.level:g}%:"
+        )
+        return "\n".join([heading, text_table(columns, most=60), *self.notes])
+
+
+def require_level(level: Any) -> None:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")

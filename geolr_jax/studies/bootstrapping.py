@@ -1,0 +1,58 @@
+"""The bootstrap: each resample is a vector of counts over the one X."""
+
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.labels import as_groups
+from geolr_jax.fitting.options import Options, require_count
+from geolr_jax.fitting.slabs import solve_in_slabs
+from geolr_jax.fitting.solving import only
+from geolr_jax.fitting.warning import warn_about
+from geolr_jax.losses import MarginLoss
+from geolr_jax.studies.bootstrap_result import Bootstrap, require_level
+from geolr_jax.studies.resamples import Resampler
+
+
+def bootstrap(
+    X: Any,
+    y: Any,
+    loss: str | MarginLoss = "log",
+    *,
+    resamples: int = 1000,
+    groups: Any = None,
+    level: float = 0.95,
+    weights_are: str = "sampling",
+    progress: bool | None = None,
+    **options: Any,
+) -> Bootstrap:
+    """Fit resamples of the rows, drawn with replacement. Takes the options of `fit`.
+
+    Args:
+        groups: A label for each row. Such clusters are drawn whole.
+        level: Of the intervals, unless one is asked for at another.
+        weights_are: "sampling" if each row is one observation, whatever its `sample_weight`, or
+            "repeats" if that counts its observations.
+        progress: Show progress on standard error. By default, a long call does on a terminal.
+    """
+    require_count("resamples", resamples, 1)
+    require_level(level)
+    batch = Batch.of(X, y, loss, Options.of("bootstrap", options))
+    weight = batch.data.weight[0]
+    ids = None if groups is None else as_groups(groups, "groups", weight.size)[1]
+    resampler = Resampler.of(weight, ids, weights_are, batch.options.seed)
+    original = weight > 0 if resampler.repeats is None else weight
+
+    def resampled(data: Data, chosen: np.ndarray) -> Data:
+        counts = np.stack([resampler.counts(s - 1) if s else original for s in chosen])
+        return data.within(counts) if resampler.repeats is None else data.reweighted(counts)
+
+    fits = solve_in_slabs(batch.repeated_on(np.arange(1 + resamples)), progress, resampled)
+    drawn = f"{resampler.units:,} {'rows' if groups is None else 'groups'}"
+    if resampler.repeats is not None:
+        drawn = f"{resampler.repeats.sum():,} observations"
+    result = Bootstrap(only(fits), fits[1:], level, drawn, resampler)
+    warn_about(fits, *result.notes)
+    return result

@@ -1,0 +1,55 @@
+"""The fits along a grid of strengths."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.options import Options
+from geolr_jax.fitting.results import Fits
+from geolr_jax.fitting.slabs import solve_in_slabs
+from geolr_jax.fitting.tabular import text_table
+from geolr_jax.fitting.user_losses import as_loss
+from geolr_jax.fitting.warning import warn_about
+from geolr_jax.losses import MarginLoss
+from geolr_jax.studies.grids import Grid
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(Fits):
+    """A fit for each setting, in the grid's order."""
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{text_table(self.overview(), most=12)}"
+
+
+def path(
+    X: Any,
+    y: Any,
+    loss: str | MarginLoss = "log",
+    *,
+    grid_size: int | None = None,
+    grid_depth: float | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Path:
+    """A fit for each setting of a grid. Takes the options of `fit`.
+
+    l1 and l2 are each a value, an array or "auto", and the loss's parameters a value or an array.
+    Arrays are paired. Given no grid, l1 is automatic, or else l2 if l1 is fixed.
+
+    Args:
+        grid_size: The length of an automatic grid; by default 50.
+        grid_depth: Its last strength, as a share of its first.
+        progress: Show progress on standard error. By default, a long call does on a terminal.
+    """
+    loss = as_loss(loss)
+    given = [options[name] for name in ("l1", "l2") if name in options]
+    if not any(isinstance(value, str) or np.ndim(value) for value in [*given, *loss.params]):
+        options = {"l2" if "l1" in options else "l1": "auto"} | options
+    settings = Options.of("path", options)
+    grid = Grid.of(Data.of(X, y, settings), loss, settings, grid_size, grid_depth)
+    fits = Path(**vars(solve_in_slabs(grid.on(), progress)))
+    warn_about(fits)
+    return fits

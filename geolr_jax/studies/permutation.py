@@ -1,0 +1,98 @@
+"""Whether the features tell anything about the labels, by fitting shuffled labels."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.labels import as_groups
+from geolr_jax.fitting.options import Options, require_count
+from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe
+from geolr_jax.fitting.slabs import solve_in_slabs
+from geolr_jax.fitting.solving import only
+from geolr_jax.fitting.tabular import Tabular
+from geolr_jax.fitting.warning import warn_about
+from geolr_jax.losses import MarginLoss
+from geolr_jax.studies.resamples import Permuter
+
+TIE = 100  # Times `tol`. Objectives this close are equal.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PermutationTest(Tabular):
+    fit: Fit  # On the labels as they are.
+    fits: Fits  # (resamples,)
+    _permuter: Permuter = field(repr=False)
+
+    def order(self, resample: int) -> np.ndarray:
+        """`fits[resample]` is the fit to `y[order]`."""
+        return self._permuter.order(range(len(self.fits))[resample])
+
+    @property
+    def as_good(self) -> np.ndarray:
+        """Which permutations fit at least as well as the real labels. One that failed counts."""
+        real, tol = self.fit.objective, max(self.fit.recipe.tol, Options.tol)
+        return ~(self.fits.objective > real + TIE * tol * max(abs(real), 1e-4))
+
+    @property
+    def p_value(self) -> float:
+        return float((1 + self.as_good.sum()) / (1 + len(self.fits)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """A row for each permutation."""
+        return {
+            "objective": self.fits.objective,
+            "status": self.fits.status,
+            "as_good": self.as_good,
+        }
+
+    def __repr__(self) -> str:
+        least = ", the least possible" * (not self.as_good.any())
+        low, high = np.nanquantile(self.fits.objective, [0.025, 0.975])
+        return (
+            f"PermutationTest(p = {self.p_value:.3g}{least})\n"
+            f"The objective is {self.fit.objective:.5g}, and {low:.5g} to {high:.5g} for 95% of "
+            f"shuffled labels.\n{self.as_good.sum():,} of {len(self.fits):,} permutations fit as "
+            f"well ({describe(count_statuses(self.fits.status))})."
+        )
+
+
+def permutation_test(
+    X: Any,
+    y: Any,
+    loss: str | MarginLoss = "log",
+    *,
+    resamples: int = 1000,
+    groups: Any = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> PermutationTest:
+    """Test that the features tell nothing about the labels. Takes the options of `fit`.
+
+    The statistic is the fit's objective. A row's weight and offset move with its label.
+
+    Args:
+        groups: A label for each row. Labels are shuffled only within their group.
+        progress: Show progress on standard error. By default, a long call does on a terminal.
+    """
+    require_count("resamples", resamples, 1)
+    # A start that was fitted to the real labels would favour them.
+    batch = Batch.of(X, y, loss, Options.of("permutation_test", options, refused=("init",)))
+    labels, weight = batch.data.labels, batch.data.weight[0]
+    ids = None if groups is None else as_groups(groups, "groups", weight.size)[1]
+    permuter = Permuter.of(weight, ids, batch.options.seed)
+    same_group, others = np.diff(permuter.group[permuter.by_group]) == 0, labels[permuter.by_group]
+    if not np.any(same_group & (np.diff(others) != 0)):
+        raise ValueError("Each group has one class only, so shuffling within them changes nothing.")
+
+    def permuted(data: Data, chosen: np.ndarray) -> Data:
+        order = np.stack([permuter.order(s - 1) if s else np.arange(labels.size) for s in chosen])
+        offset = None if data.offset is None else np.moveaxis(data.offset[..., order], -2, 0)
+        moved = weight[order] if np.ptp(1.0 * weight) else np.broadcast_to(True, order.shape)
+        return replace(data, labels=labels[order], offset=offset).reweighted(moved)
+
+    fits = solve_in_slabs(batch.repeated_on(np.arange(1 + resamples)), progress, permuted)
+    warn_about(fits)
+    return PermutationTest(only(fits), fits[1:], permuter)

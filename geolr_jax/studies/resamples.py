@@ -1,0 +1,74 @@
+"""Random resamples and permutations. Each has its own stream, so none depends on another."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from geolr_jax.fitting.inputs import suggestion
+
+WEIGHT_KINDS = ("sampling", "repeats")
+MOST_REPEATS = 2**62
+
+
+def _stream(seed: int, index: int) -> np.random.Generator:
+    return np.random.default_rng([seed, index])
+
+
+class Resampler(NamedTuple):
+    """Draws units, which are rows or whole groups, with replacement."""
+
+    seed: int
+    unit: np.ndarray  # Of each row. Rows without weight have the number `units`, never drawn.
+    units: int
+    repeats: np.ndarray | None  # How many like observations each unit stands for.
+
+    @classmethod
+    def of(
+        cls, weight: np.ndarray, groups: np.ndarray | None, weights_are: str, seed: int
+    ) -> "Resampler":
+        if weights_are not in WEIGHT_KINDS:
+            hint = suggestion(str(weights_are), WEIGHT_KINDS)
+            raise ValueError(f"Unknown weights_are={weights_are!r}. {hint}")
+        used = weight > 0
+        ids = np.arange(used.sum()) if groups is None else np.unique_inverse(groups[used])[1]
+        unit = np.full(used.size, units := int(ids.max()) + 1)
+        unit[used] = ids
+        if units < 2:
+            raise ValueError("groups must hold at least two different labels.")
+        if weights_are == "sampling" or groups is not None:  # Repeats stay with their group.
+            return cls(seed, unit, units, None)
+        if np.any(weight % 1) or weight.sum(dtype=float) > MOST_REPEATS:
+            raise ValueError("weights_are='repeats' needs whole numbers in sample_weight.")
+        return cls(seed, unit, units, weight[used].astype(np.int64))
+
+    def counts(self, index: int) -> np.ndarray:
+        """How often each row is in that resample."""
+        rng = _stream(self.seed, index)
+        if self.repeats is None:
+            drawn = np.bincount(rng.integers(self.units, size=self.units), minlength=self.units + 1)
+        else:
+            total = self.repeats.sum()
+            drawn = np.append(rng.multinomial(total, self.repeats / total), 0)
+        return drawn.astype(np.min_scalar_type(drawn.max()))[self.unit]
+
+
+class Permuter(NamedTuple):
+    """Shuffles the rows that have weight, within their groups."""
+
+    seed: int
+    group: np.ndarray  # Of each row. One without weight is alone in its own.
+    by_group: np.ndarray
+
+    @classmethod
+    def of(cls, weight: np.ndarray, groups: np.ndarray | None, seed: int) -> "Permuter":
+        group = np.where(weight > 0, 0 if groups is None else groups, -1 - np.arange(weight.size))
+        group = np.unique_inverse(group)[1]
+        group = group.astype(np.min_scalar_type(group.max()))  # Short integers sort quickest.
+        return cls(seed, group, np.argsort(group, kind="stable"))
+
+    def order(self, index: int) -> np.ndarray:
+        """For each row, the row whose label it gets in that permutation."""
+        shuffled = _stream(self.seed, index).permutation(self.group.size)
+        order = np.empty_like(shuffled)
+        order[self.by_group] = shuffled[np.argsort(self.group[shuffled], kind="stable")]
+        return order

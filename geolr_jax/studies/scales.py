@@ -1,0 +1,65 @@
+"""What the columns of each sample measure, so that grids and corruptions suit any units."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.engine import Engine
+
+
+class Scales(NamedTuple):
+    """Of each member of a batch. Sizes are 0 for a weight that no penalty reaches."""
+
+    mean: np.ndarray  # (members, d)
+    spread: np.ndarray  # About the mean, or about 0 without an intercept. 0 if constant.
+    pull: np.ndarray  # (members, planes, d): how fast log-loss falls along each weight, from 0.
+    unit: np.ndarray  # (members, planes, d): the size of a weight of 1, before its factor.
+    factor: np.ndarray  # (planes, d)
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Scales":
+        with jax.enable_x64(True):
+            engine = Engine(batch.class_weighted())
+        moments, frame, origin = take((engine.moments, engine.frame, engine.origin), batch.sample)
+        gain, metric = (frame.by_plane(part)[..., :-1] for part in (frame.gain, frame.metric))
+        pull = moments.shares[..., None] * (moments.class_means - frame.center[:, None])
+        pull = (pull - pull.mean(axis=1, keepdims=True))[:, -frame.planes :]
+        length = np.divide(1, gain, out=np.zeros(gain.shape), where=gain > 0)
+        spread, unit = length.max(axis=1), metric * length
+        return cls(origin + moments.mean, spread, pull, unit, batch.restrictions.factor)
+
+    def per_l1(self, values: np.ndarray) -> np.ndarray:
+        """Values for each weight, over the slope of a unit L1 penalty on it."""
+        return _over(values, self.factor * self.unit)
+
+    def per_l2(self, values: np.ndarray) -> np.ndarray:
+        """The same, over the curvature of a unit L2 penalty."""
+        return _over(values, self.factor * self.unit**2)
+
+    @property
+    def l1_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest strength that is comparable to some column's spread."""
+        return _range(self.per_l1(self.spread[:, None]))
+
+    @property
+    def l2_range(self) -> tuple[np.ndarray, np.ndarray]:
+        return _range(self.per_l2(self.spread[:, None] ** 2))
+
+    @property
+    def width_range(self) -> tuple[np.ndarray, np.ndarray]:
+        return _range(_over(self.spread[:, None], self.unit))
+
+
+def _over(values: np.ndarray, divisor: np.ndarray) -> np.ndarray:
+    return np.divide(values, divisor, out=np.zeros(divisor.shape), where=divisor > 0)
+
+
+def _range(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if not sizes.any(axis=(1, 2)).all():
+        raise ValueError(
+            "No grid of strengths can be chosen: in the training rows, every column of X is "
+            "constant or has a penalty_factor of 0."
+        )
+    return np.where(sizes > 0, sizes, np.inf).min(axis=(1, 2)), sizes.max(axis=(1, 2))
