@@ -6,7 +6,7 @@ from support import simulate
 
 # Nearly all of the suite's time is compilation. These modules get the code that users get; the
 # others, which check mathematics on small data, get code that compiles faster.
-AS_SHIPPED = ("test_fit_many", "test_programs", "test_reference", "test_studies")
+AS_SHIPPED = ("test_fit_many", "test_reference")
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -19,6 +19,12 @@ def simulate(n, d, seed=0, raw=True):
     return ((X + 3) * np.geomspace(0.3, 30, d) if raw else X), y
 
 
+def three_classes(n):
+    """Labels for the rows of `simulate(n, 4)`."""
+    X = simulate(n, 4, raw=False)[0]
+    return (X[:, :3] + np.random.default_rng(1).gumbel(size=(n, 3))).argmax(axis=1)
+
+
 def margins(plane, X, y):
     return (2.0 * y - 1) * (X @ plane.w + plane.b)
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 import scipy.sparse
@@ -10,6 +11,8 @@ from support import simulate
 
 import geolr_jax as geo
 
+CALLS = [geo.fit, geo.fit_many, geo.train, geo.cross_validate, geo.path, geo.bootstrap]
+CALLS += [geo.sweep, geo.leave_one_out]
 X, Y = simulate(200, 4)
 TABLE = pd.DataFrame(X, columns=["age", "dose", "mass", "rate"])
 
@@ -20,7 +23,7 @@ def spoiled(array, place, value):
     return array
 
 
-@pytest.mark.parametrize("call", [geo.fit, geo.fit_many, geo.train, geo.cross_validate, geo.ablate])
+@pytest.mark.parametrize("call", [*CALLS, geo.permutation_test, geo.ablate])
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -89,7 +92,7 @@ def test_shared_checks(call, change, message):
         call(**{"X": X, "y": Y} | change)
 
 
-@pytest.mark.parametrize("call", [geo.fit, geo.fit_many, geo.train, geo.cross_validate])
+@pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -127,9 +130,28 @@ def test_losses_and_penalties(call, options, message):
         (geo.ablate, {"losses": ["lgo"]}, "Unknown loss"),
         (geo.ablate, {"penalties": ["ridge"]}, "Unknown penalty"),
         (geo.ablate, {"losses": ["distance"], "penalties": ["l2"]}, "nothing to compare"),
-        (geo.ablate, {"outliers": 5}, "share between 0 and 1"),
+        (geo.ablate, {"corruptions": {"outliers": 5}}, "share between 0 and 1"),
+        (geo.ablate, {"corruptions": "flips"}, "Did you mean 'flip'"),
+        (geo.ablate, {"seeds": [1, 1]}, "different seeds"),
+        (geo.ablate, {"out": "absent/result.json"}, "folder that exists"),
+        (geo.cross_validate, {"folds": Y, "repeats": 2}, "needs a count of folds"),
+        (geo.cross_validate, {"folds": [(range(150), range(140, 200))]}, "tests on row 140"),
+        (geo.cross_validate, {"folds": [([0, 1], [200])]}, "positions below 200"),
+        (geo.cross_validate, {"folds": Y, "groups": np.arange(200) // 9}, "tests on the group"),
+        (geo.cross_validate, {"groups": Y}, "between 2 and the 2 groups"),
+        (geo.cross_validate, {"groups": spoiled(1.0 * Y, 3, np.nan)}, "missing value in row 3"),
+        (geo.cross_validate, {"loss": "hinge", "metric": "brier"}, "no probabilities"),
+        (geo.cross_validate, {"grid_size": 9}, "need l1='auto'"),
+        (geo.path, {"l2": "auto", "loss": "squashed"}, "l2 is a constant"),
+        (geo.path, {"penalty_factor": 0}, "No grid"),
+        (geo.bootstrap, {"level": 95}, "such as 0.95"),
+        (geo.bootstrap, {"sample_weight": Y + 0.5, "weights_are": "repeats"}, "whole numbers"),
+        (geo.permutation_test, {"groups": Y}, "changes nothing"),
+        (geo.sweep, {"optimizer": optax.adam(0.1)}, "function of the learning rate"),
+        (geo.fit_many, {"y": np.c_[Y, Y]}, r"Pass y\.T"),
+        (geo.fit_many, {"groups": Y[:9]}, "each of the 200 rows"),
+        (geo.fit_many, {"groups": Y, "l2": [1, 2, 3]}, "l2 has 3, groups has 2"),
         (geo.ablate, {"l2": 1}, "no option 'l2'"),
-        (geo.ablate, {"y": np.arange(200) % 3}, "two classes and dense X"),
         (geo.fit, {"y": np.arange(200) % 3, "offset": Y}, "each row and class"),
         (geo.fit, {"X": np.ones((200, 5000)), "solver": "newton"}, "at most 4096 weights"),
         (geo.fit, {"X": scipy.sparse.csr_array(spoiled(X, (7, 2), np.nan))}, "column 2, row 7"),

@@ -198,6 +198,13 @@ def test_collinear_columns_are_not_blamed_for_separation():
         geo.fit(FLAGGED.assign(mass=2 * FLAGGED.age), Y)
 
 
+def test_sparse_columns_that_separate_only_in_their_eighth_digit():
+    a, b, *others = np.random.default_rng(1).normal(size=(4, 200))
+    X = scipy.sparse.csr_array(np.column_stack([a, a + 1e-7 * b, *others]))
+    with pytest.warns(geo.FitWarning, match="Status separated: complete"):
+        assert np.array_equal(geo.fit(X, b > 0).predict(X), b > 0)
+
+
 def test_each_member_has_its_own_collinear_columns():
     twins = np.c_[X[:, :3], X[:, 0] + (np.arange(200) < 30)]
     with pytest.warns(geo.FitWarning, match="member 1.*Columns 0, 3 are collinear"):

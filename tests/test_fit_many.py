@@ -12,6 +12,7 @@ from support import log_objective, simulate, violation
 
 import geolr_jax as geo
 from geolr_jax.fitting import engine
+from geolr_jax.solvers import rounds
 
 RNG = np.random.default_rng(0)
 COUNTS = RNG.poisson(1, (6, 200))
@@ -67,6 +68,34 @@ def test_an_optax_solver(data):
     assert_allclose(
         fits.objective, geo.fit_many(*data, sample_weight=COUNTS, l1=GRID).objective, 1e-9
     )
+
+
+def ridge_optimum(X, y, l2):
+    """By Newton's method."""
+    Z, theta, ridge = (
+        np.c_[X, np.ones(y.size)],
+        np.zeros(X.shape[1] + 1),
+        np.append(l2 + 0 * X[0], 0),
+    )
+    for _ in range(12):
+        p = 1 / (1 + np.exp(-Z @ theta))
+        hessian = Z.T * p * (1 - p) @ Z / y.size + np.diag(ridge)
+        theta -= np.linalg.solve(hessian, Z.T @ (p - y) / y.size + ridge * theta)
+    return geo.Plane(theta[:-1], theta[-1])
+
+
+def test_probes_are_proven_optimal_without_hessians_of_their_own(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = simulate(6000, 60, raw=False)[0] * np.geomspace(0.1, 3, 60)
+    scores = rng.normal(size=(16, 60)) @ X.T * np.geomspace(0.01, 0.3, 16)[:, None]
+    Y = scores + np.linspace(-4, 2, 16)[:, None] > rng.logistic(size=scores.shape)
+    with monkeypatch.context() as patch:
+        patch.setattr(rounds, "advance", None)
+        fits = geo.fit_many(X, Y, l2=0.01)
+    for fit, y in zip(fits, Y, strict=True):
+        optimum = log_objective(ridge_optimum(X, y, 0.01), X, y, l2=0.01)
+        assert log_objective(fit.plane, X, y, l2=0.01) == pytest.approx(optimum, rel=1e-10)
+        assert fit.objective == pytest.approx(optimum, rel=1e-10)
 
 
 def test_a_group_far_from_the_others_keeps_its_digits(data):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 import subprocess
 import sys
@@ -15,8 +16,9 @@ ROOT = Path(__file__).resolve().parents[1]
 GEOLR = Path(sys.executable).with_name("geolr")
 
 
-def run(*command, cwd, succeeds=True):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=400)
+def run(*command, cwd, succeeds=True, as_shipped=False):
+    env = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": str(not as_shipped)}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=400)
     assert (done.returncode == 0) == succeeds, done.stderr
     return done
 
@@ -29,23 +31,27 @@ def folder(tmp_path):
 
 
 def test_the_main_job(tmp_path):
-    done = run(GEOLR, "ablate", cwd=tmp_path)
-    assert "log, none, clean: 5 separated" in done.stdout
+    done = run(GEOLR, "ablate", cwd=tmp_path, as_shipped=True)
+    assert "log, none, on clean rows: 5 separated" in done.stdout
     assert "[7/7]" in done.stderr
     assert (tmp_path / "ablation/ablation.png").read_bytes().startswith(b"\x89PNG")
     rows = list(csv.DictReader((tmp_path / "ablation/ablation.csv").read_text().splitlines()))
     assert len(rows) == 14
     for row in rows:
         assert f"{float(row['accuracy']):.3f}" in done.stdout
-        assert float(row["accuracy"]) > 0.9 or (row["loss"], row["training"]) == ("log", "outliers")
+        assert float(row["accuracy"]) > 0.9 or (row["loss"], row["corruption"]) == (
+            "log",
+            "outliers",
+        )
 
 
 def test_a_file_and_json(folder):
     options = ["--target", "ILL", "--losses", "distance", "--drop", "b", "--positive", "0"]
+    options += ["--corrupt", "flip=0.1,0.2", "--corrupt", "Imbalance", "--seeds", "2"]
     done = run(GEOLR, "ablate", "ablation.csv", *options, "--out", "a/b", "--json", cwd=folder)
     report = json.loads(done.stdout)
     assert report == json.loads((folder / "a/b/ablation.json").read_text())
-    assert [row["loss"] for row in report["rows"]] == ["distance"] * 4
+    assert [row["loss"] for row in report["rows"]] == ["distance"] * 12
     assert (report["settings"]["features"], report["settings"]["positive"]) == (["a", "c"], 0)
 
 
@@ -70,10 +76,21 @@ def test_a_mistake_gets_a_message_and_writes_nothing(folder, arguments, message)
 
 def test_spambase(shared, tmp_path):
     file = shared / "data/spambase.csv.gz"
-    done = run(GEOLR, "ablate", file, "--target", "spam", "--json", cwd=tmp_path)
+    done = run(
+        GEOLR,
+        "ablate",
+        file,
+        "--target",
+        "spam",
+        "--json",
+        "--folds",
+        "2",
+        cwd=tmp_path,
+        as_shipped=True,
+    )
     for row in json.loads(done.stdout)["rows"]:
         assert set(row["statuses"]) <= {"converged", "separated"}
-        assert row["accuracy"] > 0.87 or (row["loss"], row["training"]) == ("log", "outliers")
+        assert row["accuracy"] > 0.87 or (row["loss"], row["corruption"]) == ("log", "outliers")
 
 
 def test_libraries_load_only_when_needed(tmp_path):
@@ -81,7 +98,7 @@ def test_libraries_load_only_when_needed(tmp_path):
 import sys
 import geolr_jax.cli, geolr_jax as geo
 assert "jax" not in sys.modules
-geo.fit, geo.cross_validate, geo.ablate
+geo.fit, geo.cross_validate, geo.ablate, geo.bootstrap, geo.influence
 assert not {"duckdb", "matplotlib", "narwhals", "optax", "sklearn"} & set(sys.modules)
 assert all(getattr(geo, name) for name in geo.__all__)
 """
@@ -98,6 +115,16 @@ def test_the_notebook(tmp_path):
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     printed = run(sys.executable, "-c", code, cwd=tmp_path).stdout
     assert re.findall(r"(\d+) wrong", printed) == ["10", "1", "4"]
+
+
+def test_gradient_descent_finds_the_shape_that_a_grid_does(tmp_path):
+    printed = run(sys.executable, ROOT / "experiments/tune_robust_loss.py", cwd=tmp_path).stdout
+    _, *steps, grid = printed.splitlines()
+    first, *_, last = np.loadtxt(steps)
+    shape, loss = map(float, re.findall(r"\d\.\d+", grid))
+    assert last[1] == pytest.approx(shape, abs=0.04)
+    assert last[2] <= loss + 1e-3
+    assert last[3] < 0.8 * first[3]
 
 
 def test_the_benchmark_at_a_tiny_size(tmp_path):

@@ -51,7 +51,8 @@ def descend(engine: Engine, members: np.ndarray, state: State, limits: Limits) -
 
     # A chunk waits for its slowest member, and like penalties need a like number of passes.
     order = np.lexsort(batch.penalty)
-    order = order[_covered(engine, members, anchor)[order]]
+    if same_labels:  # Or else the anchor's plane is 0, and has learnt nothing.
+        order = order[_covered(engine, members, anchor)[order]]
     if not order.size:
         return state
     cornered = bool(batch.penalty.l1.any()) or batch.options.bounds is not None

@@ -47,7 +47,7 @@ def in_chunks(run: Callable[[np.ndarray], Any], items: np.ndarray, width: int) -
     """Concatenate `run` over equal chunks. The last is filled up, so one program serves all."""
     count = items.size
     parts = np.pad(items, (0, -count % width), "edge").reshape(-1, width)
-    results = _in_threads(lambda part: jax.device_get(run(part)), parts)
+    results = in_threads(lambda part: jax.device_get(run(part)), parts)
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *results)
 
 
@@ -60,7 +60,7 @@ def elementwise(function: Callable[[jax.Array], Any], values: np.ndarray) -> np.
     return np.concatenate(results)[: values.size].reshape(values.shape)
 
 
-def _in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Small programs and factorisations leave cores idle, so a few run at once."""
     items = list(items)
     if len(items) == 1:

@@ -67,7 +67,7 @@ def identified(plane: Plane, batch: Batch, present: np.ndarray) -> Plane:
     Without a penalty the first class is 0. With one, what it leaves free sums to 0. The last axes
     of `present` and the planes are the classes, and the first is the members.
     """
-    if batch.data.planes == 1:
+    if batch.data.planes == 1 or is_one_vs_rest(batch):
         return plane
     factor, lower, upper = batch.restrictions
     penalised = (batch.penalty.l1 + batch.penalty.l2 > 0)[:, None]

@@ -8,10 +8,13 @@ import numpy as np
 
 from geolr_jax.fitting import classes
 from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.chunks import in_threads
+from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.progress import Advance
 from geolr_jax.fitting.search import search
+from geolr_jax.fitting.slabs import solve_slabs
 from geolr_jax.geometry import Plane
 from geolr_jax.problems.problem import Problem
 from geolr_jax.solvers import deletion
@@ -21,12 +24,13 @@ from geolr_jax.solvers.state import RELEASED, Limits, State
 LARGEST_HESSIAN = 8192
 MOST_WORK = 2**34  # Rows × stored cells, where each row needs a solve of its own.
 WINDOW_CELLS = 2**21
+SURE, SURE_AT_CORNERS = 1 - 1e-6, 0.5  # Leverages, below which a step is trusted.
 
 
 class Deletions(NamedTuple):
     """Of each row, and then each plane. All but `scores` may be left out."""
 
-    scores: np.ndarray
+    scores: Any
     leverage: Any = None
     turn: Any = None
     w: Any = None
@@ -37,7 +41,7 @@ class Deletions(NamedTuple):
         """Of each class against the rest, or of one problem. A single plane loses its axis."""
 
         def planes(*by_part: np.ndarray) -> np.ndarray:
-            values = np.concatenate(by_part, axis=1)
+            values = np.concatenate(by_part, axis=1) if by_part[1:] else by_part[0]
             return values[:, 0] if values.shape[1] == 1 else values
 
         def largest(*by_part: np.ndarray) -> np.ndarray:
@@ -52,13 +56,13 @@ class Deleter:
 
     def __init__(self, batch: Batch) -> None:
         """Each member's `start` is its optimum."""
-        plane, members = batch.start, np.arange(len(batch))
-        assert plane is not None
-        self.d, self.columns = plane.w.shape[-1], _moving_columns(batch, plane)
+        assert batch.start is not None
+        self.batch, plane, members = batch, batch.start, np.arange(len(batch))
+        self.columns = _moving_columns(batch, plane)
         if self.columns is not None:
             batch, plane = (
                 batch.on_columns(self.columns),
-                plane._replace(w=plane.w[..., self.columns]),
+                Plane(plane.w[..., self.columns], plane.b),
             )
         self.engine = engine = Engine(batch)
         self.direct = _is_direct(engine)
@@ -69,42 +73,68 @@ class Deleter:
 
     def run(self, member: int, detail: int, advance: Advance) -> Deletions:
         """`detail` is how many of the fields of `Deletions` are wanted."""
-        engine, members = self.engine, np.array([member])
-        each, root = (take(self.state, members),), None
-        if self.direct and not engine.batch.loss.linear:
-            root = jax.device_put(engine.map(deletion.root, members, each, width=1)[0])
-        cells = engine.size * engine.frame.planes * (1 if self.direct else 8)
+        engine, batch, root = self.engine, self.batch, None
+        if self.direct and not batch.loss.linear:
+            root = jax.device_put(engine.bound(deletion.root, member, self.state)((), ()))
+        cornered = bool(batch.penalty.l1[member]) or batch.options.bounds is not None
+        cells = engine.size * engine.frame.planes * (8 if cornered or not self.direct else 1)
         count = min(engine.padded_rows, max(8, WINDOW_CELLS // cells))
-        parts = []
-        for first in range(0, engine.n, count):
-            start, wanted = min(first, engine.padded_rows - count), min(count, engine.n - first)
-            shared = root, np.int64(start)
-            part = engine.map(_window, members, each, shared, (count, detail), width=1)
-            parts.append(take(part, np.s_[0, first - start : first - start + wanted]))
-            advance(wanted)
-        found = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
-        if not self.direct and np.isnan(found.scores).any():
-            raise ValueError(
-                f"With {engine.size:,} weights the Hessian is too ill-conditioned to invert for "
-                "each row. Raise l2, set standardize=True, or use cross_validate."
-            )
-        if found.w is None or self.columns is None:
-            return found
-        w = np.zeros((*found.w.shape[:-1], self.d))
-        w[..., self.columns] = found.w
-        return found._replace(w=w)
+        planes, d = batch.data.planes, batch.data.coef_shape[-1]
+        shapes = (planes,), (), (), (planes, d), (planes,)
+        found = Deletions(*(np.zeros((engine.n, *shape)) for shape in shapes[:detail]))
+        unsure, window = np.zeros(engine.n, bool), engine.bound(_window, member, self.state)
+
+        def fill(first: int) -> None:
+            start = min(first, engine.padded_rows - count)
+            rows = np.s_[first : min(first + count, engine.n)]
+            part = window((root, np.int64(start)), (count, cornered, detail))
+            part, last_leverage = take(part, np.s_[first - start : rows.stop - start])
+            unsure[rows] = ~(last_leverage < (SURE_AT_CORNERS if cornered else SURE))
+            for whole, values in zip(found[:detail], part, strict=False):
+                narrowed = whole is found.w and self.columns is not None
+                whole[(rows, ..., self.columns) if narrowed else rows] = values
+            advance(np.sum(~unsure[rows]))
+
+        in_threads(fill, range(0, engine.n, count))
+        if unsure.any():
+            _refit(batch.take([member]), np.flatnonzero(unsure), found, advance)
+        return found
 
 
 def _window(
-    problem: Problem, state: State, root: Any, start: Any, count: int, detail: int
-) -> Deletions:
-    frame = problem.frame
-    coefficients, scores, leverage = deletion.without_each(problem, state, root, start, count)
-    w, unit = coefficients[..., :-1], frame.by_plane(frame.metric / frame.gain)[:, :-1]
+    problem: Problem, state: State, root: Any, start: Any, count: int, cornered: bool, detail: int
+) -> tuple[Any, Any]:
+    frame, deleted = (
+        problem.frame,
+        deletion.without_each(problem, state, root, start, count, cornered),
+    )
+    w, unit = deleted.coefficients[..., :-1], frame.by_plane(frame.metric / frame.gain)[:, :-1]
     normal = frame.by_plane(frame.metric * state.theta)[:, :-1]
     turn = classes.turn(normal, w * jnp.nan_to_num(unit), problem.loss.softmax)
-    b = coefficients[..., -1] - jnp.sum(w * problem.rows.X.origin, axis=-1)
-    return Deletions(*(scores, leverage, turn, w, b)[:detail])
+    b = deleted.coefficients[..., -1] - jnp.sum(w * problem.rows.X.origin, axis=-1)
+    return (deleted.scores, deleted.leverage, turn, w, b)[:detail], deleted.last_leverage
+
+
+def _refit(batch: Batch, rows: np.ndarray, found: Deletions, advance: Advance) -> None:
+    """Where a row all but decides its own score, a step says little, so a fit replaces it."""
+    data, planes = batch.data, batch.data.planes
+
+    def without(data: Data, chosen: np.ndarray) -> Data:
+        return data.within(np.arange(data.labels.size) != rows[chosen, None])
+
+    assert batch.start is not None
+    fits = solve_slabs(batch.repeated_on(np.arange(rows.size)), without, advance)
+    w, b, X = fits.coef.reshape(rows.size, planes, -1), fits.intercept, data.features.values[rows]
+    products = [(X * plane).sum(axis=1) for plane in w.swapaxes(0, 1)]
+    offset = 0 if data.offset is None else np.atleast_2d(data.offset[..., rows]).T
+    found.scores[rows] = np.column_stack(products) + b.reshape(-1, planes) + offset
+    if found.turn is not None:
+        before, after = (
+            each * fits.scale[:, None] for each in (batch.start.w.reshape(planes, -1), w)
+        )
+        found.turn[rows] = classes.turn(before, after, batch.loss.softmax)
+    if found.w is not None:
+        found.w[rows], found.b[rows] = w, b.reshape(-1, planes)
 
 
 def _moving_columns(batch: Batch, plane: Plane) -> np.ndarray | None:

@@ -5,6 +5,7 @@ When a member is checked depends on its problem alone, so it ends alike in any b
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 
 from geolr_jax.fitting import search
 from geolr_jax.fitting.batch import Batch, put, take
+from geolr_jax.fitting.chunks import WORKERS
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine, on_device
 from geolr_jax.geometry import Plane
@@ -70,7 +72,8 @@ def descend(engine: Engine, members: np.ndarray, regime: Regime) -> Descent:
     if not regime.scale_columns:
         frame = _unscaled(frame, origin, batch.loss.linear)
     start = take(batch.start, members) or _default_start(engine, members, regime.seeds[members])
-    width, held_out = engine.wide_width(members.size), _held_out(regime, origin[0])
+    share = members.size if members.size <= 16 else -(-members.size // WORKERS)
+    width, held_out = engine.wide_width(share), _held_out(regime, origin[0])
     per_check, per_call = (_epochs(engine, count) for count in (4, max(4, width)))
     plan = (Plan(regime.optimizer, regime.batch_size, per_call),)
     max_steps = np.int32(min(options.max_steps, NEVER))
@@ -148,7 +151,7 @@ def _optima(
         return put(known, due, search.search(engine, members[due], take(plane, due), limits))
     if np.any(known.status != RUNNING):
         return known
-    return _once_each(engine, members, lambda *some: search.search(*some, None, limits))
+    return _once_each(engine, members, partial(search.search, start=None, limits=limits))
 
 
 def _once_each(engine: Engine, members: np.ndarray, solve: Callable[..., Any]) -> Any:

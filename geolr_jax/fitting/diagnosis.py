@@ -26,7 +26,7 @@ def diagnose(engine: Engine, members: np.ndarray, state: State) -> tuple[np.ndar
 
     batch = _kept(engine.batch.take(members[flagged]), copy=len(engine.batch) > 1)
     farthest = np.where(separated[:, None], state.other_theta, state.theta)
-    planes = engine.plane(members[flagged], farthest[flagged])
+    planes = [engine.plane(members[flagged], theta[flagged]) for theta in (farthest, state.theta)]
     frame = take(engine.frame, engine.batch.sample[members[flagged]])
     unridged = batch.penalty.l2[:, None] * frame.factor == 0
     moving = (state.theta[flagged] != 0) | (batch.penalty.l1[:, None] * frame.factor == 0)
@@ -49,8 +49,11 @@ def _kept(batch: Batch, copy: bool) -> Batch:
     return replace(batch, data=data, sample=sample, options=options, start=None)
 
 
-def _separation(batch: Batch, member: int, farthest: Plane) -> Separation | None:
-    found = Suspect(batch, member, farthest).direction()
+def _separation(batch: Batch, member: int, planes: list[Plane]) -> Separation | None:
+    """From the farthest plane that the solver reached, or else from the one that it returned."""
+    found = next(
+        filter(None, (Suspect(batch, member, plane).direction() for plane in planes)), None
+    )
     return found and Separation.along(*found, batch.data.features.names)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch, put, take
@@ -119,13 +120,23 @@ class Engine:
         width: int,
     ) -> Any:
         """`program(problem, *each, *shared, *static)` for each member, as NumPy arrays."""
-        mapped = vmapped_sooner if self.n * self.d < SMALL_JOB else vmapped
 
         def run(part: np.ndarray) -> Any:
             arguments = (self.problems(members[part]), *take(each, part))
-            return mapped(program, self._axes, arguments, shared, static)
+            return self._mapped(program, self._axes, arguments, shared, static)
 
         return in_chunks(run, np.arange(members.size), width)
+
+    def bound(self, program: Callable[..., Any], member: int, *each: Any) -> Callable[..., Any]:
+        """`program` for one member, given `(shared, static)`. Its rows are staged only once."""
+        arguments = jax.device_put((self.problems(np.array([member])), *take(each, [member])))
+        return lambda *rest: take(
+            jax.device_get(self._mapped(program, self._axes, arguments, *rest)), 0
+        )
+
+    @property
+    def _mapped(self) -> Callable[..., Any]:
+        return vmapped_sooner if self.n * self.d < SMALL_JOB else vmapped
 
     def starting(self, members: np.ndarray, start: Plane | None = None) -> State:
         """Fits that are about to start, from these planes if any are given."""

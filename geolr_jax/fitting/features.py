@@ -34,6 +34,10 @@ class Features(NamedTuple):
     def column(self, index: int) -> str:
         return f"column {self.names[index]!r}" if self.names else f"column {index}"
 
+    def mostly_filled(self, rows: np.ndarray) -> np.ndarray:
+        """The columns that are not 0 in most of the rows that this mask marks."""
+        return 2 * (self.values != 0)[rows].sum(axis=0) > rows.sum()
+
     def require_usable(self, largest: Any = LARGEST_VALUE) -> None:
         """Raise an error that names the first missing, infinite or enormous value."""
         X = self.values

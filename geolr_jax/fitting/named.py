@@ -17,6 +17,11 @@ class NamedFits(Fits):
 
     names: np.ndarray
 
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        is_list = np.ndim(part.objective) == 1
+        return NamedFits(**vars(part), names=self.names[index]) if is_list else part
+
     def named(self, name: Any) -> Fit:
         return self[self._members([name])[0]]
 
@@ -28,7 +33,7 @@ class NamedFits(Fits):
         names, ids = as_groups(groups, "groups", features.values.shape[0])
         by_group = np.split(np.argsort(ids, kind="stable"), np.bincount(ids).cumsum()[:-1])
         scores = np.zeros((ids.size, *self.intercept.shape[1:]))
-        for member, rows in zip(self._members(names.tolist()), by_group, strict=False):
+        for member, rows in zip(self._members(names), by_group, strict=False):
             scores[rows] = features.values[rows] @ self.coef[member].T + self.intercept[member]
         return scores + np.transpose(offset)
 
@@ -36,9 +41,11 @@ class NamedFits(Fits):
         if groups is None:
             return super().signed_distance(X, **how)
         scores = self.decision_function(X, groups=groups, **how)
-        return scores / self._length[self._members(np.asarray(groups).tolist())]
+        return scores / self._length[self._members(groups)]
 
-    def _members(self, names: list[Any]) -> list[int]:
+    def _members(self, names: Any) -> list[int]:
+        dated = self.names.dtype.kind in "mM"  # Times compare alike only in one unit.
+        names = np.asarray(names, self.names.dtype if dated else None).tolist()
         known = {name: member for member, name in enumerate(self.names.tolist())}
         try:
             return [known[name] for name in names]

@@ -8,7 +8,7 @@ import numpy as np
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.features import is_sparse, private
-from geolr_jax.fitting.progress import progress_bar
+from geolr_jax.fitting.progress import Advance, progress_bar
 from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.solving import solve_batch
 
@@ -22,11 +22,15 @@ Sampler = Callable[[Data, np.ndarray], Data]  # Makes the samples with these num
 def solve_in_slabs(
     batch: Batch, progress: bool | None, sampler: Sampler = Data.of_samples, lenient: bool = False
 ) -> Fits:
-    parts = []
     with progress_bar(len(batch), "fits", progress) as advance:
-        for slab in slabs(batch, sampler):
-            parts.append(solve_batch(slab, lenient))
-            advance(len(slab))
+        return solve_slabs(batch, sampler, advance, lenient)
+
+
+def solve_slabs(batch: Batch, sampler: Sampler, advance: Advance, lenient: bool = False) -> Fits:
+    parts = []
+    for slab in slabs(batch, sampler):
+        parts.append(solve_batch(slab, lenient))
+        advance(len(slab))
     return Fits.concatenate(parts)
 
 

@@ -12,15 +12,15 @@ class Tabular(ABC):
     def to_dict(self) -> dict[str, Any]:
         """The result's columns, by name."""
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self, **how: Any) -> Any:
         import pandas
 
-        return pandas.DataFrame(self.to_dict())
+        return pandas.DataFrame(self.to_dict(**how))
 
-    def to_polars(self) -> Any:
+    def to_polars(self, **how: Any) -> Any:
         import polars
 
-        columns = {name: np.asarray(column) for name, column in self.to_dict().items()}
+        columns = {name: np.asarray(column) for name, column in self.to_dict(**how).items()}
         typed = {name: c.tolist() if c.dtype == object else c for name, c in columns.items()}
         return polars.DataFrame(typed, strict=False, nan_to_null=True)
 

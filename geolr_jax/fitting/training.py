@@ -96,8 +96,10 @@ def run_batch(batch: Batch, regime: Regime) -> tuple[Fits, Trajectory, np.ndarra
     with np.errstate(all="ignore"):  # A run may have diverged.
         flat = reported(engine, members.repeat(step.size), flat)
     w, b = (new.reshape(old.shape) for new, old in zip(flat, planes, strict=True))
-    tested = (epochs.held_out_loss, epochs.held_out_accuracy) if regime.held_out else (None, None)
-    trajectory = Trajectory(step, epochs.value, epochs.accuracy, *tested, w, b)
+    tested: tuple[Any, Any] = (
+        (epochs.held_out_loss, epochs.held_out_accuracy) if regime.held_out else (None, None)
+    )
+    trajectory = Trajectory(step, epochs.value, epochs.accuracy, *tested, coef=w, intercept=b)
     return fits, trajectory, np.maximum(descent.outcome.value - descent.optimum.value, 0)
 
 

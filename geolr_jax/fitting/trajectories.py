@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from geolr_jax.fitting.batch import take
 from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.geometry import Plane
 
@@ -34,11 +35,11 @@ class Curves(Tabular):
                 return None
             return join([getattr(p, name)[:, at] for p, at in zip(parts, places, strict=True)])
 
-        return cls(step, *(field(each.name) for each in fields(cls)[1:]))
+        return cls(step, **{each.name: field(each.name) for each in fields(cls)[1:]})
 
     def of_run(self, index: Any) -> Self:
         step, *others = vars(self).values()
-        return type(self)(step, *(None if part is None else part[index] for part in others))
+        return type(self)(step, *take(others, index))
 
     def to_dict(self) -> dict[str, Any]:
         """A row for each run and epoch."""

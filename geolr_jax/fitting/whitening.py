@@ -15,6 +15,7 @@ from geolr_jax.fitting.features import Features
 from geolr_jax.penalties import Penalty
 from geolr_jax.solvers.state import APPROACH, Limits, State
 
+MOST_FILLED = 2**24  # Cells of a sparse X.
 NOISE = 16 * np.finfo(float).eps  # Of the values. Less is rounding error, and must not be fitted.
 
 
@@ -22,7 +23,8 @@ def finish(engine: Engine, members: np.ndarray, state: State, limits: Limits) ->
     """`methods.finish`, with a refit for each member whose Hessian runs out of digits."""
     # A change of basis keeps a ridge a ridge, but neither L1, bounds nor zeros in X.
     batch, factor = engine.batch, engine.batch.restrictions.factor
-    plain = batch.options.bounds is None and not engine.sparse and np.all(factor == factor[0])
+    may_fill = not engine.sparse or engine.n * engine.d <= MOST_FILLED
+    plain = batch.options.bounds is None and may_fill and np.all(factor == factor[0])
     eligible = (batch.penalty.l1[members] == 0) & plain
 
     def is_due(state: State) -> np.ndarray:
@@ -40,7 +42,8 @@ def _refit(engine: Engine, member: int, state: State, limits: Limits) -> State:
     batch, sample = engine.batch.take([member]), engine.batch.sample[member]
     data, frame, d = batch.data.of_samples(sample), take(engine.frame, sample), engine.d
     share = data.weight[0] / engine.moments.total[sample]
-    Z = np.where(share[:, None] > 0, data.features.values - engine.origin[sample], 0)
+    X = data.features.values.toarray() if engine.sparse else data.features.values
+    Z = np.where(share[:, None] > 0, X - engine.origin[sample], 0)
     Z = (Z - frame.center) * frame.gain[:d]
     root = np.sqrt(batch.penalty.l2 * frame.factor[:d]) * frame.metric[:d]
 

@@ -75,7 +75,7 @@ def influence(
     change = None
     if fits_in_memory:
         planes = classes.identified(Plane(w, b), batch, np.ones((1, data.classes.size), bool))
-        change = Plane(planes.w - fit.coef, planes.b - fit.intercept)
+        change = Plane(np.subtract(planes.w, fit.coef, out=planes.w), planes.b - fit.intercept)
     held_out = Predictions(fit.loss, scores[None], data.labels, data.weight[0])
     metric, costs = default_costs(held_out)
     mean = float(held_out.mean(np.where(data.weight > 0, costs, 0))[0])

@@ -27,7 +27,8 @@ class OutOfFold(Tabular):
     def prediction(self) -> np.ndarray:
         """None for a row without a score."""
         labels = self.classes[predicted(self.score, self.classes.size)]
-        return labels if self.scored.all() else np.where(self.scored, labels.astype(object), None)
+        unscored = np.array(None)
+        return labels if self.scored.all() else np.where(self.scored, labels, unscored)
 
     @property
     def probability(self) -> np.ndarray:

@@ -26,6 +26,8 @@ MAX_ROUGH_PASSES = 30
 MAX_EXACT_PASSES = 2
 COVERING_ROWS = 30  # Per column.
 COVERAGE = 0.01  # The share of the anchor's curvature that those rows must reach.
+PROVABLE = 1e6  # The most by which a ridge's bound may exceed the gap, to be worth pursuing.
+FLATTEST = 1e-4  # The least share of the anchor's curvature that an intercept is taken to have.
 CONTRACTION = 4  # The least fall of the gap in a last step that vouches for a borrowed Hessian.
 
 
@@ -80,8 +82,8 @@ def advance(
 ) -> State:
     """Descend from the anchor's plane, `state.theta`. Members that lag stay running.
 
-    `alike` says that a member's columns are spread like the anchor's. Only such a member can be
-    called converged here, and only if it is penalised and its last steps bore the Hessian out.
+    `alike` says that a member's columns are spread like the anchor's. Only such a member may trust
+    the anchor's gap, and only if it is penalised and its last steps bore the Hessian out.
     """
     stage = rounds.staged(problem, state)
     method, memory = (_cornered if cornered else _smooth)(stage, anchor)
@@ -119,18 +121,29 @@ def advance(
     # Along nearly collinear columns the anchor's curvature is all padding, which hides the gap.
     seen = jnp.sum(anchor.padding / (anchor.stiffness + stage.penalty.l2 * anchor.softness)) < 0.5
     eligible = arrived & alike & seen & (state.phase == RELEASED) & (rough.moves < lbfgs.MEMORY)
+    # Any other can still be proven optimal by its ridge, if that costs less than its own Hessian.
+    provable = ~alike & (state.phase == RELEASED) & (not cornered)
+    provable &= _most_gap(stage, anchor, rough.point) < PROVABLE * rough.step.gap
+
+    def proven(walk: Walk) -> Array:
+        most = _most_gap(stage, anchor, walk.point)
+        return (walk.moves > 0) & is_near(most, walk.point.value, limits.tol)
+
+    def unfinished(walk: Walk) -> Array:
+        trusted = ~near(walk, limits.tol) & may_go_on(walk, rough.passes + MAX_EXACT_PASSES)
+        proving = ~proven(walk) & may_go_on(walk, rough.passes + theta.size // 4)
+        return eligible & trusted | provable & proving
+
     last = descent.descend(
         lambda theta, _: stage.evaluate(theta),
         method,
         rough._replace(point=rough.point._replace(value=jnp.inf + value), moves=jnp.int32(0)),
-        lambda walk: (
-            eligible & ~near(walk, limits.tol) & may_go_on(walk, rough.passes + MAX_EXACT_PASSES)
-        ),
+        unfinished,
         NOISE,
     )
     point, step = last.point, last.step
     borne_out = (CONTRACTION * step.gap <= last.previous_gap) | near(last, limits.tol / 100)
-    converged = near(last, limits.tol) & borne_out
+    converged = jnp.where(provable, proven(last), near(last, limits.tol) & borne_out)
 
     moved = state._replace(
         theta=stage.feasible(point.theta + jnp.where(arrived, step.direction, 0)),
@@ -142,12 +155,18 @@ def advance(
     return divergence.release(moved, arrived)
 
 
+def _most_gap(stage: Problem, anchor: Anchor, point: Point) -> Array:
+    """The gap if the rows added no curvature to the ridge's, and little to the intercept's."""
+    least = stage.l2.at[-1].set(FLATTEST * anchor.hessian[-1, -1])
+    return jnp.sum(jnp.where(stage.frame.gain > 0, point.gradient**2 / least, 0)) / 2
+
+
 def _smooth(stage: Problem, anchor: Anchor) -> tuple[Method, Array]:
     def precondition(gradient: Array, pair: Array) -> Array:
         # A strong penalty shrinks the margins, and so scales the loss's curvature as a whole.
         s, y = pair
         ratio = jnp.sum(s * (y - stage.l2 * s)) / jnp.sum(s * dot(s, anchor.hessian))
-        ratio = jnp.where(ratio > 0, ratio, 1).clip(1 / 2, 8)
+        ratio = jnp.where(ratio > 0, ratio, 1).clip(1 / 16, 8)
         curvature = ratio * anchor.stiffness + stage.penalty.l2 * anchor.softness
         return dot(dot(gradient, anchor.basis) / curvature, anchor.basis.T)
 

@@ -4,19 +4,24 @@ Deleting a row removes its pull and its curvature. One Newton step answers that,
 without the row follows from the whole one by Woodbury's identity.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from geolr_jax.geometry import norm
 from geolr_jax.matrices.blocks import dot
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
 from geolr_jax.solvers import kinks, rounds, starts
+from geolr_jax.solvers.cells import Cell, Corners
 from geolr_jax.solvers.factoring import member_by_member
 from geolr_jax.solvers.implicit import Face
 from geolr_jax.solvers.state import State
+
+MOST_WALLS = 8  # That one deletion may run into.
 
 
 class Deleted(NamedTuple):
@@ -25,6 +30,17 @@ class Deleted(NamedTuple):
     coefficients: Array  # (rows, planes, d + 1), for the matrix.
     scores: Array  # (rows, planes): of the deleted row itself.
     leverage: Array
+    last_leverage: Array  # Once the weights that ran into a corner are held there.
+
+
+class _Row(NamedTuple):
+    """With H⁻¹ = AᵀB, and Z the matrix that takes θ to this row's scores."""
+
+    left: Array  # Z Aᵀ
+    right: Array  # Z Bᵀ
+    slope: Array  # Of its part of the mean loss, in its scores.
+    bend: Array
+    eased: Array  # A × the penalty's slope × the row's share. A mean of fewer rows outweighs it.
 
 
 def _staged(problem: Problem, state: State) -> Problem:
@@ -40,35 +56,40 @@ def root(problem: Problem, state: State) -> Array:
 
 
 def without_each(
-    problem: Problem, state: State, root: Array | None, start: Array, count: int
+    problem: Problem, state: State, root: Array | None, start: Array, count: int, cornered: bool
 ) -> Deleted:
     """For `count` rows. Without the `root` of the Hessian, conjugate gradients solve for each."""
-    stage = _staged(problem, state)
-    rows = stage.rows.window(start, count)
+    stage, theta = _staged(problem, state), state.theta
+    rows, frame = stage.rows.window(start, count), stage.frame
     if stage.loss.linear:
-        coefficients, leverage = _by_class_means(stage, rows), jnp.zeros(count)
-    else:
-        thetas, leverage = _by_newton_step(stage, state.theta, root, rows)
-        coefficients = stage.frame.coefficients(jax.vmap(stage.feasible)(thetas))
-    coefficients = coefficients.reshape(count, stage.frame.planes, -1)
-    offset = 0 if rows.offset is None else jnp.atleast_2d(rows.offset).T
-    return Deleted(
-        coefficients, jnp.sum(coefficients * rows.X.cells[:, None], -1) + offset, leverage
-    )
+        coefficients, leverage = _by_class_means(stage, rows)[:, None], jnp.zeros(count)
+        return Deleted(coefficients, _own_scores(coefficients, rows), leverage, leverage)
+
+    scores = stage.scores(theta, rows)
+    each = _as_seen_by(stage, theta, root, rows, scores)
+    steps, leverage = jax.vmap(_step)(each)
+    moves, last_leverage = steps if root is None else dot(steps, root), leverage
+    if cornered and root is not None:
+        cell = Corners.of(stage).cell(theta, jnp.zeros_like(theta))
+        steps, moves, last_leverage = jax.vmap(partial(_within, cell, theta, root))(each)
+    thetas = jax.vmap(stage.feasible)(theta + moves)
+    coefficients = frame.coefficients(thetas).reshape(count, frame.planes, -1)
+    scores = jnp.atleast_2d(scores).T + jax.vmap(_times)(each.right, steps)
+    if stage.loss.unit_normal:
+        scores = _own_scores(coefficients, rows)
+    return Deleted(coefficients, scores, leverage, last_leverage)
 
 
-def _by_newton_step(
-    stage: Problem, theta: Array, root: Array | None, rows: Rows
-) -> tuple[Array, Array]:
-    frame, planes = stage.frame, stage.frame.planes
-    scores, share = stage.scores(theta, rows), rows.weight / stage.moments.total
-    slopes = jnp.atleast_2d(jax.grad(stage.mean_loss)(scores, rows)).T
-    bends = jnp.moveaxis(stage.bends(scores, rows), -1, 0)
+def _own_scores(coefficients: Array, rows: Rows) -> Array:
+    return jnp.sum(coefficients * rows.X.cells[:, None], axis=-1)
+
+
+def _as_seen_by(
+    stage: Problem, theta: Array, root: Array | None, rows: Rows, scores: Array
+) -> _Row:
+    frame, planes, share = stage.frame, stage.frame.planes, rows.weight / stage.moments.total
     z = jnp.where(share[:, None] > 0, rows.X.cells - jnp.append(frame.center, 0), 0)
-    # The mean is over fewer rows, as if the penalty had weakened by this row's share.
     penalty = stage.l2 * theta + stage.l1 * jnp.sign(theta)
-
-    # Z takes θ to a row's scores. With H⁻¹ = AᵀB, `left` is A Zᵀ and `right` is B Zᵀ.
     if root is None:
         face = Face.at(stage, theta, direct=False)
         by_class = jnp.eye(planes)[..., None] * (z[:, None] * frame.by_plane(frame.gain))[:, None]
@@ -77,10 +98,56 @@ def _by_newton_step(
     else:
         left = right = _pulls(z, root * frame.gain, planes)
         eased = dot(root, penalty)
-    own = _each(bends, _each(right, left.swapaxes(1, 2)))
-    slopes += share[:, None] * _each(bends, dot(right, eased)[..., None])[..., 0]
-    step = share[:, None] * eased + _each(_amplified(own, slopes)[:, None], left)[:, 0]
-    return theta + (step if root is None else dot(step, root)), jnp.trace(own, axis1=1, axis2=2)
+    slopes = jnp.atleast_2d(jax.grad(stage.mean_loss)(scores, rows)).T
+    bends = jnp.moveaxis(stage.bends(scores, rows), -1, 0)
+    return _Row(left, right, slopes, bends, share[:, None] * eased)
+
+
+def _step(row: _Row) -> tuple[Array, Array]:
+    """Newton's step, before A, and the leverage. The row no longer resists the move it causes."""
+    own = _times(row.bend, _times(row.right, row.left.T))
+    pull = row.slope + _times(row.bend, _times(row.right, row.eased))
+    if len(own) == 1:  # Past a leverage of 1, a loss that is not convex has no optimum nearby.
+        amplified = pull / jnp.maximum(jnp.abs(1 - own[0]), 1e-12)
+    else:
+        amplified = member_by_member(jnp.linalg.solve)((1 + 1e-12) * jnp.eye(len(own)) - own, pull)
+    return row.eased + _times(row.left.T, amplified), jnp.trace(own)
+
+
+class _Walk(NamedTuple):
+    step: Array
+    move: Array  # The same in θ.
+    held: Array  # (MOST_WALLS, size): an orthonormal basis of the steps that walls forbid.
+    walls: Array
+    blocked: Array
+    leverage: Array
+
+
+def _within(cell: Cell, theta: Array, root: Array, row: _Row) -> tuple[Array, Array, Array]:
+    """Newton's step, where a weight that reaches 0 under L1, or a bound, stays there."""
+
+    def go_on(walk: _Walk) -> _Walk:
+        def allowed(steps: Array) -> Array:
+            return steps - _times(_times(steps, walk.held.T), walk.held)
+
+        slope = row.slope + _times(row.bend, _times(row.left, walk.step))
+        left, eased = allowed(row.left), allowed((row.eased - walk.step)[None])[0]
+        step, leverage = _step(_Row(left, left, slope, row.bend, eased))
+        here, way = theta + walk.move, dot(step, root)
+        moving = cell.free & (jnp.abs(way) > 1e-9 * jnp.abs(way).max())
+        reach = jnp.where(moving, (jnp.where(way > 0, cell.high, cell.low) - here) / way, jnp.inf)
+        blocked = (reach.min() < 1) & (walk.walls < MOST_WALLS)
+        length, wall = jnp.where(blocked, reach.min(), 1), allowed(root.T[reach.argmin()][None])[0]
+        held = walk.held.at[walk.walls].set(wall / norm(wall), mode="drop")
+        moved = walk.step + length * step, walk.move + length * way
+        return _Walk(*moved, held, walk.walls + 1, blocked, leverage)
+
+    zero = jnp.zeros_like(theta)
+    start = _Walk(
+        zero, zero, jnp.tile(zero, (MOST_WALLS, 1)), jnp.int32(0), jnp.array(True), zero[0]
+    )
+    end = lax.while_loop(lambda walk: walk.blocked, go_on, start)
+    return end.step, end.move, end.leverage
 
 
 def _pulls(z: Array, matrix: Array, planes: int) -> Array:
@@ -94,17 +161,11 @@ def _centred(by_class: Array) -> Array:
     return by_class - by_class.mean(axis=1, keepdims=True) if by_class.shape[1] > 1 else by_class
 
 
-def _each(a: Array, b: Array) -> Array:
-    """A small matrix product for each row."""
-    return jnp.sum(a[..., None] * b[:, None], axis=2) if a.shape[1] == 1 else dot(a, b)
-
-
-def _amplified(own: Array, slopes: Array) -> Array:
-    """(1 − leverage)⁻¹ × slope: the row no longer resists the move that its absence causes."""
-    if own.shape[-1] == 1:  # Past 1, a loss that is not convex has no optimum nearby.
-        return slopes / jnp.maximum(jnp.abs(1 - own[:, 0]), 1e-12)
-    rest = (1 + 1e-12) * jnp.eye(own.shape[-1]) - own
-    return jax.vmap(member_by_member(jnp.linalg.solve))(rest, slopes)
+def _times(matrix: Array, other: Array) -> Array:
+    """A product so small that, for each of many rows, plain sums beat a call to BLAS."""
+    if len(matrix) > 1 and other.ndim > 1:
+        return dot(matrix, other)
+    return jnp.sum(matrix * other.T[..., None, :], axis=-1).T
 
 
 def _by_class_means(problem: Problem, rows: Rows) -> Array:

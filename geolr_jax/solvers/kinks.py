@@ -22,6 +22,7 @@ FIRST_ROUNDING = 3.0  # In units of margin.
 SHARPENING = 1.4  # Per update of the multipliers.
 STRIDE = 10.0  # Times 1 + ‖θ‖: the longest step along a direction in which no row curves.
 SOLVED = 0.01  # The multipliers wait until the gap is this share of what their update is worth.
+ON_KINK = 1e-6
 SMALLEST_OBJECTIVE = 1e-4  # A hinge can reach 0. Below this, tolerances stop being relative.
 
 
@@ -127,12 +128,21 @@ def spread_out(stage: Problem, theta: Array) -> Any:
     counted = (jumps > 0) & (rows.weight > 0)
     distances = jnp.sort(jnp.where(counted, abs(margins - places), jnp.inf).min(axis=0))
     n = jnp.sum(rows.weight > 0)
-    near = jnp.minimum(jnp.sum(distances < 1e-6) + 2 * jnp.sqrt(n), n - 1).astype(int)
+    near = jnp.minimum(jnp.sum(distances < ON_KINK) + 2 * jnp.sqrt(n), n - 1).astype(int)
     reach = distances[near].clip(1e-4, 1)
+
+    # Under a hard margin only rows on the kink pull, and weakly, and those hold the plane rigidly.
+    slopes = jax.grad(lambda at: stage._replace(rounding=exact).losses(at, rows).sum())(margins)
+    pulls = jnp.where(rows.weight > 0, abs(slopes), 0)
+    off_kink = jnp.sum(pulls * ~jnp.any(counted & (abs(margins - places) < ON_KINK), axis=0))
+    softness = (20 * off_kink / pulls.sum()).clip(1e-4, 1)
+    strength = jnp.minimum(pulls.max() / jumps.max(), 1)
 
     def rounding(margins: Array, multipliers: Array) -> Array:
         here = lax.stop_gradient(margins)
-        density = jnp.sum(jumps * (1 - abs(here - places) / reach).clip(0), axis=0) / reach
+        distance = abs(here - places)
+        nearness = jnp.where(distance < ON_KINK, 1 / softness, (1 - distance / reach).clip(0))
+        density = strength * jnp.sum(jumps * nearness, axis=0) / reach
         return exact(margins, multipliers) + density / 2 * (margins - here) ** 2
 
     return rounding

@@ -77,9 +77,9 @@ def run(
     def epoch(training: Training, _: None) -> tuple[Training, Record]:
         over = (training.now.step >= max_steps) | (training.since_best >= patience)
         over |= ~jnp.isfinite(training.now.value)
-        training = lax.cond(
-            over, lambda: training, lambda: _epoch(problem, data, training, max_steps, plan)
-        )
+        # Under vmap, a `cond` would give each member a copy of X.
+        moved = _epoch(problem, data, training, jnp.where(over, 0, max_steps), plan)
+        training = choose(over, training, moved)
         return training, training.now
 
     return lax.scan(epoch, training, length=plan.epochs)

@@ -41,11 +41,13 @@ def solve(
     tol: ArrayLike = TOL,
     max_steps: ArrayLike = MAX_STEPS,
 ) -> Solution:
-    """Minimise `objective`, in X's precision, and check nothing.
+    """Minimise `objective`, in X's precision, and check no value.
 
     Works under `jit`, `vmap` and `grad`. The plane and the objective can be differentiated with
     respect to X, the weights, the penalty and the loss's parameters.
     """
+    if not isinstance(loss, MarginLoss):
+        raise TypeError(f"solve takes a MarginLoss, such as geo.losses.log, not {loss!r}.")
     dtype = jnp.promote_types(jnp.result_type(X, float), jnp.float32)
     inputs = X, signs, _with_hoisted(loss, dtype), penalty or Penalty(), weight, tol
     return _solve(inputs, max_steps, fit_intercept, dtype)

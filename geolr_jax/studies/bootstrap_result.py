@@ -1,6 +1,6 @@
 """Percentile intervals from the fits of resamples."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
@@ -30,7 +30,8 @@ class Bootstrap(Tabular):
     fits: Fits  # (resamples,)
     level: float
     _drawn: str
-    _resampler: Resampler = field(repr=False)
+    _mostly_zero: np.ndarray  # Such a column is 0 where it is constant, so the intercept is spared.
+    _resampler: Resampler
 
     def counts(self, resample: int) -> np.ndarray:
         """How often each row was drawn for `fits[resample]`."""
@@ -84,11 +85,14 @@ class Bootstrap(Tabular):
         fits, fit = self.fits, self.fit
         unpenalised = (fit.l1 + fit.l2) * fit.recipe.restrictions.factor.min(axis=0) == 0
         silent = fits._constant & ~fit._constant & unpenalised
+        absorbed = np.any(silent & ~self._mostly_zero, axis=1)
         if unpenalised.any() and not fit.collinear:
             for member in np.flatnonzero(fits._collinear):
-                silent[member] |= fits._collinear[member]() & unpenalised
-        coef = np.where(silent[:, None] if fit.coef.ndim > 1 else silent, np.nan, fits.coef)
-        estimates = np.concatenate([coef, fits.intercept[..., None]], axis=-1)
+                silent[member] |= (collinear := fits._collinear[member]() & unpenalised)
+                absorbed[member] |= collinear.any()
+        silent = np.column_stack([silent, absorbed])
+        estimates = np.concatenate([fits.coef, fits.intercept[..., None]], axis=-1)
+        estimates = np.where(silent[:, None] if fit.coef.ndim > 1 else silent, np.nan, estimates)
         return np.where(self._usable & np.isfinite(estimates.T), estimates.T, np.nan).T
 
     def _intervals(self, level: float | None) -> Interval:

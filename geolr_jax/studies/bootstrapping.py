@@ -53,6 +53,7 @@ def bootstrap(
     drawn = f"{resampler.units:,} {'rows' if groups is None else 'groups'}"
     if resampler.repeats is not None:
         drawn = f"{resampler.repeats.sum():,} observations"
-    result = Bootstrap(only(fits), fits[1:], level, drawn, resampler)
+    mostly_zero = ~batch.data.features.mostly_filled(weight > 0)
+    result = Bootstrap(only(fits), fits[1:], level, drawn, mostly_zero, resampler)
     warn_about(fits, *result.notes)
     return result

@@ -43,7 +43,7 @@ def as_folds(
         arguments = data.features.values, data.classes[data.labels]
         folds = folds.split(*arguments) if groups is None else folds.split(*arguments, groups)
     if isinstance(folds, Iterator) or _holds_pairs(folds):
-        given = [_from_pair(*pair, used.size) for pair in folds]
+        given = [_from_pair(train, test, used.size) for train, test in folds]
     elif np.shape(folds) == used.shape:
         given = [Fold(rows) for rows in _by_id(as_groups(folds, "folds", used.size)[1])]
         if len(given) < 2:

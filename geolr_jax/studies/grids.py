@@ -49,7 +49,7 @@ class Grid:
         settings = Batch.over(data, loss, replace(options, **ones), stacked=True, **sizes)
         if automatic and len(settings) == 1 and size is None:
             settings = replace(settings.take(np.zeros(SIZE, int)), job_size=SIZE)
-        return cls(settings, automatic, depth)
+        return cls(settings, automatic, None if depth is None else float(depth))
 
     def __len__(self) -> int:
         return len(self.settings)

@@ -47,7 +47,7 @@ def path(
     loss = as_loss(loss)
     given = [options[name] for name in ("l1", "l2") if name in options]
     if not any(isinstance(value, str) or np.ndim(value) for value in [*given, *loss.params]):
-        options = {"l2" if "l1" in options else "l1": "auto"} | options
+        options = {"l2" if "l1" in options and not loss.unit_normal else "l1": "auto"} | options
     settings = Options.of("path", options)
     grid = Grid.of(Data.of(X, y, settings), loss, settings, grid_size, grid_depth)
     fits = Path(**vars(solve_in_slabs(grid.on(), progress)))

@@ -1,6 +1,6 @@
 """Whether the features tell anything about the labels, by fitting shuffled labels."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ TIE = 100  # Times `tol`. Objectives this close are equal.
 class PermutationTest(Tabular):
     fit: Fit  # On the labels as they are.
     fits: Fits  # (resamples,)
-    _permuter: Permuter = field(repr=False)
+    _permuter: Permuter
 
     def order(self, resample: int) -> np.ndarray:
         """`fits[resample]` is the fit to `y[order]`."""
@@ -32,7 +32,7 @@ class PermutationTest(Tabular):
 
     @property
     def as_good(self) -> np.ndarray:
-        """Which permutations fit at least as well as the real labels. One that failed counts."""
+        """Which permutations fit at least as well as the real labels. NaN counts."""
         real, tol = self.fit.objective, max(self.fit.recipe.tol, Options.tol)
         return ~(self.fits.objective > real + TIE * tol * max(abs(real), 1e-4))
 

@@ -1,5 +1,6 @@
 """What the columns of each sample measure, so that grids and corruptions suit any units."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ class Scales(NamedTuple):
 
     mean: np.ndarray  # (members, d)
     spread: np.ndarray  # About the mean, or about 0 without an intercept. 0 if constant.
+    deviation: np.ndarray  # About the mean in any case, unless that is 0.
     pull: np.ndarray  # (members, planes, d): how fast log-loss falls along each weight, from 0.
     unit: np.ndarray  # (members, planes, d): the size of a weight of 1, before its factor.
     factor: np.ndarray  # (planes, d)
@@ -28,7 +30,8 @@ class Scales(NamedTuple):
         pull = (pull - pull.mean(axis=1, keepdims=True))[:, -frame.planes :]
         length = np.divide(1, gain, out=np.zeros(gain.shape), where=gain > 0)
         spread, unit = length.max(axis=1), metric * length
-        return cls(origin + moments.mean, spread, pull, unit, batch.restrictions.factor)
+        deviation = np.where((moments.spread > 0) & (spread > 0), moments.spread, spread)
+        return cls(origin + moments.mean, spread, deviation, pull, unit, batch.restrictions.factor)
 
     def per_l1(self, values: np.ndarray) -> np.ndarray:
         """Values for each weight, over the slope of a unit L1 penalty on it."""
@@ -41,25 +44,25 @@ class Scales(NamedTuple):
     @property
     def l1_range(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest strength that is comparable to some column's spread."""
-        return _range(self.per_l1(self.spread[:, None]))
+        return self._range(self.per_l1)
 
     @property
     def l2_range(self) -> tuple[np.ndarray, np.ndarray]:
-        return _range(self.per_l2(self.spread[:, None] ** 2))
+        return self._range(lambda sizes: self.per_l2(sizes**2))
 
     @property
     def width_range(self) -> tuple[np.ndarray, np.ndarray]:
-        return _range(_over(self.spread[:, None], self.unit))
+        return self._range(lambda sizes: _over(sizes, self.unit))
+
+    def _range(self, measure: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        low, high = measure(self.deviation[:, None]), measure(self.spread[:, None])
+        if not high.any(axis=(1, 2)).all():
+            raise ValueError(
+                "No grid of strengths can be chosen: in the training rows, every column of X is "
+                "constant or has a penalty_factor of 0."
+            )
+        return np.where(low > 0, low, np.inf).min(axis=(1, 2)), high.max(axis=(1, 2))
 
 
 def _over(values: np.ndarray, divisor: np.ndarray) -> np.ndarray:
     return np.divide(values, divisor, out=np.zeros(divisor.shape), where=divisor > 0)
-
-
-def _range(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if not sizes.any(axis=(1, 2)).all():
-        raise ValueError(
-            "No grid of strengths can be chosen: in the training rows, every column of X is "
-            "constant or has a penalty_factor of 0."
-        )
-    return np.where(sizes > 0, sizes, np.inf).min(axis=(1, 2)), sizes.max(axis=(1, 2))

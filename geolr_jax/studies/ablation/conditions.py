@@ -45,11 +45,13 @@ CLEAN = Condition("none", 0.0)
 def as_conditions(corruptions: Any) -> list[Condition]:
     """The clean one first. From "all", names, or a dict from name to levels."""
     if isinstance(corruptions, str):
-        corruptions = {"all": list(KINDS), "none": []}.get(corruptions, [corruptions])
+        corruptions = list(KINDS) if corruptions == "all" else [corruptions]
     if not isinstance(corruptions, Mapping):
         corruptions = dict.fromkeys(corruptions or ())
     conditions = [CLEAN]
     for name, given in corruptions.items():
+        if name == CLEAN.corruption:
+            continue
         if name not in KINDS:
             raise ValueError(f"Unknown corruption {name!r}. {suggestion(str(name), KINDS)}")
         kind = KINDS[name]

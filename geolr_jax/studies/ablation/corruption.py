@@ -67,8 +67,8 @@ def outliers(data: Data, draw: Draw, levels: list[float], distance: float, clump
         hand = places % INNER_FOLDS if clump else inner[source]
         added[:, fold, fold] = np.where(places < counts[:, None], hand, -1)
     sources, moved, all_labels = zip(*parts, strict=True)
-    own, added = np.tile(draw.inner, (len(levels), 1, 1)), added.reshape(len(levels), folds, -1)
-    return Damage(np.concatenate(sources), stacked(moved), np.concatenate(all_labels), own, added)
+    own, flat = np.tile(draw.inner, (len(levels), 1, 1)), added.reshape(len(levels), folds, -1)
+    return Damage(np.concatenate(sources), stacked(moved), np.concatenate(all_labels), own, flat)
 
 
 def _center_and_sources(data: Data, draw: Draw, fold: int) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +78,7 @@ def _center_and_sources(data: Data, draw: Draw, fold: int) -> tuple[np.ndarray, 
     """
     rows, scales = np.flatnonzero(draw.inner[fold] >= 0), draw.scales
     X, labels, spread = data.features.values[rows], data.labels[rows], scales.spread[fold]
-    center = np.where(2 * (X != 0).sum(axis=0) > rows.size, scales.mean[fold], 0)
+    center = np.where(data.features.mostly_filled(draw.inner[fold] >= 0), scales.mean[fold], 0)
     normals = scales.pull[fold] / np.where(spread > 0, spread, np.inf) ** 2
     normals = np.vstack([-normals, normals]) if data.planes == 1 else normals
     outward = (X @ normals.T - normals @ center)[np.arange(rows.size), labels] > 0

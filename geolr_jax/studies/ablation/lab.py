@@ -57,7 +57,8 @@ class Lab:
         begun = 0
         names = sorted(self.cells, key=lambda name: name != self.settings["baseline"])
         for name, conditions in product(names, sharing(self.conditions, self.draws[0])):
-            (template, kinds), partial = self.cells[name], defaultdict(list)
+            template, kinds = self.cells[name]
+            partial: dict[Any, Trials] = defaultdict(list)
             for draw in self.draws:
                 nested = nest(
                     self.data, draw, conditions, self.settings["outlier_distance"], most_noise

@@ -114,7 +114,7 @@ def ablate(
 def _cells(losses: Any, penalties: Any, data: Data, options: Options) -> dict[str, Cell]:
     """Each loss, under a name of its own, with the penalties that apply to it."""
     losses = [losses] if isinstance(losses, str) or callable(losses) else losses
-    penalties = [penalties] if isinstance(penalties, str) else list(dict.fromkeys(penalties))
+    penalties = [kind or "none" for kind in dict.fromkeys(np.atleast_1d(penalties).tolist())]
     for kind in penalties:
         if kind not in PENALTIES:
             raise ValueError(f"Unknown penalty {kind!r}. {suggestion(str(kind), PENALTIES)}")
