@@ -37,10 +37,8 @@ def main():
         return geo.objective(plane, *validation, geo.losses.log), plane
 
     evaluate = jax.jit(jax.value_and_grad(validation_loss, has_aux=True))
-    optimizer, log_shape = (
-        optax.adam(optax.cosine_decay_schedule(0.4, STEPS), b1=0.5, b2=0.8),
-        np.log(0.05),
-    )
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.4, STEPS), b1=0.5, b2=0.8)
+    log_shape = np.log(0.05)
     state = optimizer.init(log_shape)
     print("step  shape  validation loss  test loss  test accuracy")
     for step in range(STEPS + 1):

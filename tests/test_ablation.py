@@ -84,10 +84,8 @@ def test_an_ablation_reports_what_a_loop_finds(data, result, kind, level):
     rows, labels, weights = corrupted(X, y, {} if kind == "none" else {kind: level})
     for loss in ("log", "distance"):
         cell = {"loss": loss, "penalty": "l1", "corruption": kind}
-        trials, clean = (
-            chosen(result.trials, **cell),
-            chosen(result.trials, **cell | CLEAN._asdict()),
-        )
+        trials = chosen(result.trials, **cell)
+        clean = chosen(result.trials, **cell | CLEAN._asdict())
         for fold, weight in enumerate(weights):
             fit = geo.fit(rows[weight], labels[weight], loss, l1=trials[fold]["strength"])
             plain = geo.fit(X[fold != IDS], y[fold != IDS], loss, l1=clean[fold]["strength"])

@@ -22,11 +22,8 @@ IDS = np.arange(200) % 4
 @pytest.mark.parametrize("classes", [2, 3])
 def test_metrics_with_weights_and_ties(classes):
     rng = np.random.default_rng(0)
-    scores, y, weight = (
-        rng.integers(-3, 4, (90, classes)),
-        rng.integers(classes, size=90),
-        rng.random(90),
-    )
+    scores, y = rng.integers(-3, 4, (90, classes)), rng.integers(classes, size=90)
+    weight = rng.random(90)
     if classes == 2:
         scores[:, 0] = 0
     p = scipy.special.softmax(scores, axis=1)

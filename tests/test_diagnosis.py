@@ -200,7 +200,7 @@ def test_collinear_columns_are_not_blamed_for_separation():
 
 def test_sparse_columns_that_separate_only_in_their_eighth_digit():
     a, b, *others = np.random.default_rng(1).normal(size=(4, 200))
-    X = scipy.sparse.csr_array(np.column_stack([a, a + 1e-7 * b, *others]))
+    X = sparse.csr_array(np.column_stack([a, a + 1e-7 * b, *others]))
     with pytest.warns(geo.FitWarning, match="Status separated: complete"):
         assert np.array_equal(geo.fit(X, b > 0).predict(X), b > 0)
 

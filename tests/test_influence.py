@@ -112,6 +112,8 @@ def test_other_rows_are_refused():
     ]:
         with pytest.raises(ValueError, match="not the optimum for these rows"):
             geo.influence(fit, **{"X": X, "y": Y} | rows)
+    with pytest.raises(ValueError, match="not the optimum for these rows"):
+        geo.influence(geo.fit(X, Y, "distance"), X + 1, Y)
     assert_allclose(geo.influence(fit, X[::-1], Y[::-1]).turn[::-1], geo.influence(fit, X, Y).turn)
     with pytest.warns(geo.FitWarning):
         separated = geo.fit(X, X[:, 0] > 1)
@@ -129,7 +131,8 @@ def test_a_grid_is_scored_as_by_a_fold_for_each_row():
     spread = (cv.losses[1:].T - loo.mean[:, None]) * WEIGHT[1:] / WEIGHT[1:].mean()
     assert error(loo.standard_error, scipy.stats.sem(spread, axis=1)) < 0.05
     exact = cv.predict_out_of_fold(X, loo.best_index)
-    assert_allclose(loo.out_of_fold.score[1:], exact.score[1:], atol=0.02)
+    before = loo.best.decision_function(X)
+    assert error((loo.out_of_fold.score - before)[1:], (exact.score - before)[1:]) < 0.05
     assert_array_equal(loo.to_pandas()["mean"], loo.mean)
 
 

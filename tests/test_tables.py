@@ -4,8 +4,9 @@ import gzip
 
 import pytest
 
+from geolr_jax.files import write_atomically
 from geolr_jax.tables.reading import read_table
-from geolr_jax.tables.writing import as_csv, write_atomically
+from geolr_jax.tables.writing import as_csv
 
 CLEAN = "dose,mass,ill\n1.5,20,no\n2.25,-3,yes\n0.5,4000,no\n"
 VARIANTS = {
@@ -88,7 +89,7 @@ def test_refusals_name_the_cause(tmp_path, text, message):
 
 
 def test_formulas_stay_text_in_a_spreadsheet():
-    assert as_csv([{"loss": "=1+1", "value": -2.0}]) == "loss,value\n'=1+1,-2.0\n"
+    assert as_csv({"loss": ["=1+1"], "value": [-2.0]}) == "loss,value\n'=1+1,-2.0\n"
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -168,8 +168,8 @@ def _as_start(init: Any, loss: MarginLoss, data: Data, size: int) -> Plane | Non
     if not isinstance(plane, Plane):
         raise TypeError(f"init must be a Plane or a Fit, not {type(init).__name__}.")
     w, b = (np.asarray(part, float) for part in plane)
-    if plane is not init:  # A result has no finite plane for a class that it lacked.
-        w, b = (np.nan_to_num(part, posinf=0, neginf=0) for part in (w, b))
+    if plane is not init:
+        w, b = finite(Plane(w, b))
     shape = (size, *data.coef_shape)
     if w.shape not in (shape, shape[1:]) or b.shape not in (shape[:-1], shape[1:-1], ()):
         each = "class" if data.planes > 1 else "fit"
@@ -182,6 +182,11 @@ def _as_start(init: Any, loss: MarginLoss, data: Data, size: int) -> Plane | Non
     if loss.unit_normal and not w.any(axis=-1).all():
         raise ValueError(f"The loss {str(loss)!r} needs an init whose normal is not 0.")
     return Plane(np.broadcast_to(w, shape), np.broadcast_to(b, shape[:-1]))
+
+
+def finite(plane: Plane) -> Plane:
+    """A result as a start. It has no finite plane for a class that it lacked."""
+    return Plane(*(np.nan_to_num(part, posinf=0, neginf=0) for part in plane))
 
 
 def take(tree: Any, index: Any) -> Any:

@@ -60,10 +60,8 @@ class Deleter:
         self.batch, plane, members = batch, batch.start, np.arange(len(batch))
         self.columns = _moving_columns(batch, plane)
         if self.columns is not None:
-            batch, plane = (
-                batch.on_columns(self.columns),
-                Plane(plane.w[..., self.columns], plane.b),
-            )
+            batch = batch.on_columns(self.columns)
+            plane = Plane(plane.w[..., self.columns], plane.b)
         self.engine = engine = Engine(batch)
         self.direct = _is_direct(engine)
         state = engine.starting(members, plane)
@@ -104,10 +102,8 @@ class Deleter:
 def _window(
     problem: Problem, state: State, root: Any, start: Any, count: int, cornered: bool, detail: int
 ) -> tuple[Any, Any]:
-    frame, deleted = (
-        problem.frame,
-        deletion.without_each(problem, state, root, start, count, cornered),
-    )
+    frame = problem.frame
+    deleted = deletion.without_each(problem, state, root, start, count, cornered)
     w, unit = deleted.coefficients[..., :-1], frame.by_plane(frame.metric / frame.gain)[:, :-1]
     normal = frame.by_plane(frame.metric * state.theta)[:, :-1]
     turn = classes.turn(normal, w * jnp.nan_to_num(unit), problem.loss.softmax)
@@ -129,10 +125,8 @@ def _refit(batch: Batch, rows: np.ndarray, found: Deletions, advance: Advance) -
     offset = 0 if data.offset is None else np.atleast_2d(data.offset[..., rows]).T
     found.scores[rows] = np.column_stack(products) + b.reshape(-1, planes) + offset
     if found.turn is not None:
-        before, after = (
-            each * fits.scale[:, None] for each in (batch.start.w.reshape(planes, -1), w)
-        )
-        found.turn[rows] = classes.turn(before, after, batch.loss.softmax)
+        before, unit = batch.start.w.reshape(planes, -1), fits.scale[:, None]
+        found.turn[rows] = classes.turn(before * unit, w * unit, batch.loss.softmax)
     if found.w is not None:
         found.w[rows], found.b[rows] = w, b.reshape(-1, planes)
 

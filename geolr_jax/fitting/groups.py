@@ -31,10 +31,8 @@ def fit_groups(
     data.features.require_usable(np.finfo(float).max)
     names, ids = as_groups(groups, "groups", data.labels.size)
     used = np.flatnonzero(data.weight[0])
-    order, sizes = (
-        used[np.argsort(ids[used], kind="stable")],
-        np.bincount(ids[used], minlength=names.size),
-    )
+    order = used[np.argsort(ids[used], kind="stable")]
+    sizes = np.bincount(ids[used], minlength=names.size)
     if not sizes.all():
         raise ValueError(
             f"sample_weight is 0 for all of the group {names.tolist()[sizes.argmin()]!r}."

@@ -2,13 +2,17 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
+from geolr_jax.fitting import classes
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.solving import solve_batch
+from geolr_jax.solvers import starts
 from geolr_jax.solvers.status import Status
 
 SLACK = 100  # Times `tol`.
@@ -26,15 +30,20 @@ def batch_behind(fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any) -> B
     batch = Batch.over(data, fit.loss, options, stacked=False)
 
     again, tol = solve_batch(batch)[0], SLACK * max(fit.recipe.tol, Options.tol)
-    with np.errstate(invalid="ignore"):
-        scores = [each._products(data.features.values).T + each.intercept for each in (fit, again)]
-        moved = np.average(np.subtract(*scores)[data.weight[0] > 0] ** 2, axis=0).max()
-    size = 1 + np.mean(scores[0][data.weight[0] > 0] ** 2)
-    same = abs(again.objective - fit.objective) <= tol * max(abs(fit.objective), 1e-4)
-    if not (same and moved <= 100 * tol * size):
+    with jax.enable_x64(True):
+        here = sum(map(_objective_at_start, classes.problems_in(batch.class_weighted())))
+    errors = np.subtract([here, again.objective], fit.objective)
+    # A linear loss places its plane by definition, whatever the objective.
+    placed = not fit.loss.linear or np.allclose(again.intercept, fit.intercept, tol**0.5)
+    if not (placed and np.all(abs(errors) <= tol * max(abs(fit.objective), 1e-4))):
         raise ValueError(
-            f"The fit is not the optimum for these rows: its objective is {fit.objective:.8g}, "
-            f"and theirs {again.objective:.8g}. Pass the X, y, sample_weight and offset that it "
-            "was fitted to."
+            "The fit is not the optimum for these rows. Pass the X, y, sample_weight and offset "
+            "that it was fitted to."
         )
     return batch
+
+
+def _objective_at_start(batch: Batch) -> float:
+    engine, only = Engine(batch), np.arange(1)
+    theta = engine.starting(only, batch.start).theta
+    return engine.map(starts.evaluated, only, (theta[:, None],), width=1).value.item()

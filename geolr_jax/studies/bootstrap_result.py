@@ -116,12 +116,9 @@ class Bootstrap(Tabular):
     def _predicted(self, X: Any, level: float | None, how: Any, transform: Any) -> Interval:
         if not self._usable.any():
             raise ValueError("No resample has every class, so there is no interval.")
-        (features, _), offset = self.fit._read(X, False, **how)[0], how.get("offset")
-        fits, tails, n = (
-            self.fits[self._usable].on_features(),
-            self._tails(level),
-            features.shape[0],
-        )
+        features, offset = self.fit._read(X, False, **how)[0].values, how.get("offset")
+        fits, tails = self.fits[self._usable].on_features(), self._tails(level)
+        n = features.shape[0]
         ends = []
         for rows in np.array_split(np.arange(n), max(1, min(n, n * fits.intercept.size // BLOCK))):
             own = None if offset is None else np.asarray(offset)[rows]

@@ -82,8 +82,7 @@ def _holds_pairs(folds: Any) -> bool:
 def _from_pair(train: Any, test: Any, n: int) -> Fold:
     try:
         train, test = (
-            np.arange(n)[list(rows) if not len(rows) else np.asarray(rows)]
-            for rows in (train, test)
+            np.arange(n)[np.asarray(rows) if len(rows) else []] for rows in (train, test)
         )
     except (IndexError, TypeError):
         raise ValueError(

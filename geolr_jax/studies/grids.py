@@ -8,16 +8,14 @@ import jax
 import numpy as np
 
 from geolr_jax.fitting import classes
-from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.batch import Batch, finite, take
 from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.options import Options, require_count
-from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.slabs import Sampler, slabs
 from geolr_jax.fitting.solving import solve_batch
 from geolr_jax.fitting.working_sets import urges
-from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
 from geolr_jax.studies.scales import Scales
@@ -118,7 +116,7 @@ def _emptying_l1(batch: Batch, ample: np.ndarray) -> np.ndarray:
 
 
 def _strongest_urge(batch: Batch) -> np.ndarray:
-    plane = Plane(*(np.nan_to_num(part, posinf=0, neginf=0) for part in solve_batch(batch).plane))
+    plane = finite(solve_batch(batch).plane)
     with jax.enable_x64(True):
         engine, members = Engine(batch), np.arange(len(batch))
         state = engine.starting(members, plane)
@@ -132,10 +130,8 @@ def _searched_l1(batch: Batch, ample: np.ndarray) -> np.ndarray:
     probes = batch.take(members.repeat(PROBES))
     for _ in range(ROUNDS):
         ladder = np.geomspace(high, low, PROBES, axis=1)
-        fits: Fits = solve_batch(
-            replace(probes, penalty=probes.penalty._replace(l1=ladder.ravel()))
-        )
-        counts = fits.nonzeros.reshape(-1, PROBES)
+        trials = replace(probes, penalty=probes.penalty._replace(l1=ladder.ravel()))
+        counts = solve_batch(trials).nonzeros.reshape(-1, PROBES)
         last = np.cumprod(counts <= counts[:, :1], axis=1).sum(axis=1) - 1
         high, low = ladder[members, last], ladder[members, np.minimum(last + 1, PROBES - 1)]
     return high

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.batch import Batch, finite
 from geolr_jax.fitting.restrictions import with_more_columns
 from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.solving import solve_batch
-from geolr_jax.geometry import Plane
 from geolr_jax.inference.metrics import METRICS, Predictions
 from geolr_jax.penalties import Penalty
 from geolr_jax.studies.ablation.nested import Nested
@@ -97,8 +96,8 @@ class Tuner:
             job_size=self.nested.samples.size,
         )
         if start is not None:
-            planes = (np.nan_to_num(part, posinf=0, neginf=0) for part in start.reshape(-1).plane)
-            batch = replace(batch, start=Plane(*(part.repeat(shape[-1], 0) for part in planes)))
+            each = np.arange(start.objective.size).repeat(shape[-1])
+            batch = replace(batch, start=finite(start.reshape(-1)[each].plane))
         with stopwatch() as elapsed:
             fits = solve_batch(batch)
             seconds = elapsed() * (fits.steps + 1) / np.sum(fits.steps + 1)
