@@ -9,7 +9,7 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics as reference
 from sklearn.model_selection import GroupKFold, PredefinedSplit
-from support import log_objective, simulate, three_classes
+from support import log_objective, simulate, three_classes, violation
 
 import geolr_jax as geo
 from geolr_jax.fitting import slabs
@@ -60,6 +60,14 @@ def test_a_path_keeps_the_order_of_its_grid(data):
     assert_array_equal(path.to_pandas()["l1"], l1)
     assert_array_equal(path.to_polars()["coef[x2]"], path.coef[:, 2])
     assert "nonzeros" in str(path)
+
+
+def test_a_wide_path_is_optimal_in_any_order():
+    rng = np.random.default_rng(0)
+    X, l1 = rng.normal(size=(100, 600)), rng.permutation(np.geomspace(0.3, 0.02, 20))
+    y = X[:, :3].sum(axis=1) > rng.logistic(size=100)
+    for fit, strength in zip(geo.path(X, y, l1=l1), l1, strict=True):
+        assert violation(fit.plane, X, y, l1=strength) < 1e-7
 
 
 def test_where_automatic_grids_start(data):

@@ -128,7 +128,9 @@ def test_gradient_descent_finds_the_shape_that_a_grid_does(tmp_path):
     assert last[3] < 0.8 * first[3]
 
 
-def test_the_benchmark_at_a_tiny_size(tmp_path):
+def test_the_benchmarks_at_a_tiny_size(tmp_path):
+    script = ROOT / "experiments/benchmarks/studies.py"
+    assert "| fit |" in run(sys.executable, script, "fit", "--size", "0.01", cwd=tmp_path).stdout
     script = ROOT / "experiments/benchmarks/run.py"
     done = run(
         sys.executable, script, "tall_raw", "--size", "0.002", "--repeats", "1", cwd=tmp_path

@@ -174,6 +174,8 @@ class Engine:
         """Members per chunk for programs that use a Hessian for each. Few values occur."""
         p, count = self.size, max(count, self.batch.job_size)
         scratch, flops = 8 * p * (10 * p + 2 * BLOCK_ROWS), self.n * p * p
+        if self.sparse and not direct:  # Gathers gain nothing from company, and wait for it.
+            return 1
         if not direct:
             scratch, flops = 800 * p, 16 * self.batch.data.features.values.size * p / (self.d + 1)
         most = min(64, self._most(scratch), CHUNK_FLOPS / (flops + 1))

@@ -1,6 +1,7 @@
 """L1 on many columns: fit a few, then let in those that want to leave 0, until none does."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +18,7 @@ from geolr_jax.solvers.status import Status
 Solver = Callable[[Engine, np.ndarray, Plane | None, Limits], State]
 
 SMALLEST = 128  # Coordinates. Sets grow fourfold from here, so that few shapes are compiled.
+WAVE = 8
 HEADROOM = 1.25
 TIE = 1e-6  # A pull that exceeds L1 by this share has nothing to gain.
 
@@ -31,9 +33,33 @@ def pay_off(engine: Engine, members: np.ndarray) -> np.ndarray:
 def sift(
     engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits, solve: Solver
 ) -> State:
+    """Along a path, a few members at a time, each wave from the end of the one before."""
+    state, samples = engine.starting(members, start), engine.batch.sample[members]
+    order = np.lexsort((-engine.batch.penalty.l1[members], samples))
+    rank = np.arange(order.size) - np.searchsorted(samples[order], samples[order])
+    waves = rank // WAVE * (start is None and engine.batch.loss.convex)
+    width = engine.wide_width(np.sum(waves == 0))
+    for wave in range(waves.max() + 1):
+        places = np.flatnonzero(waves == wave)
+        own, plane = order[places], take(start, order[places])
+        if wave:
+            last = order[places - rank[places] % WAVE - 1]
+            plane = engine.plane(members[last], state.theta[last])
+        state = put(state, own, _sift_wave(engine, members[own], plane, limits, solve, width))
+    return state
+
+
+def _sift_wave(
+    engine: Engine,
+    members: np.ndarray,
+    start: Plane | None,
+    limits: Limits,
+    solve: Solver,
+    width: int,
+) -> State:
     state, samples = engine.starting(members, start), engine.batch.sample[members]
     looked_at = np.zeros((members.size, engine.d), bool)
-    pending, width = np.arange(members.size), engine.wide_width(members.size)
+    pending = np.arange(members.size)
     while pending.size:
         urge = engine.map(urges, members[pending], (take(state, pending),), width=width).max(axis=1)
         out_of_steps = state.steps[pending] >= limits.max_steps
@@ -86,7 +112,10 @@ def _on_columns(
     plane = engine.plane(members, state.theta)
     start = plane._replace(w=plane.w[..., columns]) if warm else None
     remaining = limits._replace(max_steps=limits.max_steps - state.steps.max())
-    solved = solve(Engine(batch.on_columns(columns)), np.arange(members.size), start, remaining)
+    narrowed = replace(
+        batch.on_columns(columns), job_size=min(WAVE, np.bincount(engine.batch.sample).max())
+    )
+    solved = solve(Engine(narrowed), np.arange(members.size), start, remaining)
 
     def widened(theta: np.ndarray) -> np.ndarray:
         """A column's coordinate does not depend on which others there are."""

@@ -21,6 +21,7 @@ from geolr_jax.penalties import Penalty
 from geolr_jax.studies.scales import Scales
 
 SIZE = 50
+TALL = 10  # Rows per column.
 FLAT = 0.02  # The scores' standard deviation at the start of an L2 grid.
 CLEARANCE = 1e-7  # Past the strength at which the last weight vanishes, for rounding errors.
 PROBES, ROUNDS = 9, 3  # Of a search for that strength. They find it to about 2%.
@@ -67,15 +68,19 @@ class Grid:
         """Each of the shape (samples, settings)."""
         scales, ends = Scales.of(firsts), {}
         steepness = 2 * abs(elementwise(take(firsts.loss, 0).slope, np.zeros(1))[0]) or 1.0
+        # With few rows the classes come apart under a weak penalty, so a grid stops sooner.
+        rows_per_column = np.count_nonzero(self.settings.data.weight) / scales.mean.shape[1]
+        tall = rows_per_column >= TALL
         if "l2" in self.automatic:
-            top = steepness * _flattening_l2(firsts, scales)
-            ends["l2"] = top, np.minimum(1e-3 * top, 1e-4 * steepness * scales.l2_range[0])
+            top, (narrowest, widest) = steepness * _flattening_l2(firsts, scales), scales.l2_range
+            variance = narrowest if tall else np.sqrt(narrowest * widest)
+            ends["l2"] = top, np.minimum(1e-3 * top, 1e-4 * steepness * variance)
             firsts = replace(firsts, penalty=firsts.penalty._replace(l2=top))
         if "l1" in self.automatic:
             narrowest, widest = scales.l1_range
             top = _emptying_l1(firsts, 8 * steepness * widest)
-            tall = np.count_nonzero(self.settings.data.weight) > firsts.data.coef_shape[-1]
-            ends["l1"] = top, top * (1e-3 * narrowest / widest if tall else 1e-2)
+            depth = 1e-3 * narrowest / widest if tall else 1e-3 if rows_per_column > 1 else 1e-2
+            ends["l1"] = top, top * depth
         return {
             name: np.geomspace(top, top * self.depth if self.depth else end, len(self), axis=1)
             for name, (top, end) in ends.items()
