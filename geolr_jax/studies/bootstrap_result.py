@@ -49,7 +49,7 @@ class Bootstrap(Tabular):
     @property
     def se(self) -> np.ndarray:
         """The standard deviation of each coefficient."""
-        return np.ma.masked_invalid(self._estimates[..., :-1]).std(axis=0, ddof=1).filled(np.nan)
+        return self._deviations[..., :-1]
 
     @property
     def kept(self) -> np.ndarray:
@@ -91,9 +91,13 @@ class Bootstrap(Tabular):
                 silent[member] |= (collinear := fits._collinear[member]() & unpenalised)
                 absorbed[member] |= collinear.any()
         silent = np.column_stack([silent, absorbed])
-        estimates = np.concatenate([fits.coef, fits.intercept[..., None]], axis=-1)
+        estimates = _joined(*fits.plane)
         estimates = np.where(silent[:, None] if fit.coef.ndim > 1 else silent, np.nan, estimates)
         return np.where(self._usable & np.isfinite(estimates.T), estimates.T, np.nan).T
+
+    @property
+    def _deviations(self) -> np.ndarray:
+        return np.ma.masked_invalid(self._estimates).std(axis=0, ddof=1).filled(np.nan)
 
     def _intervals(self, level: float | None) -> Interval:
         estimates, tails = self._estimates, self._tails(level)
@@ -107,10 +111,8 @@ class Bootstrap(Tabular):
             members = order[outward(tail * (counts - 1)).astype(int), np.arange(counts.size)]
             for member in np.unique(members[self.fits.status[members] == Status.SEPARATED]):
                 if way := self.fits[member].separation:
-                    signs = np.sign(
-                        np.append(way.direction, np.array(way.intercept)[..., None], -1)
-                    )
-                    end[known & (members == member) & (signs.ravel() == side)] = side * np.inf
+                    outwards = np.sign(_joined(*way.plane)).ravel() == side
+                    end[known & (members == member) & outwards] = side * np.inf
         return Interval(*ends.reshape(2, *estimates.shape[1:]))
 
     def _predicted(self, X: Any, level: float | None, how: Any, transform: Any) -> Interval:
@@ -143,16 +145,14 @@ class Bootstrap(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """A row for each coefficient, and then for each intercept."""
-        estimates = np.ma.masked_invalid(self._estimates)
-        intercepts = np.array(self.fit.intercept)[..., None]
         lower, upper = self._intervals(None)
         columns = {
-            "estimate": np.append(self.fit.coef, intercepts, -1),
-            "se": estimates.std(axis=0, ddof=1).filled(np.nan),
+            "estimate": _joined(*self.fit.plane),
+            "se": self._deviations,
             "lower": lower,
             "upper": upper,
-            "kept": np.append(self.kept, np.full(intercepts.shape, np.nan), -1),
-            "resamples": estimates.count(axis=0),
+            "kept": _joined(self.kept, np.nan * self.fit.intercept),
+            "resamples": np.sum(~np.isnan(self._estimates), axis=0),
         }
         terms = self.fit.terms + self.fit.intercept_terms
         return {"term": terms} | {n: np.append(c[..., :-1], c[..., -1]) for n, c in columns.items()}
@@ -166,6 +166,11 @@ class Bootstrap(Tabular):
             f"Percentile intervals at {100 * self.level:g}%:"
         )
         return "\n".join([heading, text_table(columns, most=60), *self.notes])
+
+
+def _joined(w: np.ndarray, b: Any) -> np.ndarray:
+    """Each plane's weights and then its intercept."""
+    return np.append(w, np.expand_dims(b, -1), axis=-1)
 
 
 def require_level(level: Any) -> None:

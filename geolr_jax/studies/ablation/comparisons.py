@@ -1,6 +1,5 @@
 """Means over folds, paired differences, and which loss wins where."""
 
-import re
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -74,9 +73,8 @@ def summary(trials: Trials, baseline: Trials | None, overlap: Overlap) -> dict[s
 def verdict(cells: list[Trials], metric: str, overlap: Overlap) -> dict[str, list[str]]:
     """Under one condition: a loss is worse if the best cell beats it with every penalty."""
     costs = [(t[0]["loss"], METRICS[metric].as_cost(_values(t, metric))) for t in cells]
-    costs = sorted(
-        (each for each in costs if np.isfinite(each[1]).all()), key=lambda c: c[1].mean()
-    )
+    costs = [(loss, cost) for loss, cost in costs if np.isfinite(cost).all()]
+    costs.sort(key=lambda cell: cell[1].mean())
     losses = list(dict.fromkeys(trials[0]["loss"] for trials in cells))
     losses = [loss for loss in losses if loss in dict(costs)]
     risk = RISK / max(1, len(losses) * (len(losses) - 1) / 2)  # Any pair might have stood out.
@@ -93,22 +91,14 @@ def finding(verdicts: list[dict[str, Any]], metric: str) -> str:
     def outcome(verdict: dict[str, Any]) -> tuple[Any, ...]:
         return len(verdict["best"]), verdict["best"], verdict["worse"]
 
-    sentences = []
+    opening, sentences = f"By {METRICS[metric].title}, ", list[str]()
     for (count, best, worse), alike in groupby(sorted(verdicts, key=outcome), outcome):
         where = described([Condition.of(verdict) for verdict in alike])
         if count == 1 and worse:
-            sentences.append(f"{best[0]} wins {where}")
+            sentences.append(f"{best[0]} wins {where}.")
         elif count > 1:
-            behind = (
-                f", but {in_words(worse)} {'do' if worse[1:] else 'does'} worse" if worse else ""
-            )
-            sentences.append(f"the data cannot tell {in_words(best)} apart {where}{behind}")
-    if not sentences:
-        return f"By {METRICS[metric].title}, there are no two losses to compare."
-    first, *others = (f"{sentence}." for sentence in sentences)
-    return " ".join(
-        [
-            f"By {METRICS[metric].title}, {first}",
-            *(re.sub("^the data", "The data", s) for s in others),
-        ]
-    )
+            verb = "do" if len(worse) > 1 else "does"
+            behind = f", but {in_words(worse)} {verb} worse" if worse else ""
+            article = "The" if sentences else "the"
+            sentences.append(f"{article} data cannot tell {in_words(best)} apart {where}{behind}.")
+    return opening + (" ".join(sentences) or "there are no two losses to compare.")

@@ -37,6 +37,15 @@ def of_data(data: Data) -> dict[str, Any]:
     }
 
 
+def of_folds(folds: Any, count: int, groups: Any) -> dict[str, Any]:
+    splitter = "stratified" if np.isscalar(folds) else "given"
+    return {
+        "folds": count,
+        "splitter": repr(folds) if hasattr(folds, "get_n_splits") else splitter,
+        "groups": None if groups is None else "given",
+    }
+
+
 def of_options(options: Options, unused: tuple[str, ...]) -> dict[str, Any]:
     """Values for each row are only said to be given."""
     used = {f.name: getattr(options, f.name) for f in fields(options) if f.name not in unused}

@@ -75,7 +75,8 @@ def ablate(
     draws = [Draw.of(measuring, folds, groups, seed) for seed in seeds.tolist()]
 
     baseline = "log" if "log" in cells else next(iter(cells))
-    used = provenance.of_data(data) | {
+    used = provenance.of_data(data) | provenance.of_folds(folds, len(draws[0].folds), groups)
+    used |= {
         "losses": {name: provenance.of_loss(cell.loss) for name, cell in cells.items()},
         "penalties": list(dict.fromkeys(kind for cell in cells.values() for kind in cell.kinds)),
         "corruptions": {
@@ -83,18 +84,11 @@ def ablate(
             for kind, _ in conditions[1:]
         },
         "outlier_distance": outlier_distance,
-        "folds": len(draws[0].folds),
-        "splitter": "stratified"
-        if np.isscalar(folds)
-        else folds
-        if hasattr(folds, "get_n_splits")
-        else "given",
-        "groups": None if groups is None else "given",
         "seeds": seeds,
         "metric": metric,
         "baseline": baseline,
     }
-    used = provenance.plain(provenance.of_options(settings, REFUSED) | used)
+    used = provenance.plain(used | provenance.of_options(settings, REFUSED))
     lab = Lab(data, cells, conditions, draws, used, provenance.versions())
     try:
         with progress_bar(lab.stage_count, "done", progress) as advance:
