@@ -113,7 +113,7 @@ def _on_columns(
     start = plane._replace(w=plane.w[..., columns]) if warm else None
     remaining = limits._replace(max_steps=limits.max_steps - state.steps.max())
     narrowed = replace(
-        batch.on_columns(columns), job_size=min(WAVE, np.bincount(engine.batch.sample).max())
+        batch.on_columns(columns), job_size=min(WAVE, int(np.bincount(engine.batch.sample).max()))
     )
     solved = solve(Engine(narrowed), np.arange(members.size), start, remaining)
 

@@ -15,10 +15,11 @@ from geolr_jax.geometry import norm
 from geolr_jax.matrices.blocks import dot
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
-from geolr_jax.solvers import kinks, rounds, starts
+from geolr_jax.solvers import rounds, starts
 from geolr_jax.solvers.cells import Cell, Corners
 from geolr_jax.solvers.factoring import member_by_member
 from geolr_jax.solvers.implicit import Face
+from geolr_jax.solvers.kink_curvature import spread_out
 from geolr_jax.solvers.state import State
 
 MOST_WALLS = 8  # That one deletion may run into.
@@ -48,7 +49,7 @@ def _staged(problem: Problem, state: State) -> Problem:
     stage = rounds.staged(problem, state)
     if problem.loss.smooth:
         return stage
-    return stage._replace(rounding=kinks.spread_out(stage, state.theta))
+    return stage._replace(rounding=spread_out(stage, state.theta))
 
 
 def root(problem: Problem, state: State) -> Array:

@@ -15,9 +15,10 @@ from jax.scipy.linalg import solve_triangular
 from geolr_jax.matrices.blocks import dot
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.problem import Curvature, Problem
-from geolr_jax.solvers import conjugate, divergence, kinks, newton, sphere
+from geolr_jax.solvers import conjugate, divergence, newton, sphere
 from geolr_jax.solvers.cells import Corners
 from geolr_jax.solvers.factoring import member_by_member
+from geolr_jax.solvers.kink_curvature import Held
 from geolr_jax.solvers.state import Precision, State
 
 
@@ -107,7 +108,7 @@ def _stager(fixed: Problem, state: State) -> Any:
     """What makes a problem near this one smooth at the optimum."""
     ridge, held = divergence.ridge(state) * (not fixed.loss.unit_normal), None
     if not fixed.loss.smooth:
-        held = kinks.Held.at(fixed._replace(ridge=ridge), state.theta, state.multipliers)
+        held = Held.at(fixed._replace(ridge=ridge), state.theta, state.multipliers)
 
     def staged(problem: Problem) -> Problem:
         problem = problem._replace(ridge=ridge)
