@@ -91,11 +91,12 @@ def ablate(
         **corruptions,
     )
     result = replace(result, settings=result.settings | {"target": table.target})
-    print(result.to_json() if as_json else result)
+    report = result.to_json()
+    print(report if as_json else result)
 
     picture = io.BytesIO()
     geo.plots.ablation(result).savefig(picture, format="png", dpi=150)
-    contents = writing.as_csv(result.to_dict()).encode(), result.to_json().encode()
+    contents = writing.as_csv(result.to_dict()).encode(), report.encode()
     names = [f"{WHOLE if result.complete else PARTIAL}{suffix}" for suffix in SUFFIXES]
     out.mkdir(parents=True, exist_ok=True)
     for name, content in zip(names, [*contents, picture.getvalue()], strict=True):

@@ -17,6 +17,7 @@ from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.frames import Restrictions
+from geolr_jax.solvers.kinks import SMALLEST_OBJECTIVE
 
 
 class Recipe(NamedTuple):
@@ -27,6 +28,15 @@ class Recipe(NamedTuple):
     class_weight: Any
     restrictions: Restrictions
     tol: float
+
+    @property
+    def slack(self) -> float:
+        """Well past the share by which two fits' objectives for one problem may differ."""
+        return 100 * max(self.tol, Options.tol)
+
+    def tie(self, objective: float) -> float:
+        """Objectives this close to that one are equal to it."""
+        return self.slack * max(abs(objective), SMALLEST_OBJECTIVE)
 
     def options(self, **others: Any) -> Options:
         factor, lower, upper = (part[0] if len(part) == 1 else part for part in self.restrictions)

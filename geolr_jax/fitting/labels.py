@@ -51,6 +51,14 @@ def as_groups(groups: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"{name} mixes kinds of label, such as numbers and text.") from None
 
 
+def group_ids(groups: Any, n: int) -> np.ndarray | None:
+    return None if groups is None else as_groups(groups, "groups", n)[1]
+
+
+def rows_by_id(ids: np.ndarray) -> list[np.ndarray]:
+    return np.split(np.argsort(ids, kind="stable"), np.bincount(ids).cumsum()[:-1])
+
+
 def numbered(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     if classes.size == 2:
         return (labels == classes[1]).view(np.int8)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.inputs import listing
-from geolr_jax.fitting.labels import as_groups
+from geolr_jax.fitting.labels import as_groups, rows_by_id
 from geolr_jax.fitting.results import Fit, Fits
 from geolr_jax.fitting.tabular import text_table
 
@@ -31,9 +31,8 @@ class NamedFits(Fits):
         features, offset = self._read(X, stacked=False, **how)
         features.require_usable()
         names, ids = as_groups(groups, "groups", features.values.shape[0])
-        by_group = np.split(np.argsort(ids, kind="stable"), np.bincount(ids).cumsum()[:-1])
         scores = np.zeros((ids.size, *self.intercept.shape[1:]))
-        for member, rows in zip(self._members(names), by_group, strict=False):
+        for member, rows in zip(self._members(names), rows_by_id(ids), strict=False):
             scores[rows] = features.values[rows] @ self.coef[member].T + self.intercept[member]
         return scores + np.transpose(offset)
 

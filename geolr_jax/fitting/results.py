@@ -183,6 +183,11 @@ class Fits(_Planes, Tabular):
     def reshape(self, *shape: int) -> "Fits":
         return self._gather(np.arange(self.objective.size).reshape(shape))
 
+    def lacks_a_plane(self, whole: _Planes) -> np.ndarray:
+        """For each member, whether it has none for some class that the fit on all rows has."""
+        lost = ~np.isfinite(self.intercept) & np.isfinite(whole.intercept)
+        return lost.reshape(*self.objective.shape, -1).any(axis=-1)
+
     def on_features(self) -> "Fits":
         """The same planes, for an X that is already encoded."""
         return replace(self, encoding=Encoding(self.feature_names, self.coef.shape[-1]))

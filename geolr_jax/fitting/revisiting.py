@@ -9,13 +9,10 @@ from geolr_jax.fitting import classes
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine
-from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.solving import solve_batch
 from geolr_jax.solvers import starts
 from geolr_jax.solvers.status import Status
-
-SLACK = 100  # Times `tol`.
 
 
 def batch_behind(fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any) -> Batch:
@@ -29,13 +26,13 @@ def batch_behind(fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any) -> B
     options = fit.recipe.options(l1=fit.l1, l2=fit.l2, init=fit)
     batch = Batch.over(data, fit.loss, options, stacked=False)
 
-    again, tol = solve_batch(batch)[0], SLACK * max(fit.recipe.tol, Options.tol)
+    again, slack = solve_batch(batch)[0], fit.recipe.slack
     with jax.enable_x64(True):
         here = sum(map(_objective_at_start, classes.problems_in(batch.class_weighted())))
     errors = np.subtract([here, again.objective], fit.objective)
     # A linear loss places its plane by definition, whatever the objective.
-    placed = not fit.loss.linear or np.allclose(again.intercept, fit.intercept, tol**0.5)
-    if not (placed and np.all(abs(errors) <= tol * max(abs(fit.objective), 1e-4))):
+    placed = not fit.loss.linear or np.allclose(again.intercept, fit.intercept, slack**0.5)
+    if not (placed and np.all(abs(errors) <= fit.recipe.tie(fit.objective))):
         raise ValueError(
             "The fit is not the optimum for these rows. Pass the X, y, sample_weight and offset "
             "that it was fitted to."

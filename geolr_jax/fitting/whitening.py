@@ -21,7 +21,7 @@ NOISE = 16 * np.finfo(float).eps  # Of the values. Less is rounding error, and m
 
 def finish(engine: Engine, members: np.ndarray, state: State, limits: Limits) -> State:
     """`methods.finish`, with a refit for each member whose Hessian runs out of digits."""
-    # A change of basis keeps a ridge a ridge, but neither L1, bounds nor zeros in X.
+    # A change of basis keeps a ridge a ridge, but not L1 or bounds, and it fills a sparse X.
     batch, factor = engine.batch, engine.batch.restrictions.factor
     may_fill = not engine.sparse or engine.n * engine.d <= MOST_FILLED
     plain = batch.options.bounds is None and may_fill and np.all(factor == factor[0])

@@ -75,9 +75,7 @@ class Bootstrap(Tabular):
 
     @cached_property
     def _usable(self) -> np.ndarray:
-        """Resamples that have a plane for every class that the rows have."""
-        lost = ~np.isfinite(self.fits.intercept) & np.isfinite(self.fit.intercept)
-        return ~lost.reshape(len(lost), -1).any(axis=1)
+        return ~self.fits.lacks_a_plane(self.fit)
 
     @cached_property
     def _estimates(self) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.labels import as_groups
+from geolr_jax.fitting.labels import group_ids
 from geolr_jax.fitting.options import Options, require_count
 from geolr_jax.fitting.slabs import solve_in_slabs
 from geolr_jax.fitting.solving import only
@@ -41,7 +41,7 @@ def bootstrap(
     require_level(level)
     batch = Batch.of(X, y, loss, Options.of("bootstrap", options))
     weight = batch.data.weight[0]
-    ids = None if groups is None else as_groups(groups, "groups", weight.size)[1]
+    ids = group_ids(groups, weight.size)
     resampler = Resampler.of(weight, ids, weights_are, batch.options.seed)
     original = weight > 0 if resampler.repeats is None else weight
 

@@ -78,10 +78,10 @@ def cross_validate(
 
     all_fits = solve_in_slabs(grid.on(len(samples), training), progress, training)
     all_fits = all_fits.reshape(len(samples), len(grid))
-    fits, losses = all_fits[:-1], np.full((len(split), len(grid)), np.nan)
-    flags = np.array(
-        [_flag(fits[index], fold, data, all_fits[-1]) for index, fold in enumerate(split)]
-    )
+    fits, path = all_fits[:-1], all_fits[-1]
+    untrained = fits.lacks_a_plane(path).any(axis=1)
+    flags = np.array([_flag(fold, lost, data) for fold, lost in zip(split, untrained, strict=True)])
+    losses = np.full(fits.objective.shape, np.nan)
     for index in np.flatnonzero(~np.isin(flags, list(UNSCORED))):
         held_out = Predictions.of(fits[index], data.of_rows(split[index].test))
         losses[index] = scoring.as_cost(scoring.measure(held_out))
@@ -93,16 +93,16 @@ def cross_validate(
     offset = 0 if data.offset is None else data.offset
     best = _out_of_fold(fits[:, np.nanargmin(mean)], split, flags, data.features.values, offset)
     result = CrossValidation(
-        all_fits[-1], scoring.cost_title, mean, error, best, fits, losses, split, flags
+        path, scoring.cost_title, mean, error, best, fits, losses, split, flags
     )
     warn_about(all_fits, *_notes(result))
     return result
 
 
-def _flag(fits: Fits, fold: Fold, data: Data, path: Fits) -> str:
+def _flag(fold: Fold, untrained: bool, data: Data) -> str:
     if not fold.test.size:
         return "empty"
-    if np.any(~np.isfinite(fits.intercept) & np.isfinite(path.intercept)):
+    if untrained:
         return "untrained"
     return "one_class" if fold.test.size > 1 and np.ptp(data.labels[fold.test]) == 0 else ""
 

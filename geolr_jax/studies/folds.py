@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.labels import as_groups
+from geolr_jax.fitting.labels import as_groups, group_ids, rows_by_id
 from geolr_jax.fitting.options import require_count
 from geolr_jax.fitting.splits import dealt
 
@@ -32,7 +32,7 @@ def as_folds(
     """From a count of stratified folds, a fold id for each row, a splitter, or its splits."""
     require_count("repeats", repeats, 1)
     used = data.weight[0] > 0
-    ids = None if groups is None else as_groups(groups, "groups", used.size)[1]
+    ids = group_ids(groups, used.size)
     if isinstance(folds, Integral):
         return [f for _ in range(repeats) for f in _drawn(int(folds), data, rng, ids)]
     if repeats > 1:
@@ -45,7 +45,7 @@ def as_folds(
     if isinstance(folds, Iterator) or _holds_pairs(folds):
         given = [_from_pair(train, test, used.size) for train, test in folds]
     elif np.shape(folds) == used.shape:
-        given = [Fold(rows) for rows in _by_id(as_groups(folds, "folds", used.size)[1])]
+        given = [Fold(rows) for rows in rows_by_id(as_groups(folds, "folds", used.size)[1])]
         if len(given) < 2:
             raise ValueError("folds must hold at least two different ids.")
     else:
@@ -66,11 +66,7 @@ def _drawn(count: int, data: Data, rng: np.random.Generator, ids: np.ndarray | N
     if not 2 <= count <= units:
         raise ValueError(f"folds must be between 2 and the {units} {kind}, not {count}.")
     hands = dealt(data.labels[rows], count, rng, None if ids is None else ids[rows])
-    return [Fold(rows[hand]) for hand in _by_id(hands)]
-
-
-def _by_id(ids: np.ndarray) -> list[np.ndarray]:
-    return np.split(np.argsort(ids, kind="stable"), np.bincount(ids).cumsum()[:-1])
+    return [Fold(rows[hand]) for hand in rows_by_id(hands)]
 
 
 def _holds_pairs(folds: Any) -> bool:

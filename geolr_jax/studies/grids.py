@@ -47,7 +47,7 @@ class Grid:
         ones: Any = dict.fromkeys(automatic, 1.0)
         settings = Batch.over(data, loss, replace(options, **ones), stacked=True, **sizes)
         if automatic and len(settings) == 1 and size is None:
-            settings = replace(settings.take(np.zeros(SIZE, int)), job_size=SIZE)
+            settings = settings.take(np.zeros(SIZE, int))
         return cls(settings, automatic, None if depth is None else float(depth))
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.labels import as_groups
+from geolr_jax.fitting.labels import group_ids
 from geolr_jax.fitting.options import Options, require_count
 from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe
 from geolr_jax.fitting.slabs import solve_in_slabs
@@ -16,8 +16,6 @@ from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.fitting.warning import warn_about
 from geolr_jax.losses import MarginLoss
 from geolr_jax.studies.resamples import Permuter
-
-TIE = 100  # Times `tol`. Objectives this close are equal.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,8 +31,8 @@ class PermutationTest(Tabular):
     @property
     def as_good(self) -> np.ndarray:
         """Which permutations fit at least as well as the real labels. NaN counts."""
-        real, tol = self.fit.objective, max(self.fit.recipe.tol, Options.tol)
-        return ~(self.fits.objective > real + TIE * tol * max(abs(real), 1e-4))
+        real = self.fit.objective
+        return ~(self.fits.objective > real + self.fit.recipe.tie(real))
 
     @property
     def p_value(self) -> float:
@@ -81,7 +79,7 @@ def permutation_test(
     # A start that was fitted to the real labels would favour them.
     batch = Batch.of(X, y, loss, Options.of("permutation_test", options, refused=("init",)))
     labels, weight = batch.data.labels, batch.data.weight[0]
-    ids = None if groups is None else as_groups(groups, "groups", weight.size)[1]
+    ids = group_ids(groups, weight.size)
     permuter = Permuter.of(weight, ids, batch.options.seed)
     same_group, others = np.diff(permuter.group[permuter.by_group]) == 0, labels[permuter.by_group]
     if not np.any(same_group & (np.diff(others) != 0)):

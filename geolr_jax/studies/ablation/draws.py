@@ -7,7 +7,7 @@ from zlib import crc32
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.labels import as_groups
+from geolr_jax.fitting.labels import group_ids
 from geolr_jax.fitting.splits import dealt
 from geolr_jax.studies.folds import Fold, as_folds
 from geolr_jax.studies.scales import Scales
@@ -31,7 +31,7 @@ class Draw:
             raise ValueError("A split names a training row twice. Use sample_weight for repeats.")
         train = counts & (data.weight[0] > 0)
         _require_classes(batch, train, split)
-        ids = None if groups is None else as_groups(groups, "groups", n)[1]
+        ids = group_ids(groups, n)
         inner = np.full(train.shape, -1, np.int8)
         for fold, rows in enumerate(train):
             if ids is not None and np.unique(ids[rows]).size < INNER_FOLDS:
