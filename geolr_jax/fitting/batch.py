@@ -4,7 +4,6 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from geolr_jax.fitting.data import Data, batch_size
@@ -18,6 +17,7 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.frames import Restrictions
 from geolr_jax.solvers.kinks import SMALLEST_OBJECTIVE
+from geolr_jax.trees import take
 
 
 class Recipe(NamedTuple):
@@ -139,6 +139,10 @@ class Batch:
         data = self.data.class_weighted(self.options.class_weight)
         return replace(self, data=data, options=replace(self.options, class_weight=None))
 
+    @property
+    def has_corners(self) -> bool:
+        return self.options.bounds is not None or bool(self.penalty.l1.any())
+
     def __len__(self) -> int:
         return self.sample.size
 
@@ -197,19 +201,3 @@ def _as_start(init: Any, loss: MarginLoss, data: Data, size: int) -> Plane | Non
 def finite(plane: Plane) -> Plane:
     """A result as a start. It has no finite plane for a class that it lacked."""
     return Plane(*(np.nan_to_num(part, posinf=0, neginf=0) for part in plane))
-
-
-def take(tree: Any, index: Any) -> Any:
-    """Index every array of a pytree."""
-    return jax.tree.map(lambda leaf: leaf[index], tree)
-
-
-def put(tree: Any, index: Any, part: Any) -> Any:
-    """A copy of a pytree, with `part` at that index of every array."""
-
-    def written(leaf: np.ndarray, values: np.ndarray) -> np.ndarray:
-        leaf = leaf.copy()
-        leaf[index] = values
-        return leaf
-
-    return jax.tree.map(written, tree, part)

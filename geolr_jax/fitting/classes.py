@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.findings import Deferred, Separation
 from geolr_jax.fitting.results import Fits
 from geolr_jax.geometry import Plane, angle
 from geolr_jax.solvers.status import Status
+from geolr_jax.trees import take
 
 # A fit of several classes has the first of these that any of its parts has.
 GRAVITY = ["overflow", "no_direction", "stalled", "max_steps", "unbounded", "separated"]

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.fitting import classes
-from geolr_jax.fitting.batch import Batch, take
-from geolr_jax.fitting.chunks import in_threads
+from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.features import is_sparse
@@ -20,6 +19,8 @@ from geolr_jax.problems.problem import Problem
 from geolr_jax.solvers import deletion
 from geolr_jax.solvers.rounds import MOST_DIRECT
 from geolr_jax.solvers.state import RELEASED, Limits, State
+from geolr_jax.threads import in_threads
+from geolr_jax.trees import take
 
 LARGEST_HESSIAN = 8192
 MOST_WORK = 2**34  # Rows × stored cells, where each row needs a solve of its own.

@@ -12,8 +12,7 @@ import jax
 import numpy as np
 
 from geolr_jax.fitting import search
-from geolr_jax.fitting.batch import Batch, put, take
-from geolr_jax.fitting.chunks import WORKERS
+from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine, on_device
 from geolr_jax.geometry import Plane
@@ -24,6 +23,8 @@ from geolr_jax.solvers import optimizers
 from geolr_jax.solvers.optimizers import Plan, Record, Training
 from geolr_jax.solvers.state import MAX_STEPS, Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
+from geolr_jax.threads import WORKERS
+from geolr_jax.trees import put, take
 
 CELLS_PER_CALL = 2**30  # Cells × members × epochs in one compiled call, so that Ctrl-C is heard.
 EPOCHS = (100, 20, 4, 1)  # Per check, and per call. Each divides those before it.

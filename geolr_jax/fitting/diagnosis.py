@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.features import private
 from geolr_jax.fitting.findings import Deferred, Separation
@@ -14,6 +14,7 @@ from geolr_jax.fitting.spans import Margins
 from geolr_jax.geometry import Plane
 from geolr_jax.solvers.state import State
 from geolr_jax.solvers.status import Status
+from geolr_jax.trees import take
 
 
 def diagnose(engine: Engine, members: np.ndarray, state: State) -> tuple[np.ndarray, np.ndarray]:

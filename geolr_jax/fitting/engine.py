@@ -4,28 +4,37 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch, put, take
-from geolr_jax.fitting.chunks import WORKERS, in_chunks, vmapped, vmapped_sooner
+from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.chunks import in_chunks, vmapped, vmapped_sooner
+from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.inputs import LARGEST_VALUE
 from geolr_jax.geometry import Plane
 from geolr_jax.matrices import dense, sparse
 from geolr_jax.matrices.blocks import BLOCK_ROWS, Matrix
+from geolr_jax.matrices.host import CACHED_CELLS
 from geolr_jax.matrices.origins import typical_row, typical_sparse_row
 from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Moments, Rows
+from geolr_jax.quick.objectives import Objectives
+from geolr_jax.quick.readers import WIDTHS, DeviceReader, HostReader, Reader
+from geolr_jax.quick.readings import Powers
 from geolr_jax.solvers import rounds
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import RUNNING
+from geolr_jax.threads import WORKERS, in_threads, single_threaded_blas
+from geolr_jax.trees import joined, put, take
 
 CHUNK_BYTES = 2**28
 CHUNK_FLOPS = 2**28  # Of Hessians. Keeps a round short, and a chunk of stragglers cheap.
+MOST_ON_HOST = 2**22  # Cells. A larger dense X is read in place, on the device.
 SMALL_JOB = 2**20  # Cells. Below it, compiling costs more than running, so a single fit is padded.
 
 
@@ -41,20 +50,21 @@ class Engine:
         self.shared, self.sparse = X.ndim == 2, is_sparse(X)
         small = pad and len(batch) == batch.job_size == 1 and self.n * self.d < SMALL_JOB
         self.padded_rows = max(128, _power_of_two(self.n)) if small else self.n
+        self.alone = batch.job_size == 1
+        cells = self.n * self.d * (batch.job_size if batch.job_size >= WIDTHS[0] else 1)
+        most = MOST_ON_HOST * (1 if cells == self.n * self.d else 4)
+        self.reads_on_device = (
+            self.shared and not self.sparse and (cells > most or X.size > MOST_ON_HOST)
+        )
         if self.shared:
             typical = typical_sparse_row if self.sparse else typical_row
             origin = typical(X, data.weight[batch.sample[0]]).astype(float)
-            self.X = on_device(X, origin, self.padded_rows)
         else:
             origin = typical_row(X, data.weight).astype(float)
         self.origin = np.broadcast_to(origin, (len(data.weight), self.d))
 
-        samples, classes = np.arange(len(data.weight)), (data.classes.size,)
-        self.moments = in_chunks(
-            lambda part: vmapped(Rows.moments, self._axes, (self.rows(part),), (), classes),
-            samples,
-            self.wide_width(samples.size),
-        )
+        with np.errstate(all="ignore"):
+            self.moments = Moments.of(*self._powers())
         self.out_of_range = self._check_range(origin, lenient)
         if self.out_of_range.any():
             self.moments = put(self.moments, self.out_of_range, Moments(*[1] * len(self.moments)))
@@ -63,6 +73,65 @@ class Engine:
         self.frame = Frame.of(
             self.moments, self.origin, batch.loss, options.fit_intercept, unit, restrictions
         )
+
+    @cached_property
+    def X(self) -> Matrix:
+        """The shared X, on the device."""
+        return on_device(self.batch.data.features.values, self.origin[0], self.padded_rows)
+
+    @cached_property
+    def _reader(self) -> Reader:
+        rows = as_rows(self.batch.data)
+        if self.reads_on_device:
+            return DeviceReader(rows, self.origin[0], self.X, self.alone)  # type: ignore[arg-type]
+        return HostReader(rows, self.origin[0])
+
+    def reader(self, samples: np.ndarray) -> tuple[Reader, np.ndarray]:
+        """One that has these samples, and their numbers in it."""
+        if self.shared:
+            return self._reader, samples
+        rows = as_rows(self.batch.data.of_samples(samples))
+        return HostReader(rows, self.origin[samples]), np.arange(samples.size)
+
+    def _powers(self) -> Any:
+        job, count = Powers(self.batch.data.classes.size), len(self.origin)
+
+        def run(samples: np.ndarray) -> Any:
+            reader, numbers = self.reader(samples)
+            return reader.sums(job, numbers, (), rough=False)
+
+        if count == 1 or self.reads_on_device:
+            return run(np.arange(count))
+        cells = count * self.n * (job.classes + 1 if self.shared else self.d + 1)
+        chunks = np.array_split(np.arange(count), min(count, -(-cells // (2 * CACHED_CELLS))))
+        _ = self.shared and self._reader
+        with single_threaded_blas():
+            return joined(in_threads(run, chunks))
+
+    def objectives(self, members: np.ndarray) -> Objectives:
+        batch, samples = self.batch, self.batch.sample[members]
+        frame, loss, weight = (
+            take(self.frame, samples),
+            take(batch.loss, members),
+            batch.data.weight,
+        )
+        reader, numbers = self.reader(samples)
+        total, strengths = (
+            self.moments.total[samples],
+            frame.strengths(take(batch.penalty, members)),
+        )
+        lightest = self._lightest[samples] if weight.dtype.kind == "f" else np.ones(samples.size)
+        return Objectives(
+            reader, batch.has_corners, numbers, total, lightest, frame, loss, *strengths
+        )
+
+    @cached_property
+    def _lightest(self) -> np.ndarray:
+        weight = as_rows(self.batch.data).weight
+        lightest = (
+            weight.min(axis=1, initial=np.inf, where=weight > 0) if weight.dtype != bool else 1.0
+        )
+        return np.broadcast_to(lightest, len(self.origin))
 
     def _check_range(self, origin: np.ndarray, lenient: bool) -> np.ndarray:
         features, weight = self.batch.data.features, self.batch.data.weight
@@ -204,6 +273,17 @@ class Engine:
     def coordinates(self, members: Any, plane: Plane) -> np.ndarray:
         samples = self.batch.sample[members]
         return take(self.frame, samples).coordinates(plane, self.origin[samples])
+
+
+def as_rows(data: Data) -> Rows:
+    """For a `Reader`."""
+    _, labels, offset = data.varying
+    weight = data.weight if data.weight.strides[0] else data.weight[:1]
+    if weight.strides[1] == 0 and np.all(weight[:, 0] == 1):
+        weight = np.ones(weight.shape, bool)
+    labels = data.labels if labels else data.labels[None]
+    offset = data.offset if offset or data.offset is None else data.offset[None]
+    return Rows(data.features.values, labels, weight, offset)
 
 
 def on_device(X: Any, origin: np.ndarray, padded_rows: int) -> Matrix:

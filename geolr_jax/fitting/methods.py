@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import put, take
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.separation import Suspect
 from geolr_jax.solvers import divergence
 from geolr_jax.solvers.rounds import LARGEST_HESSIAN, MOST_DIRECT
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import DOUBTED
+from geolr_jax.trees import put, take
 
 FEWEST_PRODUCTS = 200  # An easy problem needs about this many.
 

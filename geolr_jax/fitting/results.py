@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from geolr_jax.fitting.batch import Recipe, take
+from geolr_jax.fitting.batch import Recipe
 from geolr_jax.fitting.encoding import Encoding
 from geolr_jax.fitting.features import Features, is_sparse
 from geolr_jax.fitting.findings import Separation, named
@@ -17,6 +17,7 @@ from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.solvers.status import Status
+from geolr_jax.trees import take
 
 COMMON = ("classes", "encoding", "recipe")  # To all members of a batch.
 

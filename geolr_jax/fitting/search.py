@@ -5,12 +5,13 @@ from functools import partial
 import jax
 import numpy as np
 
-from geolr_jax.fitting import anchoring, methods, whitening, working_sets
-from geolr_jax.fitting.batch import put, take
+from geolr_jax.fitting import hastening, methods, whitening, working_sets
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.geometry import Plane
 from geolr_jax.solvers import starts
 from geolr_jax.solvers.state import RELEASED, Limits, State
+from geolr_jax.solvers.status import RUNNING
+from geolr_jax.trees import put, take
 
 
 def search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:
@@ -34,8 +35,10 @@ def _search_all_columns(
         return _best_of_several(engine, members, None if start is None else state, limits)
     if not loss.convex:
         return _no_worse(engine, members, state, limits)
-    if start is None and anchoring.pays_off(engine, members.size):
-        state = anchoring.descend(engine, members, state, limits)
+    if hastening.suits(engine):
+        state = hastening.solve(engine, members, state, limits, warm=start is not None)
+        if not np.any(state.status == RUNNING):
+            return state
     return whitening.finish(engine, members, state, limits)
 
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from geolr_jax.fitting import classes
-from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.diagnosis import diagnose
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.features import OutOfRange
@@ -13,6 +13,7 @@ from geolr_jax.fitting.search import search
 from geolr_jax.geometry import Plane
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import Status
+from geolr_jax.trees import take
 
 CANCELLATION = 1e-6  # A variance this small beside the square about the origin has lost digits.
 

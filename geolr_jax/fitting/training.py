@@ -8,7 +8,7 @@ import numpy as np
 import optax
 
 from geolr_jax.fitting import classes
-from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.descending import NEVER, Regime, descend
 from geolr_jax.fitting.engine import Engine
@@ -20,6 +20,7 @@ from geolr_jax.fitting.trajectories import Trajectory
 from geolr_jax.fitting.warning import warn_about
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
+from geolr_jax.trees import take
 
 DEFAULT_OPTIMIZER = optax.adam(0.05)
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from geolr_jax.fitting.batch import take
 from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.geometry import Plane
+from geolr_jax.trees import take
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from geolr_jax.fitting import methods
-from geolr_jax.fitting.batch import put, take
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.features import Features
 from geolr_jax.penalties import Penalty
 from geolr_jax.solvers.state import APPROACH, Limits, State
+from geolr_jax.trees import put, take
 
 MOST_FILLED = 2**24  # Cells of a sparse X.
 NOISE = 16 * np.finfo(float).eps  # Of the values. Less is rounding error, and must not be fitted.

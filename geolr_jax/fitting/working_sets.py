@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from geolr_jax.fitting.batch import put, take
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.geometry import Plane
 from geolr_jax.problems.problem import Problem
 from geolr_jax.solvers import rounds
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import Status
+from geolr_jax.trees import put, take
 
 Solver = Callable[[Engine, np.ndarray, Plane | None, Limits], State]
 

@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
@@ -14,9 +15,12 @@ T = TypeVar("T")
 
 BLOCK_ROWS = 2048
 BLOCK_CELLS = 2**19
+FUSED_ROWS, FUSED_CELLS = 512, 2**16  # For a pass that has a core to itself.
 
 
-def dot(a: Array, b: Array) -> Array:
+def dot(a: Any, b: Any) -> Any:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a @ b
     return jnp.matmul(a, b, precision=_precision())
 
 
@@ -43,6 +47,8 @@ class Block(NamedTuple):
 
     def gram(self, weight: Array) -> Array:
         """Xᵀ diag(weight) X"""
+        if pairs_pay_off(weight[..., 0].size, self.cells.shape[1]):
+            return by_pairs([(self.cells.T, weight.astype(self.cells.dtype))])
         return dot(self.cells.T * weight[..., None, :].astype(self.cells.dtype), self.cells)
 
     def squared(self) -> "Block":
@@ -55,9 +61,29 @@ class Block(NamedTuple):
         return Block(self.cells.astype(dtype))
 
 
-def square(cells: Array) -> Array:
+def pairs_pay_off(count: int, columns: int) -> bool:
+    return count > 1 and 2 * count > columns
+
+
+def by_pairs(parts: Iterable[tuple[Any, Any]]) -> Any:
+    """Many Gram matrices as one matrix product, of their weights with the pairs of columns.
+
+    Each part is some rows, as (columns, weights).
+    """
+    sums: Any = 0
+    for columns, weight in parts:
+        first, second = np.triu_indices(len(columns))
+        flat = weight.reshape(-1, weight.shape[-1])
+        sums = sums + dot(flat, (columns[first] * columns[second]).T)
+    places = np.zeros((len(columns),) * 2, np.int32)
+    places[first, second] = places[second, first] = np.arange(first.size)
+    return sums[:, places].reshape(*weight.shape[:-1], *places.shape)
+
+
+def square(cells: Any) -> Any:
     """Capped, since a row of weight 0 may hold anything, and 0 × ∞ is NaN."""
-    return jnp.minimum(cells**2, jnp.finfo(cells.dtype).max)
+    xp = cells.__array_namespace__()
+    return xp.minimum(cells * cells, xp.finfo(cells.dtype).max)
 
 
 class Matrix(ABC):
@@ -84,16 +110,31 @@ class Matrix(ABC):
         """
         return self.scan_in_full(visit, carry, n)
 
-    def scan_in_full(self, visit: Callable[[Any, Block, Array, T], T], carry: T, n: int) -> T:
-        """The same over `Block`s that fit the cache."""
-        most = min(BLOCK_ROWS, BLOCK_CELLS / self.origin.size)
-        size = min(n, 64 * math.ceil(n / math.ceil(n / most) / 64))
+    def scan_in_full(
+        self,
+        visit: Callable[[Any, Block, Array, T], T],
+        carry: T,
+        n: int,
+        size: int | None = None,
+        part: Any = (0, 1),
+    ) -> T:
+        """The same over `Block`s of `size` rows, in the i-th of k equal parts."""
+        size, (i, k) = size or self.block_rows(n), part
 
         def step(index: Array | int, carry: T) -> T:
             start = jnp.minimum(index * size, n - size)
             own = start + jnp.arange(size) >= index * size
             return visit(start, self.rows(start, size), own, carry)
 
-        return (
-            step(0, carry) if size == n else lax.fori_loop(0, -(-self.filled // size), step, carry)
-        )
+        if size == n and isinstance(k, int):
+            return step(0, carry)
+        blocks = -(-self.filled // size)
+        return lax.fori_loop(blocks * i // k, blocks * (i + 1) // k, step, carry)
+
+    def block_rows(self, n: int, fused: int = 0) -> int:
+        """So many fit the cache. `fused` counts the members of a pass that has a core to itself."""
+        most = min(BLOCK_ROWS, BLOCK_CELLS / self.origin.size)
+        if fused:
+            most = min(FUSED_ROWS, FUSED_CELLS / self.origin.size)
+        step = 64 if most >= 64 else 8
+        return min(n, step * math.ceil(n / math.ceil(n / most) / step))

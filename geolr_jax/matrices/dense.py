@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax.typing import DTypeLike
 from numpy.lib.stride_tricks import as_strided
 
 from geolr_jax.matrices.blocks import Block, Matrix
+from geolr_jax.threads import WORKERS, in_threads
 
 ALIGNMENT = 64  # The CPU backend shares, rather than copies, memory that starts on this boundary.
 BORROW_BYTES = 2**25
@@ -37,6 +39,17 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     buffer = np.zeros(size + ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % ALIGNMENT
     return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+def halved(X: np.ndarray, origin: np.ndarray) -> Dense:
+    """A copy in float32, with the origin subtracted first."""
+    cells, edges = (
+        aligned_zeros(X.shape, np.float32),
+        np.linspace(0, len(X), WORKERS + 1, dtype=int),
+    )
+    parts = [np.s_[start:end] for start, end in pairwise(edges)]
+    in_threads(lambda part: np.subtract(X[part], origin, out=cells[part]), parts)
+    return Dense(*jax.device_put((cells.ravel(), np.zeros(origin.shape, np.float32))), len(X))
 
 
 def from_host(X: np.ndarray, origin: np.ndarray, padded_rows: int) -> Dense:

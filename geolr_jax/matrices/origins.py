@@ -15,11 +15,13 @@ def typical_row(X: Any, weight: Any) -> Any:
 
 
 def typical_sparse_row(X: Any, weight: np.ndarray) -> np.ndarray:
-    """The same in columns that look full. Subtracting anything but 0 would fill the others."""
+    """The same in columns that look full and far from 0, such as a timestamp. Others keep 0."""
     picked = X[_picks(weight)].tocsc()
     full = np.flatnonzero(np.diff(picked.indptr) == PICKS)
     origin = np.zeros(X.shape[1])
-    origin[full] = np.median(picked[:, full].data.reshape(-1, PICKS), axis=1)
+    values = picked[:, full].data.reshape(-1, PICKS)
+    median = np.median(values, axis=1)
+    origin[full] = median * (abs(median) > 4 * np.ptp(values, axis=1))
     return origin
 
 

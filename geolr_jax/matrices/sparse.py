@@ -98,14 +98,29 @@ class Sparse(Matrix):
         return visit(0, self, jnp.ones(n, bool), carry)
 
 
-def shifted(X: Any, origin: np.ndarray) -> Any:
-    """[X − origin, 1], as a SciPy array. The origin is 0 but in columns that are nearly full."""
+def less(X: Any, origin: np.ndarray) -> Any:
+    """X − origin, as a SciPy array. The origin is 0 but in columns that are nearly full."""
     from scipy import sparse
 
-    ones = sparse.csr_array(np.ones((X.shape[0], 1)))
-    if origin.any():
-        X = X - ones @ sparse.csr_array(origin[None])
-    return sparse.hstack([X, ones], format="csr")
+    if not origin.any():
+        return X
+    return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(origin[None])
+
+
+def shifted(X: Any, origin: np.ndarray) -> Any:
+    """[X − origin, 1]"""
+    from scipy import sparse
+
+    return sparse.hstack([less(X, origin), sparse.csr_array(np.ones((X.shape[0], 1)))], "csr")
+
+
+def stretch(X: Any, start: int, end: int) -> Any:
+    """These rows of a CSR array. Slicing it would copy them, slowly."""
+    if end - start == X.shape[0]:
+        return X
+    ends = X.indptr[start : end + 1]
+    cells = np.s_[ends[0] : ends[-1]]
+    return type(X)((X.data[cells], X.indices[cells], ends - ends[0]), (end - start, X.shape[1]))
 
 
 def from_host(X: Any, origin: np.ndarray, padded_rows: int) -> Sparse:

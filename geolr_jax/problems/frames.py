@@ -74,6 +74,11 @@ class Frame(NamedTuple):
     def planes(self) -> int:
         return self.gain.shape[-1] // (self.center.shape[-1] + 1)
 
+    def strengths(self, penalty: Penalty) -> Penalty:
+        """On each coordinate."""
+        l1, l2 = ((strength + 0 * self.gain[..., 0])[..., None] for strength in penalty)
+        return Penalty(l1 * self.factor * self.metric, l2 * self.factor * self.metric**2)
+
     def loose(self, penalty: Penalty) -> Any:
         """The weights that neither a penalty nor bounds keep from running to infinity."""
         strength = (penalty.l1 + penalty.l2 + 0 * self.gain[..., 0])[..., None] * self.factor
@@ -87,6 +92,32 @@ class Frame(NamedTuple):
         """What the matrix multiplies to give the scores: a vector, or one for each class."""
         w, b = self._measured_from(theta, self.center)
         return b.__array_namespace__().concat([w, b[..., None]], axis=-1)
+
+    def pull_back(self, sums: Any) -> Any:
+        """A gradient in the matrix's coefficients, as one in θ."""
+        center = self._center_row
+        if self.planes == 1:
+            return (sums - center * sums[..., -1:]) * self.gain
+        sums = sums - center[..., None, :] * sums[..., -1:]
+        return sums.reshape(*sums.shape[:-2], -1) * self.gain
+
+    def hessian(self, grams: Any, total: Any = None) -> Any:
+        """The same for second derivatives: (p, p), or under softmax (classes, classes, p, p)."""
+        center = self._center_row[..., None, :]
+        if self.planes > 1:
+            center = center[..., None, None, :, :]
+        grams = grams - center * grams[..., -1:]
+        grams = grams - center.swapaxes(-1, -2) * grams[..., -1:, :]
+        if self.planes > 1:
+            grams = grams.swapaxes(-2, -3).reshape(*self.gain.shape, -1)
+        gain = self.gain if total is None else self.gain / total[..., None] ** 0.5
+        return grams * gain[..., None] * gain[..., None, :]
+
+    @property
+    def _center_row(self) -> Any:
+        """As a row of the matrix, less its 1."""
+        xp = self.center.__array_namespace__()
+        return xp.concat([self.center, 0 * self.center[..., :1]], axis=-1)
 
     def plane(self, theta: Any, origin: Any) -> Plane:
         w, b = self._measured_from(theta, self.center + origin)

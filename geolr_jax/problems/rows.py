@@ -6,9 +6,6 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import DTypeLike
-
-from geolr_jax.objectives import weighted
 
 T = TypeVar("T")
 
@@ -22,6 +19,14 @@ class Moments(NamedTuple):
     mean: Any  # (d,)
     square: Any  # (d,)
     offset: Any  # (planes,)
+
+    @classmethod
+    def of(cls, sums: Any, squares: Any, offsets: Any) -> "Moments":
+        """From `Rows.powers`."""
+        sums, totals, total = sums[..., :-1], sums[..., -1], squares[..., -1:]
+        class_means = sums / (totals + (totals == 0))[..., None]
+        means = sums.sum(-2) / total, squares[..., :-1] / total, offsets / total
+        return cls(total[..., 0], totals / total, class_means, *means)
 
     @property
     def spread(self) -> Any:
@@ -50,20 +55,19 @@ class Rows(NamedTuple):
 
     def window(self, start: Array, count: int) -> "Rows":
         """These rows as one block, in full."""
-        return self._part(start, self.X.rows(start, count), jnp.ones(count, bool), None)
+        return self._part(start, self.X.rows(start, count), jnp.ones(count, bool))
 
     def reduce(
         self,
         summarize: Callable[["Rows"], T],
         initial: T,
-        dtype: DTypeLike | None = None,
         combine: Callable[[Array, Array], Array] = jnp.add,
         in_full: bool = False,
     ) -> T:
-        """Combine `summarize(block of rows)`, computed in `dtype`. Gram matrices need `in_full`."""
+        """Combine `summarize(block of rows)`. Gram matrices need `in_full`."""
 
         def include(start: Array, block: Any, own: Array, total: T) -> T:
-            part = summarize(self._part(start, block, own, dtype))
+            part = summarize(self._part(start, block, own))
             return jax.tree.map(lambda a, b: combine(a, b.astype(a.dtype)), total, part)
 
         scan = self.X.scan_in_full if in_full else self.X.scan
@@ -73,14 +77,14 @@ class Rows(NamedTuple):
         """`per_row(block of rows)` for all rows, which lie on the axis after `shape`."""
 
         def write(start: Array, block: Any, own: Array, values: Array) -> Array:
-            part = per_row(self._part(start, block, jnp.ones_like(own), None))
+            part = per_row(self._part(start, block, jnp.ones_like(own)))
             return lax.dynamic_update_slice_in_dim(values, part, start, -1)
 
         n = self.weight.size
         return self.X.scan(write, jnp.zeros((*shape, n), self.X.origin.dtype), n)
 
-    def _part(self, start: Array, block: Any, own: Array, dtype: DTypeLike | None) -> "Rows":
-        dtype = dtype or self.X.origin.dtype
+    def _part(self, start: Array, block: Any, own: Array) -> "Rows":
+        dtype = self.X.origin.dtype
         labels, weight, *others = jax.tree.map(
             lambda x: lax.dynamic_slice_in_dim(x, start, own.size, -1), self[1:]
         )
@@ -89,18 +93,17 @@ class Rows(NamedTuple):
         )
         return Rows(block.astype(dtype), labels, weight, *others)
 
-    def moments(self, classes: int = 2) -> Moments:
-        def summarize(rows: Rows) -> tuple[Array, Array]:
-            by_class = rows.weight * (rows.labels == jnp.arange(classes)[:, None])
-            return rows.X.pull(by_class), rows.X.squared().pull(rows.weight)
-
-        zero = jnp.zeros((classes, self.X.origin.size + 1), self.X.origin.dtype)
-        sums, squares = self.reduce(summarize, (zero, zero[0]))
-        sums, totals, total = sums[:, :-1], sums[:, -1], squares[-1]
-        offset = jnp.zeros(1 if classes == 2 else classes, total.dtype)
+    def powers(self, classes: int) -> tuple[Any, Any, Any]:
+        """Of a block: its sums by class, of squares, and of the offset. Weights may be a batch."""
+        xp, weight = self.weight.__array_namespace__(), self.weight[..., None, :]
+        by_class = weight * (self.labels[..., None, :] == xp.arange(classes)[:, None])
+        offsets = xp.zeros((*weight.shape[:-2], 1 if classes == 2 else classes), weight.dtype)
         if self.offset is not None:
-            offset += weighted(self.offset, self.weight).sum(-1) / total
-        class_means = sums / jnp.where(totals > 0, totals, 1)[:, None]
-        return Moments(
-            total, totals / total, class_means, sums.sum(0) / total, squares[:-1] / total, offset
-        )
+            offset = self.offset[..., None, :] if classes == 2 else self.offset
+            offsets += xp.where(weight > 0, weight * offset, 0).sum(-1)
+        return self.X.pull(by_class), self.X.squared().pull(self.weight), offsets
+
+    def moments(self, classes: int = 2) -> Moments:
+        zero = jnp.zeros((classes, self.X.origin.size + 1), self.X.origin.dtype)
+        start = zero, zero[0], zero[: 1 if classes == 2 else classes, 0]
+        return Moments.of(*self.reduce(lambda rows: rows.powers(classes), start))

@@ -1,49 +1,51 @@
-"""L1 and bounds cut each axis at corners. Between them, in a cell, the objective is smooth."""
+"""L1 and bounds cut each axis at corners. Between them, in a cell, the objective is smooth.
 
-from typing import NamedTuple
+All of this takes NumPy or JAX arrays, and batches of them.
+"""
 
-import jax.numpy as jnp
-from jax import Array
+from typing import Any, NamedTuple
 
 from geolr_jax.problems.problem import Problem
 
 
 class Cell(NamedTuple):
-    low: Array
-    high: Array  # Equal to `low` for a coordinate that is held at a corner.
-    slope: Array  # Of the L1 term.
+    low: Any
+    high: Any  # Equal to `low` for a coordinate that is held at a corner.
+    slope: Any  # Of the L1 term.
 
     @property
-    def free(self) -> Array:
+    def free(self) -> Any:
         return self.low < self.high
 
-    def confine(self, theta: Array) -> Array:
+    def confine(self, theta: Any) -> Any:
         """θ clipped to the cell. Unlike `clip`, it has slope 1 on the walls."""
-        theta = jnp.where(theta > self.high, self.high, theta)
-        return jnp.where(self.free & (theta >= self.low), theta, self.low)
+        xp = theta.__array_namespace__()
+        theta = xp.where(theta > self.high, self.high, theta)
+        return xp.where(self.free & (theta >= self.low), theta, self.low)
 
-    def holding(self, held: Array, theta: Array | float) -> "Cell":
-        return Cell(jnp.where(held, theta, self.low), jnp.where(held, theta, self.high), self.slope)
+    def holding(self, held: Any, theta: Any) -> "Cell":
+        xp = held.__array_namespace__()
+        return Cell(xp.where(held, theta, self.low), xp.where(held, theta, self.high), self.slope)
 
 
 class Corners(NamedTuple):
-    l1: Array
-    lower: Array
-    upper: Array
+    l1: Any
+    lower: Any
+    upper: Any
 
     @classmethod
     def of(cls, problem: Problem) -> "Corners":
         return cls(problem.l1, problem.frame.lower, problem.frame.upper)
 
-    def touch(self, theta: Array) -> Array:
+    def touch(self, theta: Any) -> Any:
         return (theta <= self.lower) | (theta >= self.upper) | (theta == 0) & (self.l1 > 0)
 
-    def cell(self, theta: Array, gradient: Array) -> Cell:
+    def cell(self, theta: Any, gradient: Any) -> Cell:
         """The cell that θ is in. From a corner, the one downhill, if there is any."""
-        l1, lower, upper = self
-        rises = (theta < upper) & (gradient + jnp.where(theta < 0, -l1, l1) < 0)
-        falls = (theta > lower) & (gradient + jnp.where(theta > 0, l1, -l1) > 0)
-        slope = jnp.where((theta > 0) | (theta == 0) & rises, l1, -l1)
-        low = jnp.where(slope > 0, jnp.maximum(lower, 0), lower)
-        high = jnp.where(slope < 0, jnp.minimum(upper, 0), upper)
+        xp, (l1, lower, upper) = theta.__array_namespace__(), self
+        rises = (theta < upper) & (gradient + xp.where(theta < 0, -l1, l1) < 0)
+        falls = (theta > lower) & (gradient + xp.where(theta > 0, l1, -l1) > 0)
+        slope = xp.where((theta > 0) | (theta == 0) & rises, l1, -l1)
+        low = xp.where(slope > 0, xp.maximum(lower, 0), lower)
+        high = xp.where(slope < 0, xp.minimum(upper, 0), upper)
         return Cell(low, high, slope).holding(self.touch(theta) & ~rises & ~falls, theta)

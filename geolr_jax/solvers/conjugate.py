@@ -43,7 +43,8 @@ def step(hessian: Curvature, point: Point, corners: Corners, damping: Array) -> 
         on_face = Curvature(lambda v: free * damped.times(v), damped.diagonal)
         return solve(on_face, vector, accuracy)
 
-    model = quadratic.Quadratic(damped.times, solve_face, MOST_FACES, shortenings=5)
+    times = jnp.vectorize(damped.times, signature="(p)->(p)")
+    model = quadratic.Quadratic(times, solve_face, MOST_FACES, shortenings=5)
     found = quadratic.step(model, point, corners)
     gap = jnp.where(found.products < MOST_ITERATIONS, found.gap, found.gap / STRICTER)
     return found._replace(gap=jnp.maximum(gap, STRICTER * least_gap))

@@ -99,8 +99,8 @@ def _as_seen_by(
     else:
         left = right = _pulls(z, root * frame.gain, planes)
         eased = dot(root, penalty)
-    slopes = jnp.atleast_2d(jax.grad(stage.mean_loss)(scores, rows)).T
-    bends = jnp.moveaxis(stage.bends(scores, rows), -1, 0)
+    slopes = jnp.atleast_2d(jax.grad(stage.scoring.mean_loss)(scores, rows)).T
+    bends = jnp.moveaxis(stage.scoring.bends(scores, rows).reshape(planes, planes, -1), -1, 0)
     return _Row(left, right, slopes, bends, share[:, None] * eased)
 
 

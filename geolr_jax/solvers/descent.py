@@ -31,7 +31,7 @@ class Method(NamedTuple):
 
     propose: Callable[[Any, Point, Array], Step]  # Also given the last step's target.
     learn: Callable[[Any, Array, Array], Any]  # From the change in θ and in the gradient.
-    radius: Callable[[Array], Array] = lambda theta: 10 * (1 + norm(theta))
+    radius: Callable[[Array], Array] = lambda theta: reach(theta)
 
 
 class Walk(NamedTuple):
@@ -48,9 +48,31 @@ def choose(condition: Array, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def is_near(gap: Array, value: Array, tol: Array | float) -> Array:
+def is_near(gap: Any, value: Any, tol: Any) -> Any:
     """The stopping rule. A gap is a Newton decrement, so no rescaling of the columns changes it."""
-    return jnp.abs(gap) <= tol * jnp.maximum(jnp.abs(value), jnp.finfo(value.dtype).eps)
+    xp = value.__array_namespace__()
+    return abs(gap) <= tol * xp.maximum(abs(value), xp.finfo(value.dtype).eps)
+
+
+def is_enough(rise: Any, expected: Any, allowed: Any) -> Any:
+    """Whether a step has gained a fair share of the fall `expected`, give or take `allowed`."""
+    return rise <= allowed - SUFFICIENT_DECREASE * expected
+
+
+def shortening(rise: Any, expected: Any) -> Any:
+    """The share of a failed step to try next, from a parabola through what is known."""
+    xp = rise.__array_namespace__()
+    return xp.nan_to_num(expected / (2 * (rise + expected))).clip(0.1, 0.5)
+
+
+def is_curved(s: Any, y: Any) -> Any:
+    """Whether a change s in θ and y in the gradient show a curvature to learn from."""
+    return (s * y).sum(-1) > 1e-10 * abs(s * y).sum(-1)
+
+
+def reach(theta: Any) -> Any:
+    """The longest step to try."""
+    return 10 * (1 + (theta**2).sum(-1) ** 0.5)
 
 
 def begin(method: Method, memory: Any, point: Point, target: Array | None = None) -> Walk:
@@ -76,21 +98,16 @@ def descend(
         here, expected = walk.point, walk.length * walk.step.decrease
         trial = evaluate(here.theta + walk.length * walk.step.direction, here)
         rise = trial.value - here.value
-        accepted = (
-            rise <= noise * (jnp.abs(here.value) + least_size) - SUFFICIENT_DECREASE * expected
-        )
+        accepted = is_enough(rise, expected, noise * (jnp.abs(here.value) + least_size))
         accepted &= jnp.isfinite(trial.gradient).all()
 
         s, y = trial.theta - here.theta, trial.gradient - here.gradient
-        curved = accepted & (jnp.sum(s * y) > 1e-10 * jnp.sum(jnp.abs(s * y)))
-        memory = choose(curved, method.learn(walk.memory, s, y), walk.memory)
+        memory = choose(accepted & is_curved(s, y), method.learn(walk.memory, s, y), walk.memory)
         after = begin(
             method, memory, choose(accepted, trial, here), here.theta + walk.step.direction
         )
-
-        parabola = jnp.nan_to_num(expected / (2 * (rise + expected)))
         return after._replace(
-            length=jnp.where(accepted, after.length, walk.length * parabola.clip(0.1, 0.5)),
+            length=jnp.where(accepted, after.length, walk.length * shortening(rise, expected)),
             previous_gap=jnp.where(accepted, walk.step.gap, walk.previous_gap),
             passes=walk.passes + 1,
             moves=walk.moves + accepted,

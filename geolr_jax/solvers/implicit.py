@@ -122,5 +122,5 @@ def _objective(stage: Problem, theta: Array) -> Array:
     theta, rows = stage.feasible(theta), stage.rows.whole()
     margins = rows.signs * stage.scores(theta, rows)
     finite = jnp.isfinite(lax.stop_gradient(stage.loss.curvature(margins) + stage.loss(margins)))
-    losses = stage.losses(jnp.where(finite | (rows.weight > 0), margins, 0), rows)
+    losses = stage.scoring.losses(jnp.where(finite | (rows.weight > 0), margins, 0), rows)
     return dot(rows.weight, losses) / rows.weight.sum() + Penalty(stage.l1, stage.l2)(theta)

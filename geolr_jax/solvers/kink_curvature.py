@@ -16,7 +16,7 @@ def spread_out(stage: Problem, theta: Array) -> Any:
     """A rounding with the optimum's own slopes, and a kink's curvature shared by rows near it."""
     rows, exact = stage.rows, stage.rounding._replace(width=1 / jnp.finfo(theta.dtype).eps)
     places, jumps, _ = jax.tree.map(lambda x: x[:, None], exact.kinks)
-    margins = rows.map(lambda part: stage.margins(stage.scores(theta, part), part))
+    margins = rows.map(lambda part: stage.scoring.margins(stage.scores(theta, part), part))
     counted = (jumps > 0) & (rows.weight > 0)
     distances = jnp.sort(jnp.where(counted, abs(margins - places), jnp.inf).min(axis=0))
     n = jnp.sum(rows.weight > 0)
@@ -24,7 +24,9 @@ def spread_out(stage: Problem, theta: Array) -> Any:
     reach = distances[near].clip(1e-4, 1)
 
     # Under a hard margin only rows on the kink pull, and weakly, and those hold the plane rigidly.
-    slopes = jax.grad(lambda at: stage._replace(rounding=exact).losses(at, rows).sum())(margins)
+    slopes = jax.grad(lambda at: stage._replace(rounding=exact).scoring.losses(at, rows).sum())(
+        margins
+    )
     pulls = jnp.where(rows.weight > 0, abs(slopes), 0)
     off_kink = jnp.sum(pulls * ~jnp.any(counted & (abs(margins - places) < ON_KINK), axis=0))
     softness = (20 * off_kink / pulls.sum()).clip(1e-4, 1)
@@ -52,7 +54,7 @@ class Held(NamedTuple):
     @classmethod
     def at(cls, problem: Problem, theta: Array, multipliers: Array) -> "Held":
         rows, eps = problem.rows.whole(), jnp.finfo(theta.dtype).eps
-        margins = problem.margins(problem.scores(theta, rows), rows)
+        margins = problem.scoring.margins(problem.scores(theta, rows), rows)
         places, jumps, _ = find(problem.loss, theta.dtype)
         nearest = jnp.where(jumps[:, None] > 0, abs(margins - places[:, None]), jnp.inf).argmin(0)
         on_kink = (multipliers > 0) & (multipliers < 1) & (rows.weight > 0) & (jumps[nearest] > 0)

@@ -105,7 +105,7 @@ class Update(NamedTuple):
 
 def update(stage: Problem, theta: Array) -> Update:
     rounding, rows = stage.rounding, stage.rows
-    margins = rows.map(lambda part: stage.margins(stage.scores(theta, part), part))
+    margins = rows.map(lambda part: stage.scoring.margins(stage.scores(theta, part), part))
     past, taken = rounding.taken(margins, rows.multipliers)
     jumps = rounding.kinks.jumps[:, None]
     nearest = jnp.argmin(jnp.where(jumps > 0, jnp.abs(past), jnp.inf), axis=0)

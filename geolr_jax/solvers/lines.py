@@ -34,7 +34,7 @@ def best_length(stage: Problem, walk: Walk) -> Array:
 
     def along(length: Array) -> Array:
         penalty = Penalty(stage.l1, stage.l2)(theta + length * direction)
-        return stage.mean_loss(scores + length * change, rows) + penalty
+        return stage.scoring.mean_loss(scores + length * change, rows) + penalty
 
     def halve(search: Any) -> Any:
         low, high, length, _, count = search

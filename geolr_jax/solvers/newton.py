@@ -1,6 +1,7 @@
 """Proximal Newton on a dense Hessian, which BFGS updates keep current for a few steps."""
 
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -20,12 +21,17 @@ def method(corners: Corners, damping: Array | float) -> Method:
     def propose(hessian: Array, point: Point, guess: Array) -> Step:
         return _step(damped(hessian, damping), point, corners, guess)
 
-    def learn(hessian: Array, s: Array, y: Array) -> Array:
-        expected = dot(damped(hessian, damping), s)
-        gained, lost = y / jnp.sqrt(dot(s, y)), expected / jnp.sqrt(dot(s, expected))
-        return hessian + jnp.outer(gained, gained) - jnp.outer(lost, lost)
+    return Method(
+        propose, lambda hessian, s, y: bfgs(hessian, dot(damped(hessian, damping), s), s, y)
+    )
 
-    return Method(propose, learn)
+
+def bfgs(hessian: Any, expected: Any, s: Any, y: Any) -> Any:
+    """The Hessian, mended to give y for s where it gave `expected`. Takes NumPy batches too."""
+    xp = hessian.__array_namespace__()
+    gained, lost = (v / xp.sqrt((s * v).sum(-1, keepdims=True)) for v in (y, expected))
+    mend = xp.stack([gained, lost], axis=-1), xp.stack([gained, -lost], axis=-2)
+    return hessian + dot(*mend)
 
 
 @member_by_member

@@ -116,7 +116,7 @@ def _objective(problem: Problem, rows: Rows, theta: Array, signs: Array) -> Arra
     theta = problem.feasible(theta)
     penalty = Penalty(l2=problem.l2)(theta) + jnp.sum(problem.l1 * signs * theta)
     share = rows.weight.sum() / problem.moments.total
-    return problem.mean_loss(problem.scores(theta, rows), rows) + share * penalty
+    return problem.scoring.mean_loss(problem.scores(theta, rows), rows) + share * penalty
 
 
 def _l1(problem: Problem, theta: Array) -> Array:
@@ -130,7 +130,7 @@ def _observe(problem: Problem, data: Data, theta: Array, step: Array) -> tuple[R
     def loss_and_accuracy(rows: Rows) -> list[Array]:
         scores = problem.scores(plane, rows)
         predicted = scores > 0 if scores.ndim == 1 else scores.argmax(axis=0)
-        by_row = problem.loss(problem.margins(scores, rows)), predicted == rows.labels
+        by_row = problem.loss(problem.scoring.margins(scores, rows)), predicted == rows.labels
         return [weighted(values, rows.weight).sum() / rows.weight.sum() for values in by_row]
 
     train, held_out = data

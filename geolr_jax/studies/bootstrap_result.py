@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.batch import take
 from geolr_jax.fitting.probabilities import log_probabilities
 from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe
 from geolr_jax.fitting.tabular import Tabular, text_table
 from geolr_jax.solvers.status import Status
 from geolr_jax.studies.resamples import Resampler
+from geolr_jax.trees import take
 
 BLOCK = 2**22  # Predictions held at once.
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from geolr_jax.fitting import classes
-from geolr_jax.fitting.batch import Batch, finite, take
+from geolr_jax.fitting.batch import Batch, finite
 from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine
@@ -19,6 +19,7 @@ from geolr_jax.fitting.working_sets import urges
 from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
 from geolr_jax.studies.scales import Scales
+from geolr_jax.trees import take
 
 SIZE = 50
 TALL = 10  # Rows per column.

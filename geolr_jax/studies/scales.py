@@ -6,8 +6,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.engine import Engine
+from geolr_jax.trees import take
 
 
 class Scales(NamedTuple):

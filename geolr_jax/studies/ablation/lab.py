@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.fitting import classes
-from geolr_jax.fitting.batch import Batch, take
+from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.progress import Advance
 from geolr_jax.fitting.tabular import printable
@@ -22,6 +22,7 @@ from geolr_jax.studies.ablation.draws import Draw
 from geolr_jax.studies.ablation.nested import nest, sharing
 from geolr_jax.studies.ablation.result import Ablation
 from geolr_jax.studies.ablation.tuning import Outcome, Setting, Tuner
+from geolr_jax.trees import take
 
 
 class Cell(NamedTuple):

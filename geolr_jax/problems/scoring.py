@@ -1,0 +1,66 @@
+"""From the rows' scores to their margins, their losses, and how those curve."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from geolr_jax.losses import MarginLoss
+from geolr_jax.problems.rows import Rows
+
+
+class Scoring(NamedTuple):
+    """Scores have the shape (rows,), or under softmax (classes, rows)."""
+
+    loss: MarginLoss
+    present: Any = True  # For each class, whether any row with weight is of it.
+    total: Any = 1.0  # Of all rows' weights.
+    rounding: Any = None  # A function of margins and multipliers that is added to the loss.
+
+    def leads(self, scores: Array, rows: Rows) -> tuple[Array, Array]:
+        """How far each row's own class is ahead of each rival, and where there is such a rival."""
+        if scores.ndim == 1:
+            return (rows.signs * scores)[None], (rows.weight > 0)[None]
+        own = rows.labels == jnp.arange(len(scores))[:, None]
+        rivals = ~own & jnp.reshape(self.present, (-1, 1)) & (rows.weight > 0)
+        return jnp.sum(jnp.where(own, scores, 0), axis=0) - scores, rivals
+
+    def margins(self, scores: Array, rows: Rows) -> Array:
+        """The lead, or the soft minimum of several. 0 in a row without weight."""
+        leads, rivals = self.leads(scores, rows)
+        leads = jnp.where(rivals, leads, 0)
+        if scores.ndim == 1:
+            return leads[0]
+        return -jax.nn.logsumexp(-leads, axis=0, where=rivals | (rows.weight == 0))
+
+    def losses(self, margins: Array, rows: Rows) -> Array:
+        losses = self.loss.astype(margins.dtype)(margins)
+        return (
+            losses if self.rounding is None else losses + self.rounding(margins, rows.multipliers)
+        )
+
+    def terms(self, scores: Array, rows: Rows) -> Array:
+        """Each row's part of the sum of weighted losses."""
+        return rows.weight * self.losses(self.margins(scores, rows), rows)
+
+    def mean_loss(self, scores: Array, rows: Rows) -> Array:
+        """These rows' part of it."""
+        return jnp.sum(self.terms(scores, rows)) / self.total
+
+    def bend(self, scores: Array, rows: Rows, change: Array) -> Array:
+        """How the rows' slopes respond to a change in their scores."""
+        return jax.jvp(lambda at: jax.grad(self.mean_loss)(at, rows), (scores,), (change,))[1]
+
+    def by_class(self, use: Callable[[Array, Any], Array], scores: Array, rows: Rows) -> Array:
+        """`use(bends, k)` for a unit change in each class k's scores."""
+        if scores.ndim == 1:
+            return use(self.bend(scores, rows, jnp.ones_like(scores)), ...)
+        zero = jnp.zeros_like(scores)
+        classes = jnp.arange(len(scores))
+        return lax.map(lambda k: use(self.bend(scores, rows, zero.at[k].set(1)), k), classes)
+
+    def bends(self, scores: Array, rows: Rows) -> Array:
+        """The curvature of each row's part of the loss: (rows,) or (classes, classes, rows)."""
+        return self.by_class(lambda bends, _: bends, scores, rows)

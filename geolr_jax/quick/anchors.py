@@ -1,0 +1,97 @@
+"""One model of the curvature for a whole batch, and L-BFGS on top of it.
+
+Folds, resamples and a sample of tall data have nearly the curvature of the whole. With that model a
+step needs only the gradient, which for a batch is two matrix products with the shared X.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from geolr_jax.problems.problem import Point
+from geolr_jax.quick.objectives import ROUGH_NOISE, Objectives
+from geolr_jax.quick.walks import Method
+from geolr_jax.solvers.descent import Step, is_curved
+
+MEMORY = 10
+
+
+class Anchor(NamedTuple):
+    """The Hessian of one plane's mean loss, in a basis where it and any ridge are diagonal."""
+
+    hessian: np.ndarray
+    basis: np.ndarray
+    stiffness: np.ndarray  # The Hessian in that basis.
+    ridge: np.ndarray  # For a ridge on each coordinate, the matrix that gives it in that basis.
+
+    @classmethod
+    def of(cls, hessian: np.ndarray, l2: np.ndarray) -> "Anchor":
+        """`l2` is a typical member's. The others' are nearly multiples of it."""
+        floor = ROUGH_NOISE * hessian.diagonal().max()
+        sizes = np.sqrt(hessian.diagonal().max() + l2)
+        values, axes = np.linalg.eigh((hessian + np.diag(l2)) / np.outer(sizes, sizes))
+        basis = axes / np.sqrt(values.clip(ROUGH_NOISE)) / sizes[:, None]
+        if l2.any():
+            basis = basis @ np.linalg.eigh(basis.T * l2 @ basis)[1]
+        stiffness = np.vecdot(basis, hessian @ basis, axis=0).clip(0) + floor * (basis**2).sum(0)
+        return cls(hessian, basis, stiffness, basis**2)
+
+
+class Pairs(NamedTuple):
+    """Each member's last changes in θ and in the gradient, newest first and scaled to s·y = 1."""
+
+    s: tuple[np.ndarray, ...]
+    y: tuple[np.ndarray, ...]
+    count: np.ndarray
+    scale: np.ndarray  # Of the loss's curvature, against the anchor's.
+
+    @classmethod
+    def empty(cls, theta: np.ndarray, scale: float) -> "Pairs":
+        zeros = (np.zeros(theta.shape),) * MEMORY
+        return cls(zeros, zeros, np.zeros(len(theta), int), np.full(len(theta), scale))
+
+
+def method(anchor: Anchor | None, shares: Any = 1.0) -> Method:
+    """Without an anchor the columns count as uncorrelated. `shares` scale each plane's curvature."""
+
+    def precondition(objectives: Objectives, scale: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        vector, l2 = objectives.frame.by_plane(vector), objectives.frame.by_plane(objectives.l2)
+        scale = scale[:, None, None] * shares
+        if anchor is None:
+            vector = vector / (scale + l2)
+        else:
+            curvature = scale * anchor.stiffness + _times(l2, anchor.ridge)
+            vector = _times(_times(vector, anchor.basis) / curvature, anchor.basis.T)
+        return objectives.centred(vector.reshape(len(vector), -1) * objectives.moving)
+
+    def propose(objectives: Objectives, pairs: Pairs, point: Point, _: np.ndarray) -> Step:
+        recent = list(zip(pairs.s[: pairs.count.max()], pairs.y, strict=False))
+        q, alphas = point.gradient.copy(), []
+        for s, y in recent:
+            alphas.append(np.vecdot(s, q))
+            q -= alphas[-1][:, None] * y
+        r = precondition(objectives, pairs.scale, q)
+        for (s, y), alpha in zip(recent[::-1], alphas[::-1], strict=True):
+            r += (alpha - np.vecdot(y, r))[:, None] * s
+        decrease = np.vecdot(point.gradient, r)
+        return Step(-r, decrease, decrease / 2, None)
+
+    def learn(objectives: Objectives, pairs: Pairs, s: np.ndarray, y: np.ndarray) -> Pairs:
+        # A strong penalty shrinks the margins, and so scales the loss's curvature as a whole.
+        planes = objectives.frame.by_plane(s)
+        modelled = planes if anchor is None else _times(planes, anchor.hessian)
+        felt = y - objectives.l2 * s
+        scale = np.vecdot(s, felt) / np.sum(planes * modelled * shares, axis=(1, 2))
+        if anchor is None:  # A rough model should overstate the curvature, or steps overshoot.
+            eased = objectives.frame.by_plane(felt) ** 2 / shares
+            scale = eased.sum(axis=(1, 2)) / np.vecdot(s, felt)
+        scale = np.where(scale > 0, scale.clip(pairs.scale / 16, pairs.scale * 16), pairs.scale)
+        norm = np.where(is_curved(s, y), np.vecdot(s, y) ** -0.5, 0)[:, None]
+        return Pairs((norm * s, *pairs.s[:-1]), (norm * y, *pairs.y[:-1]), pairs.count + 1, scale)
+
+    return Method(propose, learn)
+
+
+def _times(planes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """As one product, where NumPy would make one for each member."""
+    return (planes.reshape(-1, len(matrix)) @ matrix).reshape(planes.shape)

@@ -1,0 +1,67 @@
+"""Small programs and factorisations leave cores idle, so a few run at once."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+WORKERS = min(_CORES or 1, 8)
+
+_this_thread = threading.local()
+_pool = ThreadPoolExecutor(WORKERS, "geolr", lambda: setattr(_this_thread, "works", True))
+
+
+def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """`work` on each item. Within a worker they run one by one, as the others are busy."""
+    items = list(items)
+    if len(items) == 1 or hasattr(_this_thread, "works"):
+        return [work(item) for item in items]
+    device, errors = jax.config.jax_default_device, np.geterr()
+
+    def in_context(item: Any) -> Any:
+        # All three hold for one thread only.
+        with jax.enable_x64(True), jax.default_device(device), np.errstate(**errors):  # type: ignore[arg-type]
+            return work(item)
+
+    return list(_pool.map(in_context, items))
+
+
+class _SingleThreadedBlas:
+    """While our threads run, NumPy's own would spin and take their cores.
+
+    The limit holds for the whole process, so only the last caller to leave lifts it.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.callers, self.limits = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self.lock:
+            self.callers += 1
+            self.limits.enter_context(_blas("scipy.linalg" in sys.modules).limit(limits=1))
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.callers -= 1
+                if not self.callers:
+                    self.limits.close()
+
+
+@cache
+def _blas(with_scipy: bool) -> ThreadpoolController:
+    """Finding the libraries is slow. SciPy brings a second one."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+single_threaded_blas = _SingleThreadedBlas()
