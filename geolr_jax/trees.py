@@ -13,13 +13,14 @@ def take(tree: Any, index: Any) -> Any:
 
 def put(tree: Any, index: Any, part: Any) -> Any:
     """A copy of a pytree, with `part` at that index of every array."""
+    tree = jax.tree.map(np.array, tree)
+    write(tree, index, part)
+    return tree
 
-    def written(leaf: np.ndarray, values: np.ndarray) -> np.ndarray:
-        leaf = leaf.copy()
-        leaf[index] = values
-        return leaf
 
-    return jax.tree.map(written, tree, part)
+def write(tree: Any, index: Any, part: Any) -> None:
+    """The same in place."""
+    jax.tree.map(lambda leaf, values: leaf.__setitem__(index, values), tree, part)
 
 
 def joined(parts: list[Any]) -> Any:
@@ -27,6 +28,9 @@ def joined(parts: list[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts) if parts[1:] else parts[0]
 
 
-def summed(parts: list[Any]) -> Any:
-    """In float64."""
-    return jax.tree.map(lambda first, *others: sum(others, np.asarray(first, float)), *parts)
+def summed(parts: list[Any]) -> list[Any]:
+    """Of tuples of arrays, in float64. None stays None."""
+    return [
+        None if first is None else sum(others, np.asarray(first, float))
+        for first, *others in zip(*parts, strict=True)
+    ]

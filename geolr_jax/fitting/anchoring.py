@@ -1,7 +1,8 @@
 """Decides whether a batch borrows its curvature, fits the anchor, and chooses each member's proof."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,26 @@ from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine, as_rows
 from geolr_jax.geometry import Plane
 from geolr_jax.problems.problem import Point
-from geolr_jax.quick import anchors, borrowed, hessians, own, walks
+from geolr_jax.quick import anchors, borrowed, own, steps, walks
 from geolr_jax.quick.anchors import Anchor, Pairs
+from geolr_jax.quick.borrowed import Judges, Plan
+from geolr_jax.quick.matrices import Matrices
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.own import Outcome
 from geolr_jax.quick.readers import HostReader
 from geolr_jax.quick.readings import Reading
+from geolr_jax.quick.walks import Method
+from geolr_jax.solvers.conjugate import STRICTER
 from geolr_jax.solvers.state import Limits
 from geolr_jax.trees import take
 
 LEAST_FLOPS = 2e8  # Of one round of the members' own Hessians. Below it, borrowing saves nothing.
-ANCHOR_ROWS, JUDGE_ROWS = 200, 16  # Per column.
+ANCHOR_ROWS, JUDGE_ROWS, FEWEST_ROWS = 200, 16, 6  # Per column.
 LEAST_SHARE = 1 / 20  # Of the rows, for a judge. So it understates no gap by more than 20 times.
-ANCHOR_TOL, ANCHOR_HESSIANS = 1e-4, 12
+ANCHOR_TOL, ANCHOR_HESSIANS = 1e-3, 12
 MOST_COLUMNS = 2048
 MANY_COLUMNS = 256  # From here on, L-BFGS without any anchor beats a few Hessians.
-PASSES, PASSES_WITHOUT_ANCHOR = 40, 400
+PASSES, MOST_PASSES = 40, 400
 JUDGE_PASSES = 8  # A judge is used if it costs no more.
 FAINT_RIDGE = 1e-5  # It would leave a trace of the anchor's plane, which has seen held-out rows.
 
@@ -49,30 +54,44 @@ class Lender:
         if anchor is None and rough:
             objectives = replace(objectives, reader=objectives.reader.for_many_passes())
         if anchor and objectives.cornered:
-            method = hessians.learning(rough)
-            memory: Any = np.broadcast_to(anchor.hessian, (members.size, *anchor.hessian.shape))
+            method, remember = steps.by_mending(anchor.hessian, rough), steps.Mends.empty
         else:
             method = anchors.method(anchor, self._class_curvatures(members))
-            memory = Pairs.empty(theta, 1.0 if anchor else 0.25)
-
+            remember = partial(Pairs.empty, scale=1.0 if anchor else 0.25)  # type: ignore[assignment]
         if self.plane is None:
             point = objectives.at(theta, Reading(), False)[0]
-        else:  # The first step costs no pass: it goes to the optimum of the anchor's model.
-            theta, there = engine.coordinates(members, self.plane), self.loss_there
-            value = there.value + objectives.penalty(theta)
-            modelled = Point(
-                theta, value, there.gradient * objectives.moving + objectives.l2 * theta
-            )
-            leap = walks.begin(objectives, method, memory, modelled)
-            point = objectives.at(walks.ahead(objectives, leap), Reading(value=False), rough)[0]
-            point = point._replace(value=value - leap.step.gap)
-        walk = walks.begin(objectives, method, memory, point)
+        else:
+            theta, value = self._leap(objectives, members, method, remember)
+            point = objectives.at(theta, Reading(value=False), rough)[0]._replace(value=value)
+        walk = walks.begin(objectives, method, remember(theta), point)
 
-        by_ridge, judged = self._proofs(objectives, members)
-        judge = partial(self._judge, objectives, members, rough) if judged.any() else None
-        passes = PASSES if self.plane else PASSES_WITHOUT_ANCHOR // (4 if anchor else 1)
-        plan = borrowed.Plan(method, passes, rough, by_ridge, judge, judged)
+        judges = partial(self._judges, objectives, members, rough)
+        plan = Plan(method, self._passes, rough, *self._proofs(objectives, members), judges)
+        if engine.size > MOST_COLUMNS:  # Hardly any coordinate weighs in the gap.
+            plan = plan._replace(polish=STRICTER)
         return borrowed.solve(objectives, walk, plan, limits)
+
+    @property
+    def _passes(self) -> int:
+        """About the cost of what comes next, if these fail."""
+        size = self.engine.size
+        if self.plane:
+            return PASSES
+        return MOST_PASSES if size > MOST_COLUMNS else PASSES + size // (5 if self.anchor else 20)
+
+    def _leap(
+        self, objectives: Objectives, members: np.ndarray, method: Method, remember: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The first step costs no pass. For each penalty, it goes to the optimum of the model."""
+        engine, there = self.engine, self.loss_there
+        l1, l2 = take(engine.batch.penalty, members)
+        _, first, same = np.unique(l1 + 1j * l2, return_index=True, return_inverse=True)
+        objectives, theta = take(objectives, first), engine.coordinates(members[first], self.plane)
+        value = there.value + objectives.penalty(theta)
+        point = Point(theta, value, there.gradient * objectives.moving + objectives.l2 * theta)
+        walk = walks.begin(objectives, method, remember(theta), point)
+        plane = engine.plane(members[first], walks.ahead(objectives, walk))
+        return engine.coordinates(members, take(plane, same)), (value - walk.step.gap)[same]
 
     def _class_curvatures(self, members: np.ndarray) -> Any:
         """Under softmax, a plane's curvature grows with its class's share."""
@@ -90,34 +109,45 @@ class Lender:
         judged = ~frame.loose(take(engine.batch.penalty, members)).any(axis=1)
         return by_ridge, judged & (is_cheap | (weakest <= FAINT_RIDGE)) & (size <= MOST_COLUMNS)
 
-    def _judge(
+    def _judges(
         self, objectives: Objectives, members: np.ndarray, rough: bool, places: Any, theta: Any
-    ) -> np.ndarray:
+    ) -> Judges:
         """Each sample's Hessian is read where its penalty is weakest, and so its curvature least."""
         engine, batch = self.engine, self.engine.batch.take(members[places])
         group = np.arange(places.size) if batch.loss.params else batch.sample
-        order = np.lexsort((batch.penalty.l1 + batch.penalty.l2, group))
-        _, first, leader = np.unique(group[order], return_index=True, return_inverse=True)
-        leaders = take(objectives, places[order[first]])
+        order = np.lexsort((batch.penalty.l1, batch.penalty.l2, group))
+        _, first, which = np.unique(group[order], return_index=True, return_inverse=True)
+        leaders, which = take(objectives, places[order[first]]), which[np.argsort(order)]
         data = _some_rows(batch.data, _judge_rows(engine)).of_samples(leaders.samples)
         leaders = _on(leaders, data, engine.origin[0])
-        found = leaders.at(theta[order[first]], Reading(hessian=True), rough)[1]
-        return found[leader[np.argsort(order)]]
+        hessians = leaders.at(theta[order[first]], Reading(hessian=True), rough)[1]
+        sound = Matrices.of(leaders, hessians, rough).are_well_conditioned(leaders.moving, rough)
+        return Judges(hessians, which, sound[which])
 
 
-def lender(engine: Engine, members: np.ndarray, warm: bool) -> Lender | None:
-    """None where each member's own Hessians are quicker."""
+def may_pay(engine: Engine, count: int) -> bool:
+    """Otherwise each member's own Hessians are quicker."""
+    return engine.shared and (
+        engine.n * engine.size**2 * count >= LEAST_FLOPS or engine.d > MANY_COLUMNS
+    )
+
+
+def lenders(engine: Engine, members: np.ndarray, warm: bool) -> list[Callable[[], Lender | None]]:
+    """To be tried in turn. Each is made when it is first needed."""
     batch, count, p = engine.batch, members.size, engine.d + 1
-    if not engine.shared or (engine.n * engine.size**2 * count < LEAST_FLOPS and p <= MANY_COLUMNS):
-        return None
     fitted = engine.frame.planes == 1 and not any(batch.data.varying)
     rows = _anchor_rows(engine) if fitted else min(engine.n, max(40 * p, 4096))
     flops = (5 if fitted else 1) * rows * p**2 + 20 * p**3
     shares_work = engine.n * count * engine.frame.planes**2 >= 4 * rows
     affordable = flops <= 40 * count * _pass_flops(engine, count) and p <= MOST_COLUMNS
     if shares_work and affordable and not (warm and fitted):
-        return _anchored(engine, members, rows, fitted)
-    return Lender(engine) if engine.size > MANY_COLUMNS and not batch.has_corners else None
+        made = _anchored(engine, members, rows, fitted)
+        return [lambda: made]
+    if engine.size <= MANY_COLUMNS or batch.has_corners:
+        return []
+    few = FEWEST_ROWS * p
+    by_gram = [cache(partial(_anchored, engine, members, few, False))]
+    return [partial(Lender, engine), *by_gram * (2 * few <= engine.n and p <= MOST_COLUMNS)]
 
 
 def _anchored(engine: Engine, members: np.ndarray, rows: int, fitted: bool) -> Lender | None:
@@ -140,14 +170,13 @@ def _anchored(engine: Engine, members: np.ndarray, rows: int, fitted: bool) -> L
         data = data.against_the_rest(0)
     pooled = _on(pooled, data if fitted else replace(data, offset=None), engine.origin[0])
     rest = pooled.frame.rest * fitted
-    walk = own.approach(pooled, rest, ANCHOR_TOL, ANCHOR_HESSIANS * fitted, pooled.fit_float32)
+    passes = ANCHOR_HESSIANS * fitted
+    walk = own.descend(pooled, rest, own.within(ANCHOR_TOL), passes, pooled.fit_float32)
     hessian, (theta, value, gradient) = walk.memory[0], walk.point
-    if not (np.isfinite(hessian).all() and hessian.any()):
-        return None
-    typical = np.sqrt(pooled.l2[0] * engine.objectives(strongest).l2[0, :p])
-    anchor = Anchor.of(hessian + np.diag(~pooled.moving[0] * hessian.max()), typical)
-    if not fitted:
-        return Lender(engine, anchor)
+    hessian[np.diag_indices(p)] += ~pooled.moving[0] * hessian.diagonal().max()
+    anchor = Anchor.of(hessian, pooled.l2[0], engine.objectives(strongest).l2[0, :p])
+    if anchor is None or not fitted:
+        return anchor and Lender(engine, anchor)
     there = Point(theta, value - pooled.penalty(theta), gradient - pooled.l2 * theta)
     return Lender(engine, anchor, engine.plane(weakest, theta), there)
 
@@ -173,7 +202,8 @@ def _some_rows(data: Data, count: int) -> Data:
 
 
 def _anchor_rows(engine: Engine) -> int:
-    return min(engine.n, max(ANCHOR_ROWS * engine.d, int(LEAST_SHARE * engine.n), 4096))
+    rows = max(ANCHOR_ROWS * engine.d, int(LEAST_SHARE * engine.n), 4096)
+    return rows if 2 * rows < engine.n else engine.n
 
 
 def _judge_rows(engine: Engine) -> int:

@@ -1,6 +1,7 @@
 """A program for one problem, mapped over equal chunks of members on a few threads."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -47,9 +48,12 @@ def in_chunks(run: Callable[[np.ndarray], Any], items: np.ndarray, width: int) -
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *results)
 
 
-def elementwise(function: Callable[[jax.Array], Any], values: np.ndarray) -> np.ndarray:
-    """A JAX function of each value, in float64."""
+def elementwise(function: Callable[..., Any], values: np.ndarray, *arguments: Any) -> np.ndarray:
+    """`function(*arguments, value)` for each value, in float64. It compiles for each function."""
     with jax.enable_x64(True):
-        return in_few_lengths(lambda x: function(jnp.asarray(x)), values.ravel()).reshape(
-            values.shape
-        )
+        return in_few_lengths(partial(_call, function, arguments), values.astype(float))[0].copy()
+
+
+@partial(jax.jit, static_argnums=0)
+def _call(function: Callable[..., Any], arguments: Any, values: Any) -> Any:
+    return function(*arguments, values)

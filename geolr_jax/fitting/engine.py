@@ -35,6 +35,7 @@ from geolr_jax.trees import joined, put, take
 CHUNK_BYTES = 2**28
 CHUNK_FLOPS = 2**28  # Of Hessians. Keeps a round short, and a chunk of stragglers cheap.
 MOST_ON_HOST = 2**22  # Cells. A larger dense X is read in place, on the device.
+WIDE = 512
 SMALL_JOB = 2**20  # Cells. Below it, compiling costs more than running, so a single fit is padded.
 
 
@@ -111,7 +112,7 @@ class Engine:
     def objectives(self, members: np.ndarray) -> Objectives:
         batch, samples = self.batch, self.batch.sample[members]
         frame, loss, weight = (
-            take(self.frame, samples),
+            self.frames(samples),
             take(batch.loss, members),
             batch.data.weight,
         )
@@ -146,6 +147,13 @@ class Engine:
                 return np.any(large | features.unresolved(origin, reach, weight), axis=1)
         features.require_resolvable(origin, reach.max(axis=0) if self.shared else reach, weight)
         return np.zeros(len(reach), bool)
+
+    def frames(self, samples: Any) -> Frame:
+        """Many members of one sample get views, as a frame is as large as seven planes."""
+        if np.size(samples) < 2 or self.size < WIDE or np.ptp(samples):
+            return take(self.frame, samples)
+        frame = take(self.frame, samples[0])
+        return Frame(*(np.broadcast_to(part, (samples.size, part.size)) for part in frame))
 
     def rows(self, samples: np.ndarray) -> Rows:
         data = self.batch.data.of_samples(samples)
@@ -209,7 +217,7 @@ class Engine:
 
     def starting(self, members: np.ndarray, start: Plane | None = None) -> State:
         """Fits that are about to start, from these planes if any are given."""
-        frame = take(self.frame, self.batch.sample[members])
+        frame = self.frames(self.batch.sample[members])
         theta = frame.rest if start is None else self.coordinates(members, start)
         return State.at(
             theta, frame, self.padded_rows, self.batch.loss, take(self.batch.penalty, members)
@@ -268,11 +276,11 @@ class Engine:
 
     def plane(self, members: Any, theta: np.ndarray) -> Plane:
         samples = self.batch.sample[members]
-        return take(self.frame, samples).plane(theta, self.origin[samples])
+        return self.frames(samples).plane(theta, self.origin[samples])
 
     def coordinates(self, members: Any, plane: Plane) -> np.ndarray:
         samples = self.batch.sample[members]
-        return take(self.frame, samples).coordinates(plane, self.origin[samples])
+        return self.frames(samples).coordinates(plane, self.origin[samples])
 
 
 def as_rows(data: Data) -> Rows:

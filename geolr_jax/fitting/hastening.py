@@ -7,7 +7,10 @@ import numpy as np
 
 from geolr_jax.fitting import anchoring
 from geolr_jax.fitting.engine import Engine
+from geolr_jax.geometry import Plane
 from geolr_jax.quick import own
+from geolr_jax.quick.matrices import FEW
+from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.own import Outcome
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
@@ -16,6 +19,7 @@ from geolr_jax.trees import joined, put, take
 
 LARGEST_HESSIAN = 2048
 ROUGH_FLOPS = 2**21  # Of one round of Hessians. Below this, float32 saves nothing.
+LOST = 0.05  # A member whose gap is still this share of its objective starts again.
 HELD_CELLS = 2**24  # Of the arrays that a chunk of members holds.
 CACHED_CELLS = 2**19
 
@@ -35,18 +39,20 @@ def suits(engine: Engine) -> bool:
     return len(factor) == 1 or (not batch.has_corners and bool(np.all(factor == factor[0])))
 
 
-def solve(engine: Engine, members: np.ndarray, state: State, limits: Limits, warm: bool) -> State:
+def solve(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:
+    state, warm = engine.starting(members, start), start is not None
     places = np.flatnonzero(engine.moments.shares[engine.batch.sample[members]].all(axis=1))
     if not places.size:
         return state
-    if engine.batch.has_corners:
+    borrows = anchoring.may_pay(engine, places.size)
+    if borrows or engine.size > FEW:
         import scipy.linalg  # noqa: F401  Before its threads are limited.
 
     with single_threaded_blas(), np.errstate(all="ignore"):
-        lender = anchoring.lender(engine, members[places], warm)
+        lenders = anchoring.lenders(engine, members[places], warm) if borrows else []
 
         def run(chunk: np.ndarray) -> Outcome:
-            return _solve(engine, members[chunk], state.theta[chunk], limits, lender)
+            return _solve(engine, members[chunk], state.theta[chunk], limits, lenders)
 
         chunks = np.array_split(places, _chunk_count(engine, places.size))
         # A large pass has threads of its own.
@@ -80,29 +86,40 @@ def _chunk_count(engine: Engine, count: int) -> int:
 
 
 def _solve(
-    engine: Engine, members: np.ndarray, start: np.ndarray, limits: Limits, lender: Any
+    engine: Engine, members: np.ndarray, start: np.ndarray, limits: Limits, lenders: list[Any]
 ) -> Outcome:
     """A member that is not proven has a θ from which other solvers may safely go on."""
     objectives = engine.objectives(members)
     start, none = objectives.centred(start), np.zeros(members.size)
     outcome = Outcome(start, none, none, none.astype(int), none > 0)
     borrowed = none > 0
-    if lender:
-        outcome = lender.solve(objectives, members, start, limits)
-        lost = ~(outcome.proven | (abs(outcome.gap) < 1e-3 * abs(outcome.value)))
-        outcome.theta[lost], borrowed = start[lost], ~lost & lender.learns_from_others
+
+    def attempt(group: np.ndarray, solver: Any, *arguments: Any) -> Outcome:
+        """`solver` on the unproven members of a group, from where they are."""
+        if not (group := group & ~outcome.proven).any():
+            return outcome
+        given = objectives, members, outcome.theta, outcome.passes
+        part, own_members, theta, used = given if group.all() else take(given, group)
+        left = limits._replace(max_steps=limits.max_steps - used.max())
+        found = solver(part, own_members, theta, left, *arguments)
+        found = found._replace(passes=used + found.passes)
+        return found if group.all() else put(outcome, group, found)
+
+    for make in lenders:
+        if not outcome.proven.all() and (lender := make()):
+            outcome = attempt(none == 0, lender.solve)
+            lost = ~(outcome.proven | (abs(outcome.gap) < LOST * abs(outcome.value)))
+            outcome.theta[lost], borrowed = start[lost], ~lost & lender.learns_from_others
     if engine.size > LARGEST_HESSIAN:
         return outcome
 
-    rough = members.size * engine.n * engine.size**2 > ROUGH_FLOPS and not engine.sparse
+    def by_own(part: Objectives, _: Any, theta: Any, left: Limits, borrowed: bool) -> Outcome:
+        rough = members.size * engine.n * engine.size**2 > ROUGH_FLOPS and not engine.sparse
+        return own.solve(part, theta, left, rough and part.fit_float32, borrowed)
+
+    # Among corners, a start of its own may yet succeed where columns are collinear.
     for group, is_borrowed in ((borrowed, True), (~borrowed | objectives.cornered, False)):
-        if (group := group & ~outcome.proven).any():
-            part, theta, used = objectives, outcome.theta, outcome.passes
-            if not group.all():
-                part, theta, used = take((part, theta, used), group)
-            left = limits._replace(max_steps=limits.max_steps - used)
-            found = own.solve(part, theta, left, rough and part.fit_float32, is_borrowed)
-            theta = np.where(found.proven[:, None], found.theta, start[group])
-            found = found._replace(theta=theta, passes=(used + found.passes) * found.proven)
-            outcome = found if group.all() else put(outcome, group, found)
+        outcome = attempt(group, by_own, is_borrowed)
+        failed = group & ~outcome.proven
+        outcome.theta[failed], outcome.passes[failed] = start[failed], 0
     return outcome

@@ -18,27 +18,27 @@ def search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Lim
     """Solve these members, from the given planes or else from the solver's own."""
     limits = Limits(np.float64(limits.tol), np.int64(limits.max_steps))
     sifted = working_sets.pay_off(engine, members)
-    if not sifted.any():
-        return _search_all_columns(engine, members, start, limits)
-    state, sift = engine.starting(members), partial(working_sets.sift, solve=_search_all_columns)
+    sift = partial(working_sets.sift, solve=_search_all_columns)
+    if sifted.all() or not sifted.any():
+        return (sift if sifted[0] else _search_all_columns)(engine, members, start, limits)
+    state = engine.starting(members)
     for group, solve in ((sifted, sift), (~sifted, _search_all_columns)):
-        if group.any():
-            state = put(state, group, solve(engine, members[group], take(start, group), limits))
+        state = put(state, group, solve(engine, members[group], take(start, group), limits))
     return state
 
 
 def _search_all_columns(
     engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits
 ) -> State:
+    if hastening.suits(engine):
+        state = hastening.solve(engine, members, start, limits)
+        proven = np.all(state.status != RUNNING)
+        return state if proven else whitening.finish(engine, members, state, limits)
     loss, state = engine.batch.loss, engine.starting(members, start)
     if loss.unit_normal or (start is None and not loss.convex):
         return _best_of_several(engine, members, None if start is None else state, limits)
     if not loss.convex:
         return _no_worse(engine, members, state, limits)
-    if hastening.suits(engine):
-        state = hastening.solve(engine, members, state, limits, warm=start is not None)
-        if not np.any(state.status == RUNNING):
-            return state
     return whitening.finish(engine, members, state, limits)
 
 

@@ -5,9 +5,6 @@ direction can move them. The part of the fit's own plane that they leave free is
 If not, non-negative least squares decides, or a linear programme where there are many weights.
 """
 
-from functools import partial
-
-import jax
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch
@@ -35,7 +32,7 @@ class Suspect:
         theta = np.column_stack([w, plane.b + w @ margins.origin])
         scores = margins.Z @ theta.T + (0 if data.offset is None else np.atleast_2d(data.offset).T)
         self.heard = elementwise(
-            partial(_is_heard, take(batch.loss, member)), margins.leads(scores)
+            divergence.is_heard, margins.leads(scores), take(batch.loss, member)
         )
         self.margins = margins.equilibrated(self.heard)
         self.theta = self._allow(theta * self.margins.sizes * self.margins.movable)
@@ -120,6 +117,3 @@ class Suspect:
             raise RuntimeError(f"The linear programme for separation failed: {result.message}")
         way[movable] = result.x[: allowed.size]
         return way if result.fun < -0.5 else None
-
-
-_is_heard = jax.jit(divergence.is_heard)

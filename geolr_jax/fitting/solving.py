@@ -97,7 +97,7 @@ def require_direction(engine: Engine, members: np.ndarray) -> None:
 
 def unsolved(engine: Engine) -> Fits:
     """Results as they stand for members with one class: every row is certainly of that class."""
-    batch, frame = engine.batch, take(engine.frame, engine.batch.sample)
+    batch, frame = engine.batch, engine.frames(engine.batch.sample)
     size, present = len(batch), engine.moments.shares[batch.sample] > 0
     gain, metric = frame.gain[:, : engine.d], frame.metric[:, : engine.d]
     certain = np.where(present[:, 1], np.inf, -np.inf)

@@ -2,24 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from geolr_jax.fitting import hastening
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.geometry import Plane
+from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.problem import Problem
+from geolr_jax.quick.readings import Reading
 from geolr_jax.solvers import rounds
 from geolr_jax.solvers.state import Limits, State
-from geolr_jax.solvers.status import Status
-from geolr_jax.trees import put, take
+from geolr_jax.solvers.status import RUNNING, Status
+from geolr_jax.threads import single_threaded_blas
+from geolr_jax.trees import take, write
 
 Solver = Callable[[Engine, np.ndarray, Plane | None, Limits], State]
 
-SMALLEST = 128  # Coordinates. Sets grow fourfold from here, so that few shapes are compiled.
+SMALLEST = 128  # Coordinates. Compiled sets grow fourfold from here, so that few shapes occur.
 WAVE = 8
 HEADROOM = 1.25
+NEWCOMERS = 30  # Columns that may enter a set at once, or else as many as it has.
+KEEN = 0.95  # An urge that may well pass 1 as the others move.
 TIE = 1e-6  # A pull that exceeds L1 by this share has nothing to gain.
 
 
@@ -35,67 +40,104 @@ def sift(
 ) -> State:
     """Along a path, a few members at a time, each wave from the end of the one before."""
     state, samples = engine.starting(members, start), engine.batch.sample[members]
-    order = np.lexsort((-engine.batch.penalty.l1[members], samples))
+    state, l1 = take(state, np.arange(members.size)), engine.batch.penalty.l1[members]
+    order = np.lexsort((-l1, samples))
     rank = np.arange(order.size) - np.searchsorted(samples[order], samples[order])
     waves = rank // WAVE * (start is None and engine.batch.loss.convex)
-    width = engine.wide_width(np.sum(waves == 0))
+    width, pulls = engine.wide_width(np.sum(waves == 0)), np.zeros((members.size, engine.d))
     for wave in range(waves.max() + 1):
         places = np.flatnonzero(waves == wave)
-        own, plane = order[places], take(start, order[places])
+        own = order[places]
         if wave:
             last = order[places - rank[places] % WAVE - 1]
-            plane = engine.plane(members[last], state.theta[last])
-        state = put(state, own, _sift_wave(engine, members[own], plane, limits, solve, width))
+            state.theta[own], state.fresh[own] = state.theta[last], False
+            state.other_theta[own] = state.theta[last]
+        part = take(state, own)
+        urge = pulls[last] / l1[own, None] if wave else urges(engine, members[own], part, width)
+        _sift_wave(engine, members[own], part, urge, bool(wave or start), limits, solve, width)
+        write(state, own, part)
+        pulls[own] = urge * l1[own, None]
     return state
 
 
 def _sift_wave(
     engine: Engine,
     members: np.ndarray,
-    start: Plane | None,
+    state: State,
+    urge: np.ndarray,
+    warm: bool,
     limits: Limits,
     solve: Solver,
     width: int,
-) -> State:
-    state, samples = engine.starting(members, start), engine.batch.sample[members]
-    looked_at = np.zeros((members.size, engine.d), bool)
-    pending = np.arange(members.size)
+) -> None:
+    """Moves `state` and `urge` in place, from the start to the end."""
+    samples, pending = engine.batch.sample[members], np.arange(members.size)
+    looked_at = np.zeros(urge.shape, bool)
     while pending.size:
-        urge = engine.map(urges, members[pending], (take(state, pending),), width=width).max(axis=1)
-        out_of_steps = state.steps[pending] >= limits.max_steps
-        wanting = ((urge > 1 + TIE) & ~looked_at[pending]).any(axis=1) | (state.steps[pending] == 0)
-        state.status[pending[wanting & out_of_steps]] = Status.MAX_STEPS.code
-        pending, urge = pending[wanting & ~out_of_steps], urge[wanting & ~out_of_steps]
-
         # Members of one sample, such as a path, want much the same columns.
         for sample in np.unique(samples[pending]):
             group = pending[samples[pending] == sample]
-            columns = _chosen(urge[samples[pending] == sample].max(axis=0), engine.frame.planes)
-            warm = start is not None or state.steps[group].any()
-            solved = _on_columns(
-                engine, members[group], columns, take(state, group), warm, limits, solve
-            )
+            given = engine, members[group], urge[group].max(axis=0), take(state, group)
+            solved, columns = _on_keenest(*given, warm or state.steps[group].any(), limits, solve)
             # Forgetting the columns that were left out is safe only while the objective falls.
             looked_at[group] &= ~(solved.value < state.value[group])[:, None]
             looked_at[group[:, None], columns] = True
-            state = put(state, group, solved)
-    return state
+            write(state, group, solved)
+
+        urge[pending] = urges(engine, members[pending], take(state, pending), width)
+        pending = pending[((urge[pending] > 1 + TIE) & ~looked_at[pending]).any(axis=1)]
+        out_of_steps = state.steps[pending] >= limits.max_steps
+        state.status[pending[out_of_steps]] = Status.MAX_STEPS.code
+        pending = pending[~out_of_steps]
 
 
-def urges(problem: Problem, state: State) -> Array:
-    """Each weight's pull away from 0, as a share of its L1 strength. Infinite if it has left."""
-    frame, stage = problem.frame, rounds.staged(problem, state)
-    gradient = stage.evaluate(state.theta).gradient
-    pull = jnp.maximum(-gradient * (frame.upper > 0), gradient * (frame.lower < 0))
-    urge = jnp.where((state.theta != 0) | (stage.l1 == 0), jnp.inf, pull / stage.l1)
-    return frame.by_plane(jnp.where(frame.gain > 0, urge, 0))[:, :-1]
+def urges(engine: Engine, members: np.ndarray, state: State, width: int) -> np.ndarray:
+    """Each column's pull away from 0, as a share of its L1 strength. Infinite if it has left."""
+    if not hastening.suits(engine):
+        return engine.map(_compiled_urges, members, (state,), width=width)
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        objectives = engine.objectives(members)
+        gradient = objectives.at(state.theta, Reading(), rough=False)[0].gradient
+        return _urges(objectives.frame, objectives.l1, state.theta, gradient)
 
 
-def _chosen(urge: np.ndarray, planes: int) -> np.ndarray:
+def _compiled_urges(problem: Problem, state: State) -> Any:
+    stage = rounds.staged(problem, state)
+    return _urges(problem.frame, stage.l1, state.theta, stage.evaluate(state.theta).gradient)
+
+
+def _urges(frame: Frame, l1: Any, theta: Any, gradient: Any) -> Any:
+    xp = theta.__array_namespace__()
+    pull = xp.maximum(-gradient * (frame.upper > 0), gradient * (frame.lower < 0))
+    urge = xp.where((theta != 0) | (l1 == 0), xp.inf, pull / l1)
+    return frame.by_plane(xp.where(frame.gain > 0, urge, 0))[..., :-1].max(axis=-2)
+
+
+def _on_keenest(
+    engine: Engine,
+    members: np.ndarray,
+    urge: np.ndarray,
+    state: State,
+    warm: bool,
+    limits: Limits,
+    solve: Solver,
+) -> tuple[State, np.ndarray]:
+    """The members solved on the columns that have left 0 and the keenest others, and those."""
+    planes, left = engine.frame.planes, np.isinf(urge).sum()
+
+    def on_first(count: int, solve: Solver) -> tuple[State, np.ndarray]:
+        columns = np.sort(np.argpartition(-urge, min(count, urge.size) - 1)[:count])
+        return _on_columns(engine, members, columns, state, warm, limits, solve), columns
+
+    if hastening.suits(engine):  # It compiles nothing for a new size, so the set can be tight.
+        count = np.clip(np.sum(urge > KEEN), 1, left + max(NEWCOMERS, left))
+        solved, columns = on_first(count, hastening.solve)
+        if not np.any(solved.status == RUNNING):
+            return solved, columns
     size = SMALLEST
-    while size // planes - 1 < HEADROOM * np.isinf(urge).sum() + 10:
+    while size // planes - 1 < HEADROOM * left + 10:
         size *= 4
-    return np.sort(np.argsort(-urge, kind="stable")[: size // planes - 1])
+    return on_first(size // planes - 1, solve)
 
 
 def _on_columns(
@@ -119,7 +161,7 @@ def _on_columns(
 
     def widened(theta: np.ndarray) -> np.ndarray:
         """A column's coordinate does not depend on which others there are."""
-        full = np.zeros_like(engine.frame.by_plane(state.theta))
+        full = np.zeros(engine.frame.by_plane(state.theta).shape)
         full[..., np.append(columns, -1)] = engine.frame.by_plane(theta)
         return full.reshape(state.theta.shape)
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 BLOCK_ROWS = 2048
 BLOCK_CELLS = 2**19
-FUSED_ROWS, FUSED_CELLS = 512, 2**16  # For a pass that has a core to itself.
+FUSED_ROWS, FUSED_CELLS = 256, 2**16  # For a pass that has a core to itself.
 
 
 def dot(a: Any, b: Any) -> Any:
@@ -135,6 +135,7 @@ class Matrix(ABC):
         """So many fit the cache. `fused` counts the members of a pass that has a core to itself."""
         most = min(BLOCK_ROWS, BLOCK_CELLS / self.origin.size)
         if fused:
-            most = min(FUSED_ROWS, FUSED_CELLS / self.origin.size)
+            most = min(FUSED_ROWS * (4 if fused == 1 else 1), FUSED_CELLS / self.origin.size)
+            most = max(most, 16)
         step = 64 if most >= 64 else 8
         return min(n, step * math.ceil(n / math.ceil(n / most) / step))

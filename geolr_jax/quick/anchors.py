@@ -22,19 +22,22 @@ class Anchor(NamedTuple):
     hessian: np.ndarray
     basis: np.ndarray
     stiffness: np.ndarray  # The Hessian in that basis.
-    ridge: np.ndarray  # For a ridge on each coordinate, the matrix that gives it in that basis.
+    squares: np.ndarray  # Of the basis. They give a ridge in it.
 
     @classmethod
-    def of(cls, hessian: np.ndarray, l2: np.ndarray) -> "Anchor":
-        """`l2` is a typical member's. The others' are nearly multiples of it."""
-        floor = ROUGH_NOISE * hessian.diagonal().max()
-        sizes = np.sqrt(hessian.diagonal().max() + l2)
-        values, axes = np.linalg.eigh((hessian + np.diag(l2)) / np.outer(sizes, sizes))
-        basis = axes / np.sqrt(values.clip(ROUGH_NOISE)) / sizes[:, None]
-        if l2.any():
+    def of(cls, hessian: np.ndarray, weakest: np.ndarray, strongest: np.ndarray) -> "Anchor | None":
+        """For ridges between these two, which are nearly multiples of each other."""
+        from scipy.linalg.lapack import dpotrf, dtrtri
+
+        l2 = np.sqrt(np.maximum(weakest, 1e-6 * strongest) * strongest)
+        floor = 10 * ROUGH_NOISE * hessian.diagonal().max()
+        factor, failed = dpotrf(hessian + np.diag(l2 + floor))
+        if failed or not np.isfinite(factor).all():
+            return None
+        basis = dtrtri(factor, overwrite_c=True)[0]
+        if np.any(strongest > 2 * weakest):
             basis = basis @ np.linalg.eigh(basis.T * l2 @ basis)[1]
-        stiffness = np.vecdot(basis, hessian @ basis, axis=0).clip(0) + floor * (basis**2).sum(0)
-        return cls(hessian, basis, stiffness, basis**2)
+        return cls(hessian, basis, (1 - l2 @ basis**2).clip(0), basis**2)
 
 
 class Pairs(NamedTuple):
@@ -60,7 +63,7 @@ def method(anchor: Anchor | None, shares: Any = 1.0) -> Method:
         if anchor is None:
             vector = vector / (scale + l2)
         else:
-            curvature = scale * anchor.stiffness + _times(l2, anchor.ridge)
+            curvature = scale * anchor.stiffness + _times(l2, anchor.squares)
             vector = _times(_times(vector, anchor.basis) / curvature, anchor.basis.T)
         return objectives.centred(vector.reshape(len(vector), -1) * objectives.moving)
 

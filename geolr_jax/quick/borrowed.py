@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.quick import hessians, walks
+from geolr_jax.quick import steps, walks
+from geolr_jax.quick.matrices import Matrices
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.own import NEAR, Outcome
 from geolr_jax.quick.readings import Reading
@@ -23,7 +24,14 @@ OVERSTATED = 4  # About how much a judge overstates the gap.
 CONTRACTION = 4  # A gap that falls more slowly may belong to a far row that is leaving.
 FLATTEST = 1e-4  # The least share of the objective that an intercept's curvature is taken to be.
 PROVABLE = 1e5  # The most by which a ridge's bound may exceed the gap, to be worth pursuing.
-MOST_CHECKS = 3
+GRACE = 10  # Passes, before a member must keep the pace that ends within its plan.
+MOST_CHECKS = 4
+
+
+class Judges(NamedTuple):
+    hessians: np.ndarray
+    which: np.ndarray  # For each member.
+    sound: np.ndarray  # For each member, whether its judge is well conditioned.
 
 
 class Plan(NamedTuple):
@@ -31,32 +39,33 @@ class Plan(NamedTuple):
     passes: int  # The most that are worth making.
     rough: bool
     by_ridge: np.ndarray  # For each member, whether its ridge may be the proof.
-    judge: Callable[[np.ndarray, np.ndarray], np.ndarray] | None  # Hessians for members at θ.
     judged: np.ndarray
+    judges: Callable[[np.ndarray, np.ndarray], Judges]  # For these members, at their θ.
+    polish: float = 1.0  # Times tol: how far to go on after a proof.
 
 
 def solve(objectives: Objectives, walk: Walk, plan: Plan, limits: Limits) -> Outcome:
     """Members that have no proof stop where their own Hessians can take over."""
     tol, most = max(limits.tol, 1e-20), min(plan.passes, limits.max_steps)
-    provable = plan.by_ridge | plan.judged
 
     def far(objectives: Objectives, walk: Walk, members: np.ndarray) -> np.ndarray:
         """Whether the next pass would not yet end the walk, if the gap falls as it last did."""
-        gap, value = walk.step.gap, walk.point.value
-        fall, by_ridge = np.minimum(gap / walk.previous_gap, 1), plan.by_ridge[members]
-        bound = np.where(by_ridge, _ridge_bound(objectives, walk), np.inf)
-        aimless = ~plan.judged[members] & ~(bound < PROVABLE * gap)
-        due = plan.judged[members] & _is_trusted(OVERSTATED * gap * fall, fall, value, tol)
+        gap, value, judged = walk.step.gap, walk.point.value, plan.judged[members]
+        fall = np.minimum(gap / walk.previous_gap, 1)
+        bound = np.where(plan.by_ridge[members], _ridge_bound(objectives, walk), np.inf)
+        due = judged & _is_trusted(OVERSTATED * gap * fall, fall, value, tol)
         due |= is_near(2 * bound * fall, value, tol) | is_near(gap, value, FINEST_ROUGH)
-        due |= aimless & is_near(gap * fall, value, NEAR / 10)
-        return ~(due & (walk.moves > 0)) & (walk.passes < most - 1)
+        due |= ~judged & ~(bound < PROVABLE * gap) & is_near(gap * fall, value, NEAR / 10)
+        lags = (walk.passes > GRACE) & ~is_near(gap, value, 1e-10 ** (walk.passes / plan.passes))
+        return ~(due & (walk.moves > 0) | lags) & (walk.passes < most - 1)
 
-    walk = walks.descend(objectives, plan.method, walk, far, Reading(value=False), plan.rough)
-    outcome = Outcome.of(objectives, walk, np.zeros(provable.size, bool))
-    members = np.flatnonzero(provable & is_near(walk.step.gap, walk.point.value, 1e3 * tol + 1e-9))
-    if not members.size:
+    reading = Reading(value=not plan.rough)
+    walk = walks.descend(objectives, plan.method, walk, far, reading, plan.rough)
+    outcome = Outcome.of(objectives, walk, np.zeros(plan.judged.size, bool))
+    near = is_near(walk.step.gap, walk.point.value, 1e3 * tol + 1e-7) & (walk.passes < most)
+    if not (members := np.flatnonzero((plan.by_ridge | plan.judged) & near)).size:
         return outcome
-    if members.size < provable.size:
+    if members.size < near.size:
         objectives, walk = take((objectives, walk), members)
     return put(outcome, members, _checked(objectives, walk, members, plan, tol, most))
 
@@ -65,25 +74,28 @@ def _checked(
     objectives: Objectives, walk: Walk, members: np.ndarray, plan: Plan, tol: float, most: int
 ) -> Outcome:
     """Passes in float64, until a proof holds."""
-    by_ridge, judged, before = plan.by_ridge[members], plan.judged[members], walk.passes
-    proven = np.zeros(members.size, bool)
-    last = np.where(judged, np.minimum(before + MOST_CHECKS, most), most)
-    judge: Any = plan.judge and plan.judge(members, walks.ahead(objectives, walk))
+    by_ridge, judged = plan.by_ridge[members], plan.judged[members]
+    proven, judges = np.zeros(members.size, bool), None
+    if judged.any():
+        judges = plan.judges(members, walks.ahead(objectives, walk))
+        judged = judged & judges.sound
+    last = np.where(judged, np.minimum(walk.passes + MOST_CHECKS, most), most)
 
     def unproven(objectives: Objectives, walk: Walk, places: np.ndarray) -> np.ndarray:
         gap, value = walk.step.gap, walk.point.value
-        if not np.isfinite(value).any():
-            return walk.passes == before[places]
-        bound, fall = _ridge_bound(objectives, walk), gap / walk.previous_gap
-        holds = by_ridge[places] & is_near(bound, value, tol)
-        asked = ~holds & judged[places] & _is_trusted(gap, fall, value, tol)
-        if asked.any():
-            holds[asked] = _is_judged_near(
-                *take((objectives, walk.point), asked), judge[places[asked]], tol, plan.rough
-            )
+        if np.isinf(value).all():  # There has been no pass yet.
+            return (judged | by_ridge)[places] & (walk.passes < last[places])
+        bound = np.where(by_ridge[places], _ridge_bound(objectives, walk), np.inf)
+        holds = is_near(bound, value, tol)
+        asked = ~holds & judged[places] & _is_trusted(gap, gap / walk.previous_gap, value, tol)
+        if judges and asked.any():
+            part, point = take((objectives, walk.point), asked)
+            matrices = Matrices.of(part, judges.hessians, plan.rough, judges.which[places[asked]])
+            holds[asked] = is_near(steps.most_gap(part, matrices, point), point.value, tol)
         proven[places] = holds & np.isfinite(value)
         hopeful = judged[places] | (bound < PROVABLE * gap)
-        return ~holds & hopeful & (walk.passes < last[places])
+        ended = holds & is_near(gap, value, max(tol * plan.polish, 1e-20))
+        return ~ended & hopeful & (walk.passes < last[places])
 
     walk = walks.descend(objectives, plan.method, walks.unvalued(walk), unproven, Reading(), False)
     return Outcome.of(objectives, walk, proven)
@@ -93,19 +105,8 @@ def _is_trusted(gap: np.ndarray, fall: np.ndarray, value: np.ndarray, tol: float
     return is_near(gap, value, np.where(CONTRACTION * fall <= 1, tol, tol / 100))
 
 
-def _is_judged_near(
-    objectives: Objectives, point: Any, hessian: np.ndarray, tol: float, rough: bool
-) -> np.ndarray:
-    gap = hessians.step(objectives, hessian, point, point.theta, rough).gap
-    everywhere = np.ones(point.theta.shape, bool)
-    sound = hessians.is_well_conditioned(objectives, hessian, everywhere, rough)
-    return is_near(gap, point.value, tol) & sound
-
-
-def _ridge_bound(objectives: Objectives, walk: Walk) -> np.ndarray:
+def _ridge_bound(objectives: Objectives, walk: Walk) -> Any:
     """The gap if the rows added no curvature to the ridge's, and little to the intercepts'."""
-    point = walk.point
-    least = np.where(
-        objectives.frame.metric > 0, objectives.l2, FLATTEST * abs(point.value)[:, None]
-    )
-    return np.vecdot(point.gradient, point.gradient / least) / 2
+    gradient, flattest = walk.point.gradient, FLATTEST * abs(walk.point.value)[:, None]
+    least = np.where(objectives.frame.metric > 0, objectives.l2, flattest)
+    return np.vecdot(gradient, gradient / least) / 2

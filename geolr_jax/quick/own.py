@@ -1,25 +1,28 @@
 """Newton's method on each member's own Hessians, and the proof that it has arrived.
 
-Hessians are read only until the optimum is near, in float32 where that is quicker. The last one then
-guides a pass or two in float64, which decide.
+Where Hessians are dear, they are read in float32 and only until the optimum is near. The last one
+then guides a pass or two in float64, which decide.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.quick import hessians, walks
+from geolr_jax.quick import steps, walks
+from geolr_jax.quick.matrices import Matrices, largest_curvature
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.readings import Reading
 from geolr_jax.solvers.descent import Walk, is_near
 from geolr_jax.solvers.state import Limits
 from geolr_jax.trees import put, take
 
-NEAR, NEARER = 1e-5, 1e-10  # Gaps from which the last Hessian is trusted, at first and on a retry.
-MOST_HESSIANS, MOST_ON_RETRY = 30, 6
+NEAR = 1e-5  # The gap from which a rough Hessian is kept.
+MOST_HESSIANS = 30
 MOST_CHECKS = 4
-CONTRACTION = 30  # The least fall of the gap, by a Hessian that still holds.
+CONTRACTION = 30  # The least fall of the gap near an optimum, by a Hessian that still holds.
 SETTLED = 0.05  # The most that the next step may move any margin.
+POLISH = 10  # Times tol: the error in θ that the last step may be expected to leave.
 
 
 class Outcome(NamedTuple):
@@ -36,78 +39,97 @@ class Outcome(NamedTuple):
         return cls(walks.ahead(objectives, walk), walk.point.value - gap, gap, walk.passes, proven)
 
 
-def approach(
-    objectives: Objectives, theta: np.ndarray, goal: float, passes: Any, rough: bool
+def descend(
+    objectives: Objectives,
+    theta: np.ndarray,
+    done: Callable[[Objectives, Walk], np.ndarray],
+    passes: Any,
+    rough: bool,
 ) -> Walk:
-    """The walk's memory is the Hessian at its point."""
-    method, reading = hessians.method(rough), Reading(hessian=True)
-    point, hessian = objectives.at(theta, reading, rough)
+    """With a new Hessian for every step. The walk's memory is the last."""
+    method, reading = steps.by_own_hessians(rough), Reading(hessian=True)
+    point, hessians = objectives.at(theta, reading, rough)
+    passes = passes + np.zeros(len(theta), int)
 
     def goes_on(objectives: Objectives, walk: Walk, members: np.ndarray) -> np.ndarray:
-        return ~is_near(walk.step.gap, walk.point.value, goal) & (walk.passes < passes[members])
+        return ~done(objectives, walk) & (walk.passes < passes[members])
 
-    passes = np.broadcast_to(passes, len(theta))
-    walk = walks.begin(objectives, method, hessian, point)
+    walk = walks.begin(objectives, method, hessians, point)
     return walks.descend(objectives, method, walk, goes_on, reading, rough)
+
+
+def within(goal: float) -> Callable[[Objectives, Walk], np.ndarray]:
+    return lambda _, walk: is_near(walk.step.gap, walk.point.value, goal)
 
 
 def solve(
     objectives: Objectives, theta: np.ndarray, limits: Limits, rough: bool, borrowed: bool
 ) -> Outcome:
     """A `borrowed` start may have learnt from rows held out, so no trace of it may remain."""
-    steps = np.full(len(theta), limits.max_steps)
-    first, near = _attempt(
-        objectives, theta, limits.tol, steps, NEAR, MOST_HESSIANS, rough, borrowed
-    )
-    if not (again := near & ~first.proven & (first.passes < steps)).any():
+    tol, most = max(limits.tol, 1e-20), np.minimum(limits.max_steps, MOST_HESSIANS)
+
+    def ends(objectives: Objectives, walk: Walk) -> np.ndarray:
+        """At an optimum, or where the gap falls no faster than on the way to infinity."""
+        if not (near := is_near(walk.step.gap, walk.point.value, max(tol, 1e-10))).any():
+            return near
+        slow = (CONTRACTION * walk.step.gap > walk.previous_gap) & (walk.moves > 1)
+        slow &= is_near(walk.step.gap, walk.point.value, 1e-13)
+        return _is_polished(walk, tol, rough=False) & _has_arrived(objectives, walk, tol) | slow
+
+    if not rough:
+        return _judged(
+            objectives, descend(objectives, theta, ends, most, False), tol, False, borrowed
+        )
+    walk = descend(objectives, theta, within(NEAR), most - 1, True)
+    near = within(NEAR)(objectives, walk) & (walk.passes < limits.max_steps)
+    first = _judged(objectives, _checked(objectives, walk, near, limits), tol, True, borrowed)
+    if not (again := near & ~first.proven & (first.passes < limits.max_steps)).any():
         return first
-    objectives, theta, used, steps = take((objectives, first.theta, first.passes, steps), again)
-    second, _ = _attempt(
-        objectives, theta, limits.tol, steps - used, NEARER, MOST_ON_RETRY, False, borrowed
-    )
-    return put(first, again, second._replace(passes=second.passes + used))
+    left = limits._replace(max_steps=(limits.max_steps - first.passes)[again])
+    second = solve(*take((objectives, first.theta), again), left, False, borrowed)
+    return put(first, again, second._replace(passes=second.passes + first.passes[again]))
 
 
-def _attempt(
-    objectives: Objectives,
-    theta: np.ndarray,
-    tol: float,
-    steps: np.ndarray,
-    goal: float,
-    most: int,
-    rough: bool,
-    borrowed: bool,
-) -> tuple[Outcome, np.ndarray]:
-    """Also says who came near."""
-    walk = approach(objectives, theta, goal, np.minimum(most, steps - 1), rough)
-    near, before = (
-        is_near(walk.step.gap, walk.point.value, goal) & (walk.passes < steps),
-        walk.passes,
-    )
-    last = np.minimum(before + MOST_CHECKS, steps)
+def _checked(objectives: Objectives, walk: Walk, near: np.ndarray, limits: Limits) -> Walk:
+    """Passes in float64. Members that get none, or whose Hessian fails them, lose their value."""
+    before, tol = walk.passes, max(limits.tol, 1e-20)
+    last = np.minimum(before + MOST_CHECKS, limits.max_steps)
+
+    def is_done(objectives: Objectives, walk: Walk) -> np.ndarray:
+        return _is_polished(walk, tol, rough=True) & _has_arrived(objectives, walk, tol)
 
     def goes_on(objectives: Objectives, walk: Walk, members: np.ndarray) -> np.ndarray:
-        contracts = CONTRACTION * walk.step.gap < walk.previous_gap
-        pays = contracts & (walk.passes < last[members]) & ~_has_arrived(objectives, walk, tol)
-        return near[members] & ((walk.passes == before[members]) | pays)
+        pays = (CONTRACTION * walk.step.gap < walk.previous_gap) & (walk.passes < last[members])
+        return near[members] & (
+            (walk.passes == before[members]) | pays & ~is_done(objectives, walk)
+        )
 
-    if near.any():
-        method = hessians.method(rough)
-        walk = walks.descend(objectives, method, walks.unvalued(walk), goes_on, Reading(), False)
-    proven = near & _has_arrived(objectives, walk, tol)
-    outcome = Outcome.of(objectives, walk, proven)
-    free = objectives.moving | True
+    method = steps.by_own_hessians(rough=True)
+    walk = walks.descend(objectives, method, walks.unvalued(walk), goes_on, Reading(), False)
+    value = np.where(is_done(objectives, walk), walk.point.value, np.inf)
+    return walk._replace(point=walk.point._replace(value=value))
+
+
+def _judged(objectives: Objectives, walk: Walk, tol: float, rough: bool, borrowed: bool) -> Outcome:
+    outcome = Outcome.of(objectives, walk, _has_arrived(objectives, walk, tol))
+    among = objectives.moving
     if objectives.cornered and not borrowed:
-        free = ~objectives.corners.touch(outcome.theta)
-    proven &= hessians.is_well_conditioned(objectives, walk.memory, free, rough)
-    return outcome, near
+        among = among & ~objectives.corners.touch(outcome.theta)
+    sound = Matrices.of(objectives, walk.memory, rough).are_well_conditioned(among, rough)
+    return outcome._replace(proven=outcome.proven & sound)
 
 
 def _has_arrived(objectives: Objectives, walk: Walk, tol: float) -> np.ndarray:
     """A small gap is not enough. Towards an optimum at infinity, each step still moves a margin."""
     value, step = walk.point.value, walk.step
-    # No standardised value exceeds this, so it bounds the move without a pass.
+    # No standardised value exceeds this root, so it bounds the move without a pass.
     drift = np.sqrt(objectives.total / objectives.lightest) * abs(step.direction).sum(axis=1)
-    width = np.sqrt(np.minimum(1, abs(value) / hessians.largest_curvature(walk.memory)))
-    near = is_near(step.gap, value, max(tol, 1e-20)) & np.isfinite(value)
-    return near & (drift <= SETTLED * width)
+    width = np.sqrt(np.minimum(1, abs(value) / largest_curvature(walk.memory)))
+    return is_near(step.gap, value, tol) & np.isfinite(value) & (drift <= SETTLED * width)
+
+
+def _is_polished(walk: Walk, tol: float, rough: bool) -> np.ndarray:
+    """An exact step squares the error in θ. A rough one cuts it about as the last one did."""
+    error = abs(walk.step.direction).max(axis=1)
+    rate = np.sqrt(np.fmin(walk.step.gap / walk.previous_gap, 1)) if rough else error
+    return error * rate <= max(POLISH * tol, 1e-13) * (10 if rough else 1)

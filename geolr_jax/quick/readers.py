@@ -18,7 +18,7 @@ from geolr_jax.trees import joined, summed, take
 
 Job = Callable[..., Any]  # Sums over a block of rows. Each has a leading axis of members.
 
-WIDTHS = (16, 96)  # Members in a compiled pass over many. Stragglers get the first.
+WIDTHS = (8, 96)  # Members in a compiled pass over many. Stragglers get the first.
 FEWEST_STORED = 2**17  # Cells of a sparse X that are worth a thread.
 
 
@@ -34,7 +34,7 @@ class Reader(ABC):
 
 
 def _picked(rows: Rows, samples: Any) -> Rows:
-    parts = (part if part is None or len(part) == 1 else part[samples] for part in rows[1:])
+    parts = [part if part is None or len(part) == 1 else part[samples] for part in rows[1:]]
     return Rows(rows.X, *parts)
 
 
@@ -68,8 +68,9 @@ class HostReader(Reader):
         def summarize(block: Rows) -> Any:
             X, labels, weight, offset, _ = _picked(block, chosen)
             X = (X.rough if rough else X).of_members(chosen)
-            weight = np.broadcast_to(weight.astype(dtype), (samples.size, weight.shape[1]))
-            return job(Rows(X, labels, weight, offset), *each)
+            weights = np.empty((samples.size, weight.shape[1]), dtype)
+            weights[:] = weight
+            return job(Rows(X, labels, weights, offset), *each)
 
         return summed(in_threads(summarize, self.blocks))
 
@@ -93,7 +94,7 @@ class DeviceReader(Reader):
 
     def sums(self, job: Job, samples: np.ndarray, each: tuple[Any, ...], rough: bool) -> Any:
         count, rows = samples.size, self.rough_rows if rough else self.rows
-        width = 1 if self.alone else WIDTHS[count > 2 * WIDTHS[0]]
+        width = 1 if self.alone else WIDTHS[count > 4 * WIDTHS[0]]
         chunks = np.minimum(np.arange(count + -count % width), count - 1).reshape(-1, width)
         shares = WORKERS // math.gcd(len(chunks), WORKERS) if len(chunks) < 4 * WORKERS else 1
         dtype = np.float32 if rough else np.float64

@@ -1,5 +1,6 @@
 """What a pass computes: sums of the rows' losses, slopes and curvatures, or of their powers."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -36,10 +37,12 @@ class Reading:
         scores = rows.X.times(coefficients)
         if rows.offset is not None:
             scores = scores + rows.offset
-        xp = scores.__array_namespace__()
-        arrays = scores.astype(rows.weight.dtype), xp.broadcast_to(rows.labels, rows.weight.shape)
-        derive = _row_by_row if xp is np else jax.vmap(_derivatives, (None, 0, 0, 0, 0))
-        terms, slopes, bends = derive(self, loss, *arrays, rows.weight)
+        if isinstance(scores, np.ndarray):
+            terms, slopes, bends = _on_host(self, loss, scores, rows)
+        else:
+            labels = jnp.broadcast_to(rows.labels, rows.weight.shape)
+            arrays = scores.astype(rows.weight.dtype), labels, rows.weight
+            terms, slopes, bends = jax.vmap(partial(_derivatives, self))(loss, *arrays)
         return (
             terms.sum(-1) if self.value else None,
             rows.X.pull(slopes),
@@ -54,41 +57,43 @@ def _derivatives(reading: Reading, loss: MarginLoss, scores: Any, labels: Any, w
     return terms if reading.value else None, pull_back(jnp.ones_like(terms))[0], bends
 
 
-_compiled = jax.jit(_derivatives, static_argnums=0)
+@partial(jax.jit, static_argnums=0)
+def _packed(reading: Reading, loss: MarginLoss, lines: Any) -> Any:
+    """One array in and one out, since each costs a call as much as a thousand rows do."""
+    *scores, labels, weight = lines
+    derived = _derivatives(reading, loss, lines[:-2] if scores[1:] else lines[0], labels, weight)
+    return jnp.concatenate([part.reshape(-1, weight.size) for part in derived if part is not None])
 
 
-def _row_by_row(reading: Reading, loss: MarginLoss, scores: Any, labels: Any, weight: Any) -> Any:
-    """For NumPy arrays. All members' rows go in one line, so their number does not matter."""
+def _on_host(reading: Reading, loss: MarginLoss, scores: np.ndarray, rows: Rows) -> Any:
+    """All members' rows go in one line, so that their number does not matter to what compiles."""
+    shape, classes = rows.weight.shape, scores.shape[1:-1]
+    planes = math.prod(classes)
+    by_plane = scores.swapaxes(0, 1) if classes else scores[None]
+    lines = [*by_plane, rows.labels, rows.weight]
     if any(np.any(param != param[0]) for param in loss.params):
-        arguments = loss, scores, labels, weight
-        alone = [_row_by_row(reading, *take(arguments, [m])) for m in range(len(scores))]
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *alone)
-    several = scores.ndim == 3
-    line = scores.swapaxes(0, 1).reshape(scores.shape[1], -1) if several else scores.ravel()
-    derive = partial(_compiled, reading, take(loss, 0) if loss.params else loss)
-
-    def by_member(values: np.ndarray) -> np.ndarray:
-        values = values.reshape(*values.shape[:-1], *weight.shape)
-        return np.moveaxis(values, -2, 0) if several else values
-
-    derived = in_few_lengths(derive, line, labels.ravel(), weight.ravel())
-    return [None if part is None else by_member(part) for part in derived]
+        lines = np.broadcast_arrays(*lines)
+        calls = [(take(loss, m), [line[m, None] for line in lines]) for m in range(shape[0])]
+    else:
+        calls = [(take(loss, 0) if loss.params else loss, lines)]
+    parts = [in_few_lengths(partial(_packed, reading, own), *given) for own, given in calls]
+    found = (np.concatenate(parts, axis=1) if parts[1:] else parts[0]).swapaxes(0, 1)
+    terms, rest = found[:, 0], found[:, int(reading.value) :]
+    bends = rest[:, planes:].reshape(-1, *classes, *classes, shape[1]) if reading.hessian else None
+    return terms, rest[:, :planes].reshape(scores.shape), bends
 
 
-def in_few_lengths(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
-    """A JAX function that treats each place on the last axis alone, in NumPy. Zeros pad that axis."""
-    n = arrays[0].shape[-1]
+def in_few_lengths(function: Callable[[Any], Any], *arrays: np.ndarray) -> np.ndarray:
+    """A JAX function from lines of values to other such lines, which treats each place alone.
+
+    The arrays broadcast to the last one's shape and type. Each is a line, padded to a usual length.
+    """
+    shape, n = arrays[-1].shape, arrays[-1].size
     size = next((length for length in LENGTHS if 3 * length >= n), LENGTHS[-1])
-
-    def piece(array: np.ndarray, start: int) -> np.ndarray:
-        if start + size <= n:
-            return array[..., start : start + size]
-        padded = np.zeros((*array.shape[:-1], size), array.dtype)
-        padded[..., : n - start] = array[..., start:]
-        return padded
-
-    def whole(*pieces: Any) -> np.ndarray:
-        return (np.concatenate(pieces, axis=-1) if pieces[1:] else np.asarray(pieces[0]))[..., :n]
-
-    results = [function(*(piece(a, start) for a in arrays)) for start in range(0, n or 1, size)]
-    return jax.tree.map(whole, *results)
+    lines = np.empty((len(arrays), n + -n % size or size), arrays[-1].dtype)
+    lines[:, n:] = 0
+    for line, array in zip(lines, arrays, strict=True):
+        line[:n].reshape(shape)[...] = array
+    results = [function(lines[:, start : start + size]) for start in range(0, n or 1, size)]
+    whole = np.concatenate(results, axis=1) if results[1:] else np.asarray(results[0])
+    return whole[:, :n].reshape(len(whole), *shape)

@@ -21,17 +21,16 @@ def method(corners: Corners, damping: Array | float) -> Method:
     def propose(hessian: Array, point: Point, guess: Array) -> Step:
         return _step(damped(hessian, damping), point, corners, guess)
 
-    return Method(
-        propose, lambda hessian, s, y: bfgs(hessian, dot(damped(hessian, damping), s), s, y)
-    )
+    def learn(hessian: Array, s: Array, y: Array) -> Array:
+        gained, lost = bfgs_mends(dot(damped(hessian, damping), s), s, y)
+        return hessian + jnp.outer(gained, gained) - jnp.outer(lost, lost)
+
+    return Method(propose, learn)
 
 
-def bfgs(hessian: Any, expected: Any, s: Any, y: Any) -> Any:
-    """The Hessian, mended to give y for s where it gave `expected`. Takes NumPy batches too."""
-    xp = hessian.__array_namespace__()
-    gained, lost = (v / xp.sqrt((s * v).sum(-1, keepdims=True)) for v in (y, expected))
-    mend = xp.stack([gained, lost], axis=-1), xp.stack([gained, -lost], axis=-2)
-    return hessian + dot(*mend)
+def bfgs_mends(expected: Any, s: Any, y: Any) -> list[Any]:
+    """What a Hessian gains and loses, squared, to give y for s where it gave `expected`."""
+    return [v / (s * v).sum(-1, keepdims=True) ** 0.5 for v in (y, expected)]
 
 
 @member_by_member

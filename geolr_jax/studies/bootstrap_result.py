@@ -35,7 +35,7 @@ class Bootstrap(Tabular):
 
     def counts(self, resample: int) -> np.ndarray:
         """How often each row was drawn for `fits[resample]`."""
-        return self._resampler.counts(range(len(self.fits))[resample]).astype(int)
+        return self._resampler.counts(np.array([range(len(self.fits))[resample]]))[0].astype(int)
 
     @property
     def statuses(self) -> dict[str, int]:

@@ -46,7 +46,10 @@ def bootstrap(
     original = weight > 0 if resampler.repeats is None else weight
 
     def resampled(data: Data, chosen: np.ndarray) -> Data:
-        counts = np.stack([resampler.counts(s - 1) if s else original for s in chosen])
+        parts = [original[None]] * (chosen[0] == 0).item()
+        if chosen[-1]:
+            parts.append(resampler.counts(chosen[chosen > 0] - 1))
+        counts = np.concatenate(parts)
         return data.within(counts) if resampler.repeats is None else data.reweighted(counts)
 
     fits = solve_in_slabs(batch.repeated_on(np.arange(1 + resamples)), progress, resampled)

@@ -68,7 +68,9 @@ class Grid:
     def _strengths(self, firsts: Batch) -> dict[str, np.ndarray]:
         """Each of the shape (samples, settings)."""
         scales, ends = Scales.of(firsts), {}
-        steepness = 2 * abs(elementwise(take(firsts.loss, 0).slope, np.zeros(1))[0]) or 1.0
+        steepness = (
+            2 * abs(elementwise(MarginLoss.slope, np.zeros(1), take(firsts.loss, 0))[0]) or 1.0
+        )
         # With few rows the classes come apart under a weak penalty, so a grid stops sooner.
         rows_per_column = np.count_nonzero(self.settings.data.weight) / scales.mean.shape[1]
         tall = rows_per_column >= TALL
@@ -126,8 +128,8 @@ def _strongest_urge(batch: Batch) -> np.ndarray:
     with jax.enable_x64(True):
         engine, members = Engine(batch), np.arange(len(batch))
         state = engine.starting(members, plane)
-        found = engine.map(urges, members, (state,), width=engine.wide_width(members.size))
-    return np.where(np.isfinite(found), found, 0).max(axis=(1, 2))
+        found = urges(engine, members, state, engine.wide_width(members.size))
+    return np.where(np.isfinite(found), found, 0).max(axis=1)
 
 
 def _searched_l1(batch: Batch, ample: np.ndarray) -> np.ndarray:

@@ -1,13 +1,15 @@
-"""Random resamples and permutations. Each has its own stream, so none depends on another."""
+"""Random resamples and permutations. Each depends only on the seed and on its own number."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from geolr_jax.fitting.inputs import suggestion
+from geolr_jax.threads import in_threads
 
 WEIGHT_KINDS = ("sampling", "repeats")
 MOST_REPEATS = 2**62
+RUN, RUN_DRAWS = 32, 2**18  # The most resamples, and draws, that share a random stream.
 
 
 def _stream(seed: int, index: int) -> np.random.Generator:
@@ -41,15 +43,28 @@ class Resampler(NamedTuple):
             raise ValueError("weights_are='repeats' needs whole numbers in sample_weight.")
         return cls(seed, unit, units, weight[used].astype(np.int64))
 
-    def counts(self, index: int) -> np.ndarray:
-        """How often each row is in that resample."""
-        rng = _stream(self.seed, index)
+    def counts(self, indices: np.ndarray) -> np.ndarray:
+        """How often each row is in each of those resamples, given in rising order."""
+        run = max(1, min(RUN, RUN_DRAWS // self.units))
+        streams, first = np.unique(indices // run, return_index=True)
+        wanted = zip(streams, np.split(indices % run, first[1:]), strict=True)
+        return np.concatenate(in_threads(lambda pair: self._drawn(*pair), wanted))
+
+    def _drawn(self, stream: int, places: np.ndarray) -> np.ndarray:
+        rng, count = _stream(self.seed, stream), places[-1] + 1
         if self.repeats is None:
-            drawn = np.bincount(rng.integers(self.units, size=self.units), minlength=self.units + 1)
+            kind = np.uint16 if self.units < 2**13 else np.uint32
+            units = rng.integers(self.units, size=(count, self.units), dtype=kind)[places]
+            # No unit is ever drawn 256 times: the chance is below 1 / 256!
+            drawn = np.empty((places.size, self.units + 1), np.uint8)
+            for line, chosen in zip(drawn, units, strict=True):
+                line[:] = np.bincount(chosen, minlength=line.size)
         else:
             total = self.repeats.sum()
-            drawn = np.append(rng.multinomial(total, self.repeats / total), 0)
-        return drawn.astype(np.min_scalar_type(drawn.max()))[self.unit]
+            drawn = rng.multinomial(total, self.repeats / total, count)[places]
+            drawn = np.pad(drawn, [(0, 0), (0, 1)]).astype(np.min_scalar_type(total))
+        plain = self.units == self.unit.size and np.all(np.diff(self.unit) > 0)
+        return drawn[:, :-1] if plain else drawn.take(self.unit, axis=1)
 
 
 class Permuter(NamedTuple):

@@ -1,0 +1,76 @@
+"""Newton's step for a batch: by each member's own Hessian, or by one that BFGS mends for each."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from geolr_jax.problems.problem import Point
+from geolr_jax.quick.matrices import Matrices
+from geolr_jax.quick.objectives import Objectives
+from geolr_jax.quick.walks import Method
+from geolr_jax.solvers import newton, quadratic
+from geolr_jax.solvers.descent import Step, is_curved
+
+MOST_MENDS = 10
+
+
+def by_own_hessians(rough: bool) -> Method:
+    """The memory is the Hessians."""
+
+    def propose(objectives: Objectives, hessians: np.ndarray, point: Point, guess: Any) -> Step:
+        return _step(objectives, Matrices.of(objectives, hessians, rough), point, guess)
+
+    return Method(propose)
+
+
+class Mends(NamedTuple):
+    vectors: np.ndarray  # As in `Matrices`.
+    count: np.ndarray
+
+    @classmethod
+    def empty(cls, theta: np.ndarray) -> "Mends":
+        return cls(
+            np.zeros((len(theta), 2 * MOST_MENDS, theta.shape[1])), np.zeros(len(theta), int)
+        )
+
+
+def by_mending(hessian: np.ndarray, rough: bool) -> Method:
+    """Unlike L-BFGS it has a matrix, as a step among corners needs."""
+
+    def matrices(objectives: Objectives, mends: Mends) -> Matrices:
+        shared, used = Matrices.of(objectives, hessian[None], rough), 2 * mends.count.max()
+        return shared._replace(mends=mends.vectors[:, :used]) if used else shared
+
+    def propose(objectives: Objectives, mends: Mends, point: Point, guess: Any) -> Step:
+        return _step(objectives, matrices(objectives, mends), point, guess)
+
+    def learn(objectives: Objectives, mends: Mends, s: np.ndarray, y: np.ndarray) -> Mends:
+        expected = matrices(objectives, mends).times(s)
+        learns = is_curved(s, y) & is_curved(s, expected) & (mends.count < MOST_MENDS)
+        for place, vector in enumerate(newton.bfgs_mends(expected, s, y)):
+            mends.vectors[learns, 2 * mends.count[learns] + place] = vector[learns]
+        return Mends(mends.vectors, mends.count + learns)
+
+    return Method(propose, learn)
+
+
+def _step(objectives: Objectives, matrices: Matrices, point: Point, guess: Any) -> Step:
+    if not objectives.cornered:
+        direction = -matrices.solve(point.gradient[..., None])[..., 0]
+        decrease = -np.vecdot(point.gradient, direction)
+        return Step(objectives.centred(direction), decrease, decrease / 2, None)
+
+    def solve(free: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, int]:
+        return matrices.solve(vector[..., None], free)[..., 0], 0
+
+    model = quadratic.Quadratic(matrices.times, solve, 20 + 3 * guess.shape[1], shortenings=2)
+    return quadratic.step(model, point, objectives.corners, guess)._replace(products=None)
+
+
+def most_gap(objectives: Objectives, matrices: Matrices, point: Point) -> np.ndarray:
+    """The gap within the cell that lies downhill, if its walls did not stop the step."""
+    slope, free = point.gradient, None
+    if objectives.cornered:
+        cell = objectives.corners.cell(point.theta, point.gradient)
+        slope, free = cell.free * (slope + cell.slope), cell.free
+    return np.vecdot(slope, matrices.solve(slope[..., None], free)[..., 0]) / 2
