@@ -30,7 +30,7 @@ LEAST_SHARE = 1 / 20  # Of the rows, for a judge. So it understates no gap by mo
 ANCHOR_TOL, ANCHOR_HESSIANS = 1e-3, 12
 MOST_COLUMNS = 2048
 MANY_COLUMNS = 256  # From here on, L-BFGS without any anchor beats a few Hessians.
-PASSES, MOST_PASSES = 40, 400
+PASSES, MOST_PASSES = 60, 400
 JUDGE_PASSES = 8  # A judge is used if it costs no more.
 FAINT_RIDGE = 1e-5  # It would leave a trace of the anchor's plane, which has seen held-out rows.
 

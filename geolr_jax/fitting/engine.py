@@ -61,7 +61,7 @@ class Engine:
             typical = typical_sparse_row if self.sparse else typical_row
             origin = typical(X, data.weight[batch.sample[0]]).astype(float)
         else:
-            origin = typical_row(X, data.weight).astype(float)
+            origin = typical_row(X, as_rows(data).weight).astype(float)
         self.origin = np.broadcast_to(origin, (len(data.weight), self.d))
 
         with np.errstate(all="ignore"):
@@ -91,7 +91,10 @@ class Engine:
         """One that has these samples, and their numbers in it."""
         if self.shared:
             return self._reader, samples
-        rows = as_rows(self.batch.data.of_samples(samples))
+        is_run = np.all(np.diff(samples) == 1)  # Then a view serves.
+        rows = as_rows(
+            self.batch.data.of_samples(np.s_[samples[0] : samples[-1] + 1] if is_run else samples)
+        )
         return HostReader(rows, self.origin[samples]), np.arange(samples.size)
 
     def _powers(self) -> Any:

@@ -84,7 +84,7 @@ class Features(NamedTuple):
 
 def _ordinary_deviations(X: np.ndarray, center: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Each column's upper quartile of those that are not 0, in some of the rows."""
-    step = max(1, X.shape[-2] // (256 if X.ndim == 2 else 16))
+    step = max(1, X.shape[-2] // (16 if X.ndim == 3 else np.clip(2**18 // X.shape[1], 32, 256)))
     deviations = np.abs(X[..., ::step, :] - center[..., None, :])
     deviations = np.sort(np.where(weight[..., ::step, None] > 0, deviations, 0), axis=-2)
     upper_quartile = -1 - (np.count_nonzero(deviations, axis=-2, keepdims=True) + 2) // 4

@@ -115,7 +115,7 @@ def _solve(
 
     def by_own(part: Objectives, _: Any, theta: Any, left: Limits, borrowed: bool) -> Outcome:
         rough = members.size * engine.n * engine.size**2 > ROUGH_FLOPS and not engine.sparse
-        return own.solve(part, theta, left, rough and part.fit_float32, borrowed)
+        return own.solve(part, theta, left, 2 * (rough and part.fit_float32), borrowed)
 
     # Among corners, a start of its own may yet succeed where columns are collinear.
     for group, is_borrowed in ((borrowed, True), (~borrowed | objectives.cornered, False)):

@@ -23,7 +23,7 @@ Solver = Callable[[Engine, np.ndarray, Plane | None, Limits], State]
 SMALLEST = 128  # Coordinates. Compiled sets grow fourfold from here, so that few shapes occur.
 WAVE = 8
 HEADROOM = 1.25
-NEWCOMERS = 30  # Columns that may enter a set at once, or else as many as it has.
+NEWCOMERS = 30  # Columns that may enter a set at once, or else half as many as it has.
 KEEN = 0.95  # An urge that may well pass 1 as the others move.
 TIE = 1e-6  # A pull that exceeds L1 by this share has nothing to gain.
 
@@ -130,7 +130,7 @@ def _on_keenest(
         return _on_columns(engine, members, columns, state, warm, limits, solve), columns
 
     if hastening.suits(engine):  # It compiles nothing for a new size, so the set can be tight.
-        count = np.clip(np.sum(urge > KEEN), 1, left + max(NEWCOMERS, left))
+        count = np.clip(np.sum(urge > KEEN), 1, left + max(NEWCOMERS, left // 2))
         solved, columns = on_first(count, hastening.solve)
         if not np.any(solved.status == RUNNING):
             return solved, columns

@@ -10,7 +10,8 @@ PICKS = 9
 def typical_row(X: Any, weight: Any) -> Any:
     """Each column's median over a few of the rows that have weight. Takes NumPy or JAX batches."""
     xp = X.__array_namespace__()
-    picked = xp.take_along_axis(X, _picks(weight)[..., None], axis=-2)
+    picks = _picks(weight)
+    picked = X[picks] if X.ndim == 2 else X[xp.arange(len(X))[:, None], picks]
     return xp.sort(picked, axis=-2)[..., PICKS // 2, :]
 
 

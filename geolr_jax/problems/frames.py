@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
+from geolr_jax.matrices.blocks import dot
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.rows import Moments
 
@@ -103,15 +104,19 @@ class Frame(NamedTuple):
 
     def hessian(self, grams: Any, total: Any = None) -> Any:
         """The same for second derivatives: (p, p), or under softmax (classes, classes, p, p)."""
-        center = self._center_row[..., None, :]
+        xp, center = grams.__array_namespace__(), self._center_row
         if self.planes > 1:
-            center = center[..., None, None, :, :]
-        grams = grams - center * grams[..., -1:]
-        grams = grams - center.swapaxes(-1, -2) * grams[..., -1:, :]
+            center = xp.broadcast_to(center[..., None, None, :], grams.shape[:-1])
+        # Centring is a change of rank two, which spares passes over the matrices.
+        edge = grams[..., -1] - center * grams[..., -1, -1:] / 2
+        moved = dot(xp.stack([center, edge], axis=-1), xp.stack([-edge, -center], axis=-2))
+        moved += grams
         if self.planes > 1:
-            grams = grams.swapaxes(-2, -3).reshape(*self.gain.shape, -1)
+            moved = moved.swapaxes(-2, -3).reshape(*self.gain.shape, -1)
         gain = self.gain if total is None else self.gain / total[..., None] ** 0.5
-        return grams * gain[..., None] * gain[..., None, :]
+        moved *= gain[..., None]
+        moved *= gain[..., None, :]
+        return moved
 
     @property
     def _center_row(self) -> Any:

@@ -13,7 +13,7 @@ from geolr_jax.quick.objectives import ROUGH_NOISE, Objectives
 from geolr_jax.quick.walks import Method
 from geolr_jax.solvers.descent import Step, is_curved
 
-MEMORY = 10
+MEMORY = 20
 
 
 class Anchor(NamedTuple):
@@ -89,8 +89,9 @@ def method(anchor: Anchor | None, shares: Any = 1.0) -> Method:
             eased = objectives.frame.by_plane(felt) ** 2 / shares
             scale = eased.sum(axis=(1, 2)) / np.vecdot(s, felt)
         scale = np.where(scale > 0, scale.clip(pairs.scale / 16, pairs.scale * 16), pairs.scale)
-        norm = np.where(is_curved(s, y), np.vecdot(s, y) ** -0.5, 0)[:, None]
-        return Pairs((norm * s, *pairs.s[:-1]), (norm * y, *pairs.y[:-1]), pairs.count + 1, scale)
+        curved, norm = is_curved(s, y)[:, None], np.vecdot(s, y)[:, None] ** -0.5
+        s, y = (np.where(curved, norm * part, 0) for part in (s, y))
+        return Pairs((s, *pairs.s[:-1]), (y, *pairs.y[:-1]), pairs.count + 1, scale)
 
     return Method(propose, learn)
 

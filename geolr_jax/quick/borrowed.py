@@ -24,7 +24,7 @@ OVERSTATED = 4  # About how much a judge overstates the gap.
 CONTRACTION = 4  # A gap that falls more slowly may belong to a far row that is leaving.
 FLATTEST = 1e-4  # The least share of the objective that an intercept's curvature is taken to be.
 PROVABLE = 1e5  # The most by which a ridge's bound may exceed the gap, to be worth pursuing.
-GRACE = 10  # Passes, before a member must keep the pace that ends within its plan.
+GRACE = 15  # Passes, before a member must keep the pace that ends within its plan.
 MOST_CHECKS = 4
 
 

@@ -63,9 +63,12 @@ def within(goal: float) -> Callable[[Objectives, Walk], np.ndarray]:
 
 
 def solve(
-    objectives: Objectives, theta: np.ndarray, limits: Limits, rough: bool, borrowed: bool
+    objectives: Objectives, theta: np.ndarray, limits: Limits, rough: int, borrowed: bool
 ) -> Outcome:
-    """A `borrowed` start may have learnt from rows held out, so no trace of it may remain."""
+    """`rough` counts the attempts in float32.
+
+    A `borrowed` start may have learnt from rows held out, so no trace of it may remain.
+    """
     tol, most = max(limits.tol, 1e-20), np.minimum(limits.max_steps, MOST_HESSIANS)
 
     def ends(objectives: Objectives, walk: Walk) -> np.ndarray:
@@ -77,16 +80,15 @@ def solve(
         return _is_polished(walk, tol, rough=False) & _has_arrived(objectives, walk, tol) | slow
 
     if not rough:
-        return _judged(
-            objectives, descend(objectives, theta, ends, most, False), tol, False, borrowed
-        )
+        walk = descend(objectives, theta, ends, most, False)
+        return _judged(objectives, walk, tol, False, borrowed)
     walk = descend(objectives, theta, within(NEAR), most - 1, True)
     near = within(NEAR)(objectives, walk) & (walk.passes < limits.max_steps)
     first = _judged(objectives, _checked(objectives, walk, near, limits), tol, True, borrowed)
     if not (again := near & ~first.proven & (first.passes < limits.max_steps)).any():
         return first
     left = limits._replace(max_steps=(limits.max_steps - first.passes)[again])
-    second = solve(*take((objectives, first.theta), again), left, False, borrowed)
+    second = solve(*take((objectives, first.theta), again), left, rough - 1, borrowed)
     return put(first, again, second._replace(passes=second.passes + first.passes[again]))
 
 

@@ -11,22 +11,24 @@ from geolr_jax.quick.readings import Reading
 from geolr_jax.solvers.descent import Step, Walk, is_enough, reach, shortening
 from geolr_jax.trees import put, take
 
+STRETCH = 3  # A step grows by this times the square of the share of slope that the last one left.
+
 
 class Method(NamedTuple):
     """As on the device, but for a batch of objectives."""
 
     propose: Callable[[Objectives, Any, Point, np.ndarray], Step]
-    # From the change in θ and in the gradient, which are 0 where a step failed.
+    # From the change in θ and in the gradient.
     learn: Callable[[Objectives, Any, np.ndarray, np.ndarray], Any] = lambda _, memory, s, y: memory
 
 
-def begin(
-    objectives: Objectives, method: Method, memory: Any, point: Point, target: Any = None
-) -> Walk:
-    step = method.propose(objectives, memory, point, point.theta if target is None else target)
-    length = np.minimum(1, reach(point.theta) / np.sqrt(np.vecdot(step.direction, step.direction)))
-    count = np.zeros(length.size, int)
-    return Walk(point, memory, step._replace(products=None), length, step.gap, count + 1, count)
+def begin(objectives: Objectives, method: Method, memory: Any, point: Point) -> Walk:
+    step, count = (
+        method.propose(objectives, memory, point, point.theta),
+        np.zeros(len(point.theta), int),
+    )
+    length = np.minimum(1, reach(point.theta) / _norm(step.direction))
+    return Walk(point, memory, step, length, step.gap, count + 1, count)
 
 
 def descend(
@@ -74,15 +76,25 @@ def _iterate(
     rise, noise = trial.value - here.value, ROUGH_NOISE if rough else EXACT_NOISE
     accepted = is_enough(rise, expected, noise * abs(here.value)) & np.isfinite(y.sum(axis=1))
 
-    if stayed := not accepted.all():
-        trial, s[~accepted], y[~accepted] = put(trial, ~accepted, take(here, ~accepted)), 0, 0
-        if reading.hessian:
-            hessian[~accepted] = walk.memory[~accepted]
+    # A step that failed still tells how the objective curves, and how far a step can be trusted.
     memory = hessian if reading.hessian else method.learn(objectives, walk.memory, s, y)
-    after = begin(objectives, method, memory, trial, here.theta + walk.step.direction)
-    length, previous_gap = after.length, walk.step.gap
-    if stayed:
-        length = np.where(accepted, length, walk.length * shortening(rise, expected))
+    longest, previous_gap = np.where(walk.length < 1, 2 * _norm(s), np.inf), walk.step.gap
+    if not accepted.all():
+        trial = put(trial, ~accepted, take(here, ~accepted))
+        if reading.hessian:
+            memory[~accepted] = walk.memory[~accepted]
+        tried = walk.length * _norm(walk.step.direction)
+        longest = np.where(accepted, longest, tried * shortening(rise, expected))
         previous_gap = np.where(accepted, previous_gap, walk.previous_gap)
-    passes, moves = walk.passes + 1, walk.moves + accepted
-    return Walk(trial, memory, after.step, length, previous_gap, passes, moves)
+    step = method.propose(objectives, memory, trial, here.theta + walk.step.direction)
+    stretch = 1.0
+    if reading.hessian and not objectives.cornered:
+        # Where curvature fades, as in a loss's tail, Newton's steps fall short again and again.
+        left = (np.vecdot(trial.gradient, s) / np.vecdot(here.gradient, s)).clip(0, 0.4)
+        stretch = np.where(accepted & (walk.length >= 1), 1 + STRETCH * left**2, 1)
+    length = np.minimum(stretch, np.minimum(longest, reach(trial.theta)) / _norm(step.direction))
+    return Walk(trial, memory, step, length, previous_gap, walk.passes + 1, walk.moves + accepted)
+
+
+def _norm(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.vecdot(vectors, vectors))

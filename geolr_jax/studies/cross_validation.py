@@ -18,6 +18,7 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.studies.folds import Fold, as_folds, independent_folds, mean_and_error
 from geolr_jax.studies.grids import Grid
 from geolr_jax.studies.validation import Validation
+from geolr_jax.threads import in_threads, single_threaded_blas
 
 UNSCORED = {"empty": "have no row to test on", "untrained": "lack a class to train on"}
 NOTES = {name: f"{cause}, and are left out" for name, cause in UNSCORED.items()}
@@ -82,9 +83,13 @@ def cross_validate(
     untrained = fits.lacks_a_plane(path).any(axis=1)
     flags = np.array([_flag(fold, lost, data) for fold, lost in zip(split, untrained, strict=True)])
     losses = np.full(fits.objective.shape, np.nan)
-    for index in np.flatnonzero(~np.isin(flags, list(UNSCORED))):
+
+    def score(index: int) -> None:
         held_out = Predictions.of(fits[index], data.of_rows(split[index].test))
         losses[index] = scoring.as_cost(scoring.measure(held_out))
+
+    with single_threaded_blas():
+        in_threads(score, np.flatnonzero(~np.isin(flags, list(UNSCORED))))
     if np.isnan(losses).all():
         raise ValueError(
             f"No fold's {scoring.title} can be scored: each lacks a class, or tests on no rows."
