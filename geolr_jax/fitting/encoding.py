@@ -77,6 +77,8 @@ class Encoding:
         if not isinstance(source, list):
             return source
         n, d = source[0].values.size, self.features_of[-1].stop
+        stays_dense = n * d < SPARSE_FROM or d < 16 * self.width
+        rows_of_all = slice(None) if stays_dense else np.arange(n)
         cells: list[Any] = []  # For each column, the rows, features and values that it fills.
         for index, (column, place) in enumerate(zip(source, self.features_of, strict=True)):
             if index in self.levels:
@@ -85,8 +87,8 @@ class Encoding:
                 rows = np.flatnonzero(codes >= 0)
                 cells.append((rows, place.start + codes[rows], 1.0))
             else:
-                cells.append((np.arange(n), place.start, column.numbers()))
-        if n * d < SPARSE_FROM or d < 16 * self.width:
+                cells.append((rows_of_all, place.start, column.numbers()))
+        if stays_dense:
             X = np.zeros((n, d), order="F")
             for rows, features, values in cells:
                 X[rows, features] = values

@@ -27,7 +27,11 @@ CACHED_CELLS = 2**19
 def suits(engine: Engine) -> bool:
     batch = engine.batch
     loss, factor = batch.loss, batch.restrictions.factor
-    if batch.options.solver != "auto" or loss.unit_normal or not (loss.convex and loss.smooth):
+    if (
+        batch.options.solver in ("newton", "newton-cg")
+        or loss.unit_normal
+        or not (loss.convex and loss.smooth)
+    ):
         return False
     if not (
         engine.reads_on_device

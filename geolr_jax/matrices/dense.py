@@ -15,20 +15,27 @@ from geolr_jax.matrices.blocks import Block, Matrix
 from geolr_jax.threads import WORKERS, in_threads
 
 ALIGNMENT = 64  # The CPU backend shares, rather than copies, memory that starts on this boundary.
-BORROW_BYTES = 2**25
+BORROW_BYTES = 2**23
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dense(Matrix):
-    cells: Array  # X, flat and row by row, after `skip` cells that are never read.
+    cells: Array  # X, flat, after `skip` cells that are never read.
     origin: Array
     filled: Array | int
     skip: int = field(default=0, metadata={"static": True})
+    by_column: bool = field(default=False, metadata={"static": True})
 
     def rows(self, start: Array | int, count: int) -> Block:
         width = self.origin.size
-        cells = lax.dynamic_slice_in_dim(self.cells, self.skip + start * width, count * width)
+        if self.by_column:
+            firsts = self.skip + start + (self.cells.size - self.skip) // width * jnp.arange(width)
+            cells = jax.vmap(lambda first: lax.dynamic_slice_in_dim(self.cells, first, count))(
+                firsts
+            ).T
+        else:
+            cells = lax.dynamic_slice_in_dim(self.cells, self.skip + start * width, count * width)
         centred = cells.reshape(count, width) - self.origin
         return Block(jnp.concatenate([centred, jnp.ones((count, 1), centred.dtype)], axis=1))
 
@@ -55,8 +62,9 @@ def halved(X: np.ndarray, origin: np.ndarray) -> Dense:
 def from_host(X: np.ndarray, origin: np.ndarray, padded_rows: int) -> Dense:
     """Put X, or a stack of them, on the device. A large one is borrowed rather than copied."""
     *stack, n, d = X.shape
-    skip = 0
-    if not stack and n == padded_rows and X.nbytes >= BORROW_BYTES and X.flags.c_contiguous:
+    skip, by_column = 0, False
+    if not stack and n == padded_rows and X.nbytes >= BORROW_BYTES and X.flags.forc:
+        by_column = not X.flags.c_contiguous
         # Begin the view at the start of X's first cache line, which lies in the same memory page.
         skip = X.ctypes.data % ALIGNMENT // X.itemsize
         first = as_strided(X, (skip + 1,), (-X.itemsize,), writeable=False)[skip:]
@@ -65,4 +73,6 @@ def from_host(X: np.ndarray, origin: np.ndarray, padded_rows: int) -> Dense:
         padded = aligned_zeros((*stack, padded_rows, d), X.dtype)
         padded[..., :n, :] = X
         cells = padded.reshape(*stack, -1)
-    return Dense(jax.device_put(cells), jax.device_put(origin.astype(np.float64)), n, skip)
+    return Dense(
+        jax.device_put(cells), jax.device_put(origin.astype(np.float64)), n, skip, by_column
+    )

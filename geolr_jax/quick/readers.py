@@ -84,7 +84,7 @@ class DeviceReader(Reader):
 
     def for_many_passes(self) -> "DeviceReader":
         """Passes over one member wait for memory, and a copy in float32 halves what they read."""
-        if self.alone and self.given.X.dtype == float and self.given.X.flags.c_contiguous:
+        if self.alone and self.given.X.dtype == float and self.given.X.flags.forc:
             self.rough_rows = self.rows._replace(X=self._halved)
         return self
 

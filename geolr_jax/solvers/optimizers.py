@@ -130,8 +130,9 @@ def _observe(problem: Problem, data: Data, theta: Array, step: Array) -> tuple[R
     def loss_and_accuracy(rows: Rows) -> list[Array]:
         scores = problem.scores(plane, rows)
         predicted = scores > 0 if scores.ndim == 1 else scores.argmax(axis=0)
-        by_row = problem.loss(problem.scoring.margins(scores, rows)), predicted == rows.labels
-        return [weighted(values, rows.weight).sum() / rows.weight.sum() for values in by_row]
+        losses = weighted(problem.loss(problem.scoring.margins(scores, rows)), rows.weight)
+        by_row = losses, jnp.where(predicted == rows.labels, rows.weight, 0)
+        return [values.sum() / rows.weight.sum() for values in by_row]
 
     train, held_out = data
     plane, signs = problem.feasible(theta), jnp.sign(theta)
