@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from geolr_jax import geometry, losses, penalties, plots
+    from geolr_jax.caching import cache_programs
     from geolr_jax.fitting.findings import Separation
     from geolr_jax.fitting.fits import fit, fit_many
     from geolr_jax.fitting.named import NamedFits
@@ -53,6 +54,7 @@ __all__ = [
     "Sweep",
     "ablate",
     "bootstrap",
+    "cache_programs",
     "cross_validate",
     "fit",
     "fit_many",
@@ -71,6 +73,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "caching": ("cache_programs",),
     "fitting.fits": ("fit", "fit_many"),
     "fitting.results": ("Fit", "Fits"),
     "fitting.findings": ("Separation",),

@@ -6,12 +6,20 @@ from support import simulate
 
 # Nearly all of the suite's time is compilation. These modules get the code that users get; the
 # others, which check mathematics on small data, get code that compiles faster.
-AS_SHIPPED = ("test_fit_many", "test_reference")
+AS_SHIPPED = ("test_fit_many", "test_quick", "test_reference")
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _optimization_level(request):
     jax.config.update("jax_disable_most_optimizations", request.module.__name__ not in AS_SHIPPED)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_folder(tmp_path_factory):
+    """The command line keeps compiled programs. Those of the tests stay out of the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

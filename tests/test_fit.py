@@ -1,6 +1,7 @@
 """Single fits with a free normal."""
 
 import pickle
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -209,8 +210,10 @@ def test_float32_input_is_fitted_in_float64(data):
 
 def test_new_values_and_nearby_row_counts_compile_nothing(compilations):
     X, y = simulate(250, 6)
-    geo.fit(X, y)
-    before = compilations()
-    geo.fit(X[:140], y[:140], l1=0.1, l2=0.2, sample_weight=np.arange(140), standardize=True)
-    geo.fit(X, y, tol=1e-4, max_steps=50, seed=3, fit_intercept=False)
-    assert 0 < before == compilations()
+    loss = geo.MarginLoss(lambda m: jax.nn.softplus(-m), convex=True)  # New, so it compiles once.
+    for solver in ("auto", "newton"):
+        geo.fit(X, y, loss, solver=solver)
+        before, again = compilations(), partial(geo.fit, loss=loss, solver=solver)
+        again(X[:140], y[:140], l1=0.1, l2=0.2, sample_weight=np.arange(140), standardize=True)
+        again(X, y, tol=1e-4, max_steps=50, seed=3, fit_intercept=False)
+        assert 0 < before == compilations()

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import log_objective, simulate, violation
 
 import geolr_jax as geo
-from geolr_jax.fitting import engine
+from geolr_jax.fitting import engine, hastening
 from geolr_jax.solvers import rounds
 
 RNG = np.random.default_rng(0)
@@ -130,10 +130,13 @@ def test_a_member_that_overflows_spoils_no_other(data, extreme):
         assert violation(fits[1].plane, X, y, weight=weights[1]) < 1e-9
 
 
-def test_a_small_memory_budget_changes_nothing(data, monkeypatch):
+@pytest.mark.parametrize("solver", ["auto", "newton"])
+def test_a_small_memory_budget_changes_nothing(data, solver, monkeypatch):
     whole = geo.fit_many(*data, sample_weight=COUNTS[:5], l2=0.1)
     monkeypatch.setattr(engine, "CHUNK_BYTES", 400_000)
-    assert_members_match(geo.fit_many(*data, sample_weight=COUNTS[:5], l2=0.1), whole)
+    monkeypatch.setattr(hastening, "HELD_CELLS", 200)
+    fits = geo.fit_many(*data, sample_weight=COUNTS[:5], l2=0.1, solver=solver)
+    assert_members_match(fits, whole)
 
 
 def test_indexing_and_predicting(data):

@@ -13,6 +13,7 @@ import pytest
 from support import simulate
 
 ROOT = Path(__file__).resolve().parents[1]
+BENCHMARKS = ROOT / "experiments/benchmarks"
 GEOLR = Path(sys.executable).with_name("geolr")
 
 
@@ -129,10 +130,52 @@ def test_gradient_descent_finds_the_shape_that_a_grid_does(tmp_path):
 
 
 def test_the_benchmarks_at_a_tiny_size(tmp_path):
-    script = ROOT / "experiments/benchmarks/studies.py"
+    script = BENCHMARKS / "studies.py"
     assert "| fit |" in run(sys.executable, script, "fit", "--size", "0.01", cwd=tmp_path).stdout
-    script = ROOT / "experiments/benchmarks/run.py"
-    done = run(
-        sys.executable, script, "tall_raw", "--size", "0.002", "--repeats", "1", cwd=tmp_path
-    )
-    assert "| tall, raw |" in done.stdout
+    script = BENCHMARKS / "run.py"
+    done = run(sys.executable, script, "--quick", "tall_raw", "--size", "0.002", cwd=tmp_path)
+    assert "| tall, raw | 1,000 × 50 |" in done.stdout
+    assert "left out: statsmodels, adelie, glmnet, glum, skglm" in done.stdout
+    assert (tmp_path / "benchmark/ratios.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_session_compiles_few_programs(tmp_path):
+    printed = run(sys.executable, BENCHMARKS / "startup.py", cwd=tmp_path).stdout
+    fifty_row_counts, studies, studies_again = json.loads(printed).values()
+    assert 0 < fifty_row_counts <= 8
+    assert studies <= 16
+    assert studies_again == 0
+
+
+CACHED_FIT = """
+import jax, numpy as np, geolr_jax as geo
+events = []
+jax.monitoring.register_event_listener(lambda name, **_: events.append(name.split("/")[-1]))
+jax.numpy.ones(3) + 1
+geo.cache_programs("programs")
+print(geo.fit(np.arange(6.0)[:, None], [0, 0, 1, 0, 1, 1]).coef[0], events.count("cache_misses"))
+"""
+
+
+def test_a_second_process_compiles_nothing_and_a_damaged_entry_is_replaced(tmp_path):
+    def fit():
+        done = run(sys.executable, "-c", CACHED_FIT, cwd=tmp_path)
+        assert "cache" not in done.stderr
+        coef, misses = done.stdout.split()
+        return coef, int(misses)
+
+    coef, misses = fit()
+    assert misses > 0
+    for entry in tmp_path.glob("programs/*/*-cache"):
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert [fit(), fit()] == [(coef, misses), (coef, 0)]
+
+
+def test_a_cache_that_others_can_write_to_is_refused(folder, tmp_path_factory, monkeypatch):
+    open_to_all = tmp_path_factory.mktemp("shared") / "geolr_jax"
+    open_to_all.mkdir()
+    open_to_all.chmod(0o777)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(open_to_all.parent))
+    done = run(GEOLR, "ablate", "absent.csv", "--target", "ill", cwd=folder, succeeds=False)
+    assert "not kept for the next run: Others can write" in done.stderr
+    assert not list(open_to_all.iterdir())

@@ -48,8 +48,6 @@ def _has(name, program):
     check = ["-c", f"import {PEERS[name].package}, threadpoolctl"]
     if name == "glmnet":
         check = ["-e", "library(glmnet)"]
-    if name == "scikit-learn":  # Its newest solvers came with the parameter `alpha`, in 1.10.
-        check = ["-c", "import sklearn.linear_model as m; m.LogisticRegression(alpha=1)"]
     try:
         return subprocess.run([program, *check], capture_output=True).returncode == 0
     except FileNotFoundError:
@@ -106,7 +104,8 @@ class Contest:
 
     def fastest(self):
         count, best = min(len(self.job), TRIED), None
-        for name in self.peers.programs:
+        # The likeliest winner goes first, so that the others can be stopped early.
+        for name in sorted(self.peers.programs, key=lambda name: name != "adelie"):
             peer = PEERS[name]
             for solver in peer.solvers(self.kind):
                 setups = self._setups(peer, solver)

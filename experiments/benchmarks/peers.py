@@ -1,6 +1,8 @@
 """Each peer's way to fit one series. They import late, as each may have its own environment."""
 
+import functools
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,12 @@ def _warm(model, series, start, set_strength):
     return np.array(planes)
 
 
+@functools.cache
+def has_alpha():
+    """Whether scikit-learn is 1.10 or later, with its solvers by coordinate descent."""
+    return tuple(map(int, version("scikit-learn").split(".")[:2])) >= (1, 10)
+
+
 def scikit_learn(series, start, solver, tol, threads):
     from sklearn.linear_model import LogisticRegression
 
@@ -31,7 +39,11 @@ def scikit_learn(series, start, solver, tol, threads):
     total = series.y.size if series.counts is None else series.counts.sum()
 
     def set_strength(strength, ratio):
-        model.alpha, model.l1_ratio = strength * total, ratio
+        model.l1_ratio = ratio
+        if has_alpha():
+            model.alpha = strength * total
+        else:
+            model.C = 1 / (strength * total) if strength else np.inf
 
     start = None if start is None else (start[:, :-1].copy(), start[:, -1].copy())
     return _warm(model, series, start, set_strength)
@@ -107,7 +119,7 @@ class Peer(NamedTuple):
     package: str
     fit: Callable[..., np.ndarray] | None  # None for R.
     solvers: Callable[["Kind"], list[str]]  # Those that can do such a job.
-    loosest: float = 1e-1
+    loosest: float = 1e1
     orders: str = "CF"
     has_own_threads: bool = False
 
@@ -134,13 +146,17 @@ class Kind(NamedTuple):
 
 def _of_scikit_learn(kind):
     if kind.lasso:
-        return ["newton-cd-gram"] * kind.has_hessian + ["newton-cd"]
-    return ["newton-cholesky"] * kind.has_hessian + ["lbfgs", "newton-cg", "newton-cd"]
+        return ["newton-cd-gram"] * kind.has_hessian + ["newton-cd"] if has_alpha() else ["saga"]
+    return (
+        ["newton-cholesky"] * kind.has_hessian
+        + ["lbfgs", "newton-cg"]
+        + ["newton-cd"] * has_alpha()
+    )
 
 
 def _of_glum(kind):
-    solvers = ["irls-cd"] if kind.lasso else ["irls-ls"] * kind.has_hessian + ["lbfgs"]
-    return solvers * (kind.classes == 2 and (kind.has_hessian or not kind.lasso))
+    """Its L-BFGS is SciPy's, like scikit-learn's, and fails on SciPy 1.18."""
+    return ["irls-cd" if kind.lasso else "irls-ls"] * (kind.classes == 2 and kind.has_hessian)
 
 
 def _of_statsmodels(kind):

@@ -7,69 +7,19 @@ import argparse
 import json
 import os
 import sys
-from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-from contest import ACCURACY, Contest, Entry, Peers
-from jobs import Series, objectives
-from peers import PEERS
-from worker import Setup, Worker
+import growth
+import machine
+import races
+import report
+import startup
+from contest import Peers
+from peers import PEERS, has_alpha
 from workloads import REAL, WORKLOADS
 
-QUICK = {"size": 0.1, "repeats": 1, "peers": ["scikit-learn"]}
-
-
-def ask(worker, request):
-    if isinstance(answer := worker.ask(request), Exception):
-        raise answer
-    return answer
-
-
-def against_peers(case, ours, planes, peers, known, repeats):
-    job, start = case.job, None
-    if job is None:
-        l2 = case.options.get("l2", 0.0)
-        job = [Series.of(case.X, case.y, l2=l2, counts=c) for c in ask(ours, "resamples")]
-        start = np.mean(planes, axis=0)
-    with closing(Contest(peers, job, start, objectives(job, planes))) as contest:
-        if (error := contest.error(planes)) > ACCURACY:
-            raise SystemExit(f"geolr_jax is off by {error:.1e}, so its time does not count.")
-        entry = known and contest.accurate(known["peer"], Setup(*known["setup"]), len(job))
-        entry = entry or contest.fastest()
-        times = [
-            (ask(ours, "time")[0], contest.run(entry.peer, entry.setup, len(job))[0])
-            for _ in range(repeats)
-        ]
-    return entry, error, times
-
-
-def against_a_loop(case, ours, planes, repeats):
-    """A sweep has no optimum to reach. Each run must end as low as the loop's, or lower."""
-    with closing(Worker(sys.executable, "loop", (case.X, case.y, case.options))) as loop:
-        answers = [(ask(ours, "time"), ask(loop, None)) for _ in range(repeats)]
-    score = case.job[0].objectives
-    if (error := np.max(score(planes) / score(answers[0][1][1]) - 1)) > ACCURACY:
-        raise SystemExit(f"geolr_jax is off by {error:.1e}, so its time does not count.")
-    entry = Entry("a Python loop", "jitted optax step", 0)
-    return entry, max(error, 0), [(mine[0], theirs[0]) for mine, theirs in answers]
-
-
-def measure(name, args, peers, known):
-    workload = WORKLOADS[name]
-    case = workload.make(args.size, np.random.default_rng(args.seed), args.data)
-    print(f"{workload.title}: {case.shape}", file=sys.stderr)
-    with closing(Worker(sys.executable, "ours", case[:4])) as ours:
-        first, planes, peak = ask(ours, "first")
-        if case.call == "sweep":
-            entry, error, times = against_a_loop(case, ours, planes, args.repeats)
-        else:
-            entry, error, times = against_peers(case, ours, planes, peers, known, args.repeats)
-    warm, theirs = np.median(times, axis=0)
-    result = {"title": workload.title, "shape": case.shape, "warm": warm, "first": first}
-    result |= {"peak": peak, "error": error, "theirs": theirs, "ratio": theirs / warm}
-    result |= {"must": workload.must, "aim": workload.aim, "peer": entry.peer}
-    return result | {"setup": entry.setup, "how": str(entry.setup)}
+PARTS = ("peers", "growth", "startup")
+QUICK = {"size": 0.1, "repeats": 1, "peers": ["scikit-learn"], "parts": ["peers"]}
 
 
 def arguments():
@@ -77,6 +27,7 @@ def arguments():
     add = parser.add_argument
     add("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}")
     add("--quick", action="store_true", help="a tenth of the size, against scikit-learn alone")
+    add("--parts", nargs="+", choices=PARTS, help="by default all, or peers for named workloads")
     add("--size", type=float, default=1.0, help="multiplies the synthetic rows or problems")
     add("--repeats", type=int, default=5)
     add("--seed", type=int, default=0)
@@ -93,34 +44,48 @@ def arguments():
         parser.error(f"unknown workloads: {', '.join(unknown)}")
     if args.data is None and set(args.workloads) & set(REAL):
         parser.error("the real data sets need --data")
+    if {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
+        parser.error("unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE, which slow the peers")
+    args.parts = args.parts or (["peers"] if args.workloads else PARTS)
     return args
 
 
-def main():
-    args, notes = arguments(), []
-    if {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
-        raise SystemExit("Unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE. They slow the peers.")
+def against_peers(args):
+    """The paragraphs of that part of the report."""
     wanted = [name for name in PEERS if name in {"scikit-learn", *args.peers}]
-    peers = Peers.find(args.adelie_python, args.rscript, wanted)
+    peers, notes = Peers.find(args.adelie_python, args.rscript, wanted), []
     if "scikit-learn" not in peers.programs:
-        raise SystemExit("The reference optima need scikit-learn 1.10, and so Python 3.12.")
+        raise SystemExit("scikit-learn is missing, and it gives the reference optima.")
     if missing := [name for name in PEERS if name not in peers.programs]:
         notes.append(f"Peers that are missing or were left out: {', '.join(missing)}.")
+    if not has_alpha():
+        notes.append("scikit-learn 1.10 is missing. An older one, with fewer solvers, stands in.")
     if args.data is None and not args.workloads:
         notes.append("The real data sets were left out, as --data was not given.")
     print(*notes, sep="\n", file=sys.stderr)
 
-    known = json.loads(args.setups.read_text()) if args.setups else {}
-    names = args.workloads or [name for name in WORKLOADS if args.data or name not in REAL]
-    args.out.mkdir(parents=True, exist_ok=True)
-    results = {}
-    for name in names:
-        results[name] = measure(name, args, peers, known.get(name))
+    known, results = json.loads(args.setups.read_text()) if args.setups else {}, {}
+    for name in args.workloads or [name for name in WORKLOADS if args.data or name not in REAL]:
+        results[name] = races.measure(WORKLOADS[name], args, peers, known.get(name))
         (args.out / "results.json").write_text(json.dumps(results, indent=1))
+    report.chart(results).savefig(args.out / "ratios.png", dpi=110)
+    limits, nearness = machine.nearness(results)
+    tables = map(report.markdown, (report.ratios(results), report.setups(results)))
+    return [*notes, *tables, limits, report.markdown(nearness)]
 
-    import report
 
-    print(report.write(list(results.values()), notes, args.out))
+def main():
+    args, paragraphs = arguments(), [report.heading()]
+    args.out.mkdir(parents=True, exist_ok=True)
+    if "peers" in args.parts:
+        paragraphs += against_peers(args)
+    if "growth" in args.parts:
+        paragraphs.append(report.markdown(growth.table(args.size, args.seed, min(args.repeats, 3))))
+    if "startup" in args.parts:
+        paragraphs.append(report.markdown(startup.table()))
+    text = "\n\n".join(filter(None, paragraphs)) + "\n"
+    (args.out / "report.md").write_text(text, encoding="utf-8")
+    print(text)
 
 
 if __name__ == "__main__":

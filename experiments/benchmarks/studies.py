@@ -1,25 +1,19 @@
-"""Time each study in a process of its own, with its peak memory. Use an idle machine.
+"""Time the studies that no peer has, each in its own process. Use an idle machine.
 
-python experiments/benchmarks/studies.py [bootstrap] [sweep] ... [--size 0.1]
+python experiments/benchmarks/studies.py [path] [probes] ... [--size 0.1]
 """
 
 import argparse
 import multiprocessing
-import resource
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
-from workloads import gaussian
+from worker import peak_bytes
+from workloads import gaussian, raw
 
 import geolr_jax as geo
-
-
-def raw(n, d, rng):
-    X, y = gaussian(n, d, rng)
-    return (X + rng.standard_normal(d)) * np.geomspace(0.1, 100, d), y
 
 
 def probes(n, rng):
@@ -45,17 +39,13 @@ def study(call, columns, data=gaussian, **options):
     return lambda n, rng: partial(call, *data(n, columns, rng), **options)
 
 
-RATES = np.geomspace(1e-4, 1e-2, 64)
 STUDIES = {  # Each with its size, and how many warm calls to time.
     "fit": (20_000, 5, study(geo.fit, 100, l2=1e-3)),
     "leave_one_out": (20_000, 5, study(geo.leave_one_out, 100, l2=1e-3)),
     "influence": (20_000, 5, influence),
     "path": (20_000, 5, study(geo.path, 100)),
-    "cross_validate": (20_000, 5, study(geo.cross_validate, 100, l1="auto")),
-    "bootstrap": (5000, 5, study(geo.bootstrap, 20, raw)),
     "bootstrap_100000": (5000, 0, study(geo.bootstrap, 20, raw, resamples=100_000)),
     "permutation_test": (5000, 5, study(geo.permutation_test, 20, raw)),
-    "sweep": (5000, 5, study(geo.sweep, 20, learning_rate=RATES, max_steps=500)),
     "probes": (20_000, 3, probes),
     "groups": (5000, 3, groups),
 }
@@ -68,10 +58,8 @@ def measure(name, scale):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak *= 1 if sys.platform == "darwin" else 1024
     warm = f"{np.median(times[1:]):.2f} s" if repeats else ""
-    return f"| {name} | {warm} | {times[0]:.1f} s | {peak / 1e9:.1f} GB |"
+    return f"| {name} | {warm} | {times[0]:.1f} s | {peak_bytes() / 1e9:.1f} GB |"
 
 
 def main():

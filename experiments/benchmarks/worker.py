@@ -32,17 +32,24 @@ class Worker:
     def __init__(self, python, tool, task):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen([python, __file__], **pipes, start_new_session=True)
+        # The fifth loads arrays without a copy, but NumPy 1 cannot read it from NumPy 2.
+        self.protocol = 5 if python == sys.executable else 4
         self.ask((tool, task))
 
     def ask(self, request, timeout=None):
         """The answer, or None if it took too long. The worker has then ended."""
         time.sleep(PAUSE)
-        pickle.dump(request, self.process.stdin)
+        pickle.dump(request, self.process.stdin, self.protocol)
         self.process.stdin.flush()
         if select.select([self.process.stdout], [], [], timeout)[0]:
             return pickle.load(self.process.stdout)
         self.close()
         return None
+
+    def must(self, request):
+        if isinstance(answer := self.ask(request), Exception):
+            raise answer
+        return answer
 
     def close(self):
         if self.process.poll() is None:
@@ -77,9 +84,12 @@ class Ours:
 
         if request == "resamples":
             return [self.result.counts(index) for index in range(len(self.result.fits))]
+        before = peak_bytes()
         seconds, self.result = timed(self.call, 0 if request == "first" else SHORTEST)
         fits = getattr(self.result, "fits", self.result)
-        return seconds, as_planes(fits.coef, fits.intercept, fits.classes.size), peak_bytes()
+        peak, planes = peak_bytes(), as_planes(fits.coef, fits.intercept, fits.classes.size)
+        answer = {"seconds": seconds, "planes": planes, "steps": float(np.mean(fits.steps))}
+        return answer | {"peak": peak, "rise": peak - before}
 
 
 class Setup(NamedTuple):
@@ -143,10 +153,11 @@ def _laid_out(series, order):
     X, y, _, _, counts = series
     if counts is not None:
         X, y, counts = X[counts > 0], y[counts > 0], counts[counts > 0]
-    if sparse.issparse(X):
-        X = X.tocsc() if order == "F" else X
-    else:
-        X = np.asarray(X, order=order)
+    X = (
+        X.asformat({"C": "csr", "F": "csc"}[order])
+        if sparse.issparse(X)
+        else np.asarray(X, order=order)
+    )
     return series._replace(X=X, y=y, counts=counts)
 
 

@@ -26,10 +26,6 @@ class Case(NamedTuple):
     options: dict[str, Any]
     job: list[Series] | None  # For the bootstrap it depends on our resamples.
 
-    @property
-    def shape(self):
-        return " × ".join(f"{length:,}" for length in self.X.shape)
-
 
 def correlated(shape, rng):
     """Gaussian columns with correlation 0.7^|i − j|."""

@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from geolr_jax.cli import library
+
 SUFFIXES = (".csv", ".json", ".png")
 WHOLE, PARTIAL = "ablation", "ablation.partial"
 
@@ -60,10 +62,10 @@ def ablate(
     if any(folder.exists() and not folder.is_dir() for folder in (out, *out.parents)):
         raise ValueError(f"--out must be a folder, but a file is in the way of {str(out)!r}.")
 
-    import geolr_jax as geo
     from geolr_jax.files import write_atomically
     from geolr_jax.tables import reading, writing
 
+    geo = library.load()
     if file and target is not None:
         table = reading.read_table(file, target, _names(features), _names(drop), encoding)
     else:

@@ -1,6 +1,7 @@
 """Runs the quick solver on the members that it suits. What it does not prove stays running."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ from geolr_jax.fitting import anchoring
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.geometry import Plane
 from geolr_jax.quick import own
-from geolr_jax.quick.matrices import FEW
+from geolr_jax.quick.matrices import FEW, HELD_CELLS, LARGEST
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.own import Outcome
 from geolr_jax.solvers.state import Limits, State
@@ -17,113 +18,115 @@ from geolr_jax.solvers.status import RUNNING, Status
 from geolr_jax.threads import WORKERS, in_threads, single_threaded_blas
 from geolr_jax.trees import joined, put, take
 
-LARGEST_HESSIAN = 2048
 ROUGH_FLOPS = 2**21  # Of one round of Hessians. Below this, float32 saves nothing.
+THREAD_FLOPS = 2**24  # Nor does a second thread, below this.
+CACHED_CELLS = 2**19  # Of the rows that a chunk on the host works on.
 LOST = 0.05  # A member whose gap is still this share of its objective starts again.
-HELD_CELLS = 2**24  # Of the arrays that a chunk of members holds.
-CACHED_CELLS = 2**19
+
+Solver = Callable[[Objectives, np.ndarray, np.ndarray, Limits], Outcome]  # Of members, from θ.
 
 
 def suits(engine: Engine) -> bool:
     batch = engine.batch
     loss, factor = batch.loss, batch.restrictions.factor
-    if (
-        batch.options.solver in ("newton", "newton-cg")
-        or loss.unit_normal
-        or not (loss.convex and loss.smooth)
-    ):
-        return False
-    if not (
-        engine.reads_on_device
-        or (engine.shared and not engine.sparse)
-        or jax.default_backend() == "cpu"
-    ):
-        return False
+    allowed = batch.options.solver not in ("newton", "newton-cg")
+    plain = loss.convex and loss.smooth and not loss.unit_normal
+    # A sparse or stacked X is read by the host, which would leave an accelerator idle.
+    placed = jax.default_backend() == "cpu" or (engine.shared and not engine.sparse)
     # Softmax planes are kept at a sum of 0, which is optimal only if all are penalised alike.
-    return len(factor) == 1 or (not batch.has_corners and bool(np.all(factor == factor[0])))
+    even = len(factor) == 1 or (not batch.has_corners and bool(np.all(factor == factor[0])))
+    return allowed and plain and placed and even
 
 
 def solve(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:
-    state, warm = engine.starting(members, start), start is not None
+    state = engine.starting(members, start)
     places = np.flatnonzero(engine.moments.shares[engine.batch.sample[members]].all(axis=1))
     if not places.size:
         return state
-    borrows = anchoring.may_pay(engine, places.size)
-    if borrows or engine.size > FEW:
+    if engine.size > FEW or anchoring.may_pay(engine, places.size):
         import scipy.linalg  # noqa: F401  Before its threads are limited.
 
     with single_threaded_blas(), np.errstate(all="ignore"):
-        lenders = anchoring.lenders(engine, members[places], warm) if borrows else []
-
-        def run(chunk: np.ndarray) -> Outcome:
-            return _solve(engine, members[chunk], state.theta[chunk], limits, lenders)
-
-        chunks = np.array_split(places, _chunk_count(engine, places.size))
-        # A large pass has threads of its own.
-        found = joined(
-            list(map(run, chunks)) if engine.reads_on_device else in_threads(run, chunks)
-        )
-    proven = found.proven
-    ended = take(state, places)._replace(
+        found = _solve(engine, members[places], state.theta[places], start is not None, limits)
+    ended = state if places.size == members.size else take(state, places)
+    ended = ended._replace(
         theta=found.theta,
-        value=np.where(proven, found.value, np.inf),
-        gap=np.where(proven, found.gap, np.inf),
-        status=np.where(proven, Status.CONVERGED.code, RUNNING).astype(np.int32),
-        steps=(found.passes * proven).astype(np.int32),
-        fresh=state.fresh[places] & np.all(found.theta == state.theta[places], axis=1),
+        value=np.where(found.proven, found.value, np.inf),
+        gap=np.where(found.proven, found.gap, np.inf),
+        status=np.where(found.proven, Status.CONVERGED.code, RUNNING).astype(np.int32),
+        steps=(found.passes * found.proven).astype(np.int32),
+        fresh=ended.fresh & np.all(found.theta == ended.theta, axis=1),
     )
     return ended if places.size == members.size else put(state, places, ended)
 
 
-def _chunk_count(engine: Engine, count: int) -> int:
-    size = engine.size
-    held = 4 * size**2 if size <= LARGEST_HESSIAN else 50 * size
-    most = HELD_CELLS // held
-    if not engine.reads_on_device:
-        cells = engine.n * (engine.frame.planes**2 * 3 if engine.shared else size)
-        most = min(most, max(CACHED_CELLS // cells, 2 * size * engine.shared, 1))
-        most = min(most, HELD_CELLS // (4 * cells))
-    chunks = -(-count // max(most, 1))
-    if chunks == 1 and not engine.reads_on_device and count * engine.n * size**2 > 8 * ROUGH_FLOPS:
-        chunks = WORKERS
-    return min(count, chunks)
-
-
 def _solve(
-    engine: Engine, members: np.ndarray, start: np.ndarray, limits: Limits, lenders: list[Any]
+    engine: Engine, members: np.ndarray, start: np.ndarray, warm: bool, limits: Limits
 ) -> Outcome:
-    """A member that is not proven has a θ from which other solvers may safely go on."""
-    objectives = engine.objectives(members)
-    start, none = objectives.centred(start), np.zeros(members.size)
-    outcome = Outcome(start, none, none, none.astype(int), none > 0)
-    borrowed = none > 0
+    """By borrowed curvature where that pays, and then by the members' own.
 
-    def attempt(group: np.ndarray, solver: Any, *arguments: Any) -> Outcome:
-        """`solver` on the unproven members of a group, from where they are."""
-        if not (group := group & ~outcome.proven).any():
+    One that is not proven has a θ from which another solver may safely go on.
+    """
+    zero, size = np.zeros(members.size), engine.size
+    outcome = Outcome(start.copy(), zero, zero, zero.astype(int), zero > 0)
+    borrowed = zero > 0
+
+    def attempt(group: np.ndarray, solver: Solver, held: int) -> Outcome:
+        """`solver` on the unproven members of a group. It holds so many cells for each."""
+        (places,) = np.nonzero(group & ~outcome.proven & (outcome.passes < limits.max_steps))
+        if not places.size:
             return outcome
-        given = objectives, members, outcome.theta, outcome.passes
-        part, own_members, theta, used = given if group.all() else take(given, group)
-        left = limits._replace(max_steps=limits.max_steps - used.max())
-        found = solver(part, own_members, theta, left, *arguments)
-        found = found._replace(passes=used + found.passes)
-        return found if group.all() else put(outcome, group, found)
 
-    for make in lenders:
-        if not outcome.proven.all() and (lender := make()):
-            outcome = attempt(none == 0, lender.solve)
-            lost = ~(outcome.proven | (abs(outcome.gap) < LOST * abs(outcome.value)))
-            outcome.theta[lost], borrowed = start[lost], ~lost & lender.learns_from_others
-    if engine.size > LARGEST_HESSIAN:
+        def run(chunk: np.ndarray) -> Outcome:
+            objectives, used = engine.objectives(members[chunk]), outcome.passes[chunk]
+            left = limits._replace(max_steps=limits.max_steps - used.max())
+            theta = objectives.centred(outcome.theta[chunk])
+            found = solver(objectives, members[chunk], theta, left)
+            return found._replace(passes=used + found.passes)
+
+        chunks = _chunks(engine, places, held)
+        # A compiled pass has threads of its own.
+        found = joined([*map(run, chunks)] if engine.reads_on_device else in_threads(run, chunks))
+        return found if places.size == members.size else put(outcome, places, found)
+
+    for lender in anchoring.lenders(engine, members, warm):
+        outcome = attempt(zero == 0, lender.solve, 100 * size)
+        if outcome.proven.all():
+            return outcome
+        lost = ~(outcome.proven | (abs(outcome.gap) < LOST * abs(outcome.value)))
+        outcome.theta[lost], borrowed = start[lost], ~lost & lender.learns_from_others
+    if size > LARGEST:
         return outcome
 
-    def by_own(part: Objectives, _: Any, theta: Any, left: Limits, borrowed: bool) -> Outcome:
-        rough = members.size * engine.n * engine.size**2 > ROUGH_FLOPS and not engine.sparse
-        return own.solve(part, theta, left, 2 * (rough and part.fit_float32), borrowed)
-
     # Among corners, a start of its own may yet succeed where columns are collinear.
-    for group, is_borrowed in ((borrowed, True), (~borrowed | objectives.cornered, False)):
-        outcome = attempt(group, by_own, is_borrowed)
+    for group, is_borrowed in ((borrowed, True), (~borrowed | engine.batch.has_corners, False)):
+        outcome = attempt(group, partial(_by_own_hessians, engine, is_borrowed), 4 * size**2)
         failed = group & ~outcome.proven
         outcome.theta[failed], outcome.passes[failed] = start[failed], 0
     return outcome
+
+
+def _by_own_hessians(
+    engine: Engine,
+    borrowed: bool,
+    objectives: Objectives,
+    members: np.ndarray,
+    theta: np.ndarray,
+    limits: Limits,
+) -> Outcome:
+    dear = engine.reads_on_device or members.size * engine.n * engine.size**2 > ROUGH_FLOPS
+    rough = dear and not engine.sparse and objectives.fit_float32
+    return own.solve(objectives, theta, limits, 2 * rough, borrowed)
+
+
+def _chunks(engine: Engine, places: np.ndarray, held: int) -> list[np.ndarray]:
+    most, least, size = HELD_CELLS // held, 1, engine.size
+    if not engine.reads_on_device:
+        cells = engine.n * (3 * engine.frame.planes**2 + (0 if engine.shared else size))
+        # Over a shared X, the Hessians of many members are one matrix product.
+        most = min(
+            most, HELD_CELLS // (4 * cells), max(CACHED_CELLS // cells, 2 * size * engine.shared)
+        )
+        least = WORKERS if places.size * engine.n * size**2 > THREAD_FLOPS else 1
+    count = min(places.size, max(least, -(-places.size // max(most, 1))))
+    return np.array_split(places, count) if count > 1 else [places]

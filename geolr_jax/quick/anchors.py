@@ -55,7 +55,7 @@ class Pairs(NamedTuple):
 
 
 def method(anchor: Anchor | None, shares: Any = 1.0) -> Method:
-    """Without an anchor the columns count as uncorrelated. `shares` scale each plane's curvature."""
+    """With no anchor the columns count as uncorrelated. `shares` scale the planes' curvatures."""
 
     def precondition(objectives: Objectives, scale: np.ndarray, vector: np.ndarray) -> np.ndarray:
         vector, l2 = objectives.frame.by_plane(vector), objectives.frame.by_plane(objectives.l2)

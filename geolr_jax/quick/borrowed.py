@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.quick import steps, walks
-from geolr_jax.quick.matrices import Matrices
+from geolr_jax.quick.matrices import HELD_CELLS, Matrices
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.own import NEAR, Outcome
 from geolr_jax.quick.readings import Reading
@@ -63,11 +63,14 @@ def solve(objectives: Objectives, walk: Walk, plan: Plan, limits: Limits) -> Out
     walk = walks.descend(objectives, plan.method, walk, far, reading, plan.rough)
     outcome = Outcome.of(objectives, walk, np.zeros(plan.judged.size, bool))
     near = is_near(walk.step.gap, walk.point.value, 1e3 * tol + 1e-7) & (walk.passes < most)
-    if not (members := np.flatnonzero((plan.by_ridge | plan.judged) & near)).size:
-        return outcome
-    if members.size < near.size:
-        objectives, walk = take((objectives, walk), members)
-    return put(outcome, members, _checked(objectives, walk, members, plan, tol, most))
+    members = np.flatnonzero((plan.by_ridge | plan.judged) & near)
+    held = 4 * objectives.l2.shape[1] ** 2 * np.unique(objectives.samples[plan.judged]).size
+    if objectives.loss.params:  # Each member then has a judge of its own.
+        held = 4 * objectives.l2.shape[1] ** 2 * plan.judged.sum()
+    for chunk in filter(len, np.array_split(members, 1 + held // HELD_CELLS)):
+        part = (objectives, walk) if chunk.size == near.size else take((objectives, walk), chunk)
+        outcome = put(outcome, chunk, _checked(*part, chunk, plan, tol, most))
+    return outcome
 
 
 def _checked(

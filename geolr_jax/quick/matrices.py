@@ -9,6 +9,8 @@ from geolr_jax.quick.objectives import Objectives
 
 DAMPING = {True: 1e-6, False: 1e-13}  # Of the diagonal, by whether it was read in float32.
 MOST_INFLATION = {True: 3e4, False: 1e8}  # Of the inverse. Well short of 1 / damping.
+LARGEST = 2048  # Coordinates, of any matrix.
+HELD_CELLS = 2**24  # Of the arrays that a chunk of members holds.
 PROBES = 3
 FEW = 24  # Coordinates. With more, it pays to cut out those that are free, member by member.
 

@@ -81,15 +81,22 @@ def solve(
 
     if not rough:
         walk = descend(objectives, theta, ends, most, False)
-        return _judged(objectives, walk, tol, False, borrowed)
+        return _judged(objectives, walk, tol, False, borrowed)[0]
     walk = descend(objectives, theta, within(NEAR), most - 1, True)
     near = within(NEAR)(objectives, walk) & (walk.passes < limits.max_steps)
-    first = _judged(objectives, _checked(objectives, walk, near, limits), tol, True, borrowed)
-    if not (again := near & ~first.proven & (first.passes < limits.max_steps)).any():
-        return first
-    left = limits._replace(max_steps=(limits.max_steps - first.passes)[again])
-    second = solve(*take((objectives, first.theta), again), left, rough - 1, borrowed)
-    return put(first, again, second._replace(passes=second.passes + first.passes[again]))
+    outcome, sound = _judged(
+        objectives, _checked(objectives, walk, near, limits), tol, True, borrowed
+    )
+    again = near & ~outcome.proven & (outcome.passes < limits.max_steps)
+    for group, attempts in ((again & sound, rough - 1), (again & ~sound, 0)):
+        if group.any():
+            part, theta, used = take((objectives, outcome.theta, outcome.passes), group)
+            left = limits._replace(
+                max_steps=np.broadcast_to(limits.max_steps, group.size)[group] - used
+            )
+            found = solve(part, theta, left, attempts, borrowed)
+            outcome = put(outcome, group, found._replace(passes=used + found.passes))
+    return outcome
 
 
 def _checked(objectives: Objectives, walk: Walk, near: np.ndarray, limits: Limits) -> Walk:
@@ -112,13 +119,16 @@ def _checked(objectives: Objectives, walk: Walk, near: np.ndarray, limits: Limit
     return walk._replace(point=walk.point._replace(value=value))
 
 
-def _judged(objectives: Objectives, walk: Walk, tol: float, rough: bool, borrowed: bool) -> Outcome:
+def _judged(
+    objectives: Objectives, walk: Walk, tol: float, rough: bool, borrowed: bool
+) -> tuple[Outcome, np.ndarray]:
+    """Also says whose Hessians are well conditioned."""
     outcome = Outcome.of(objectives, walk, _has_arrived(objectives, walk, tol))
     among = objectives.moving
     if objectives.cornered and not borrowed:
         among = among & ~objectives.corners.touch(outcome.theta)
     sound = Matrices.of(objectives, walk.memory, rough).are_well_conditioned(among, rough)
-    return outcome._replace(proven=outcome.proven & sound)
+    return outcome._replace(proven=outcome.proven & sound), sound
 
 
 def _has_arrived(objectives: Objectives, walk: Walk, tol: float) -> np.ndarray:

@@ -19,6 +19,7 @@ from geolr_jax.trees import joined, summed, take
 Job = Callable[..., Any]  # Sums over a block of rows. Each has a leading axis of members.
 
 WIDTHS = (8, 96)  # Members in a compiled pass over many. Stragglers get the first.
+MOST_ON_HOST = 2**22  # Cells of a dense X. The host works on a copy.
 FEWEST_STORED = 2**17  # Cells of a sparse X that are worth a thread.
 
 
@@ -76,10 +77,11 @@ class HostReader(Reader):
 
 
 class DeviceReader(Reader):
-    """For a large dense X, read in place. A pass is one program, which fuses all steps of a block."""
+    """For a large dense X, read in place. A pass is one program, fused block by block."""
 
-    def __init__(self, rows: Rows, origin: np.ndarray, X: dense.Dense, alone: bool) -> None:
+    def __init__(self, rows: Rows, origin: np.ndarray, alone: bool) -> None:
         self.given, self.origin, self.alone = rows, origin, alone
+        X = dense.from_host(rows.X, origin, len(rows.X))
         self.rows = self.rough_rows = Rows(X, *jax.device_put(rows[1:]))
 
     def for_many_passes(self) -> "DeviceReader":
@@ -89,12 +91,19 @@ class DeviceReader(Reader):
         return self
 
     @cached_property
+    def _on_host(self) -> HostReader:
+        return HostReader(self.given, self.origin)
+
+    @cached_property
     def _halved(self) -> dense.Dense:
         return dense.halved(self.given.X, self.origin)
 
     def sums(self, job: Job, samples: np.ndarray, each: tuple[Any, ...], rough: bool) -> Any:
         count, rows = samples.size, self.rough_rows if rough else self.rows
-        width = 1 if self.alone else WIDTHS[count > 4 * WIDTHS[0]]
+        few = count <= 4 * WIDTHS[0]
+        if few and getattr(job, "hessian", False) and self.given.X.size <= MOST_ON_HOST:
+            return self._on_host.sums(job, samples, each, rough)  # Padding would cost too much.
+        width = 1 if self.alone else WIDTHS[not few]
         chunks = np.minimum(np.arange(count + -count % width), count - 1).reshape(-1, width)
         shares = WORKERS // math.gcd(len(chunks), WORKERS) if len(chunks) < 4 * WORKERS else 1
         dtype = np.float32 if rough else np.float64

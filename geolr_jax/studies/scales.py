@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.engine import Engine
+from geolr_jax.fitting.survey import Survey
 from geolr_jax.trees import take
 
 
@@ -24,8 +24,8 @@ class Scales(NamedTuple):
     @classmethod
     def of(cls, batch: Batch) -> "Scales":
         with jax.enable_x64(True):
-            engine = Engine(batch.class_weighted())
-        moments, frame, origin = take((engine.moments, engine.frame, engine.origin), batch.sample)
+            survey = Survey(batch.class_weighted())
+        moments, frame, origin = take((survey.moments, survey.frame, survey.origin), batch.sample)
         gain, metric = (frame.by_plane(part)[..., :-1] for part in (frame.gain, frame.metric))
         pull = moments.shares[..., None] * (moments.class_means - frame.center[:, None])
         pull = (pull - pull.mean(axis=1, keepdims=True))[:, -frame.planes :]

@@ -1,0 +1,141 @@
+"""A batch whose columns are measured: its coordinates, and its objectives for the quick solver."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.features import is_sparse
+from geolr_jax.fitting.inputs import LARGEST_VALUE
+from geolr_jax.geometry import Plane
+from geolr_jax.matrices.host import CACHED_CELLS
+from geolr_jax.matrices.origins import typical_row, typical_sparse_row
+from geolr_jax.problems.frames import Frame
+from geolr_jax.problems.rows import Moments, Rows
+from geolr_jax.quick.objectives import Objectives
+from geolr_jax.quick.readers import MOST_ON_HOST, DeviceReader, HostReader, Reader
+from geolr_jax.quick.readings import Powers
+from geolr_jax.threads import in_threads, single_threaded_blas
+from geolr_jax.trees import joined, put, take
+
+MOST_WORK_ON_HOST, MANY = 2**24, 16  # Cells × members, if those are many. More get compiled passes.
+WIDE = 512  # Coordinates.
+
+
+class Survey:
+    """Use it under `enable_x64`."""
+
+    def __init__(self, batch: Batch, lenient: bool = False) -> None:
+        """If `lenient`, samples with values out of range are marked, where others are refused."""
+        self.batch, data, options = batch, batch.data, batch.options
+        X = data.features.values
+        *_, self.n, self.d = X.shape
+        self.size = data.planes * (self.d + 1)  # Of θ.
+        self.shared, self.sparse = X.ndim == 2, is_sparse(X)
+        busy = batch.job_size >= MANY and X.size * batch.job_size > MOST_WORK_ON_HOST
+        self.reads_on_device = self.shared and not self.sparse and (busy or X.size > MOST_ON_HOST)
+
+        rows = as_rows(data)
+        if self.shared:
+            typical = typical_sparse_row if self.sparse else typical_row
+            origin = typical(X, data.weight[batch.sample[0]]).astype(float)
+        else:
+            origin = typical_row(X, rows.weight).astype(float)
+        self.origin = np.broadcast_to(origin, (len(data.weight), self.d))
+        with np.errstate(all="ignore"):
+            if self.reads_on_device:
+                self._reader: Reader = DeviceReader(rows, origin, alone=batch.job_size == 1)
+            elif self.shared:
+                self._reader = HostReader(rows, origin)
+            self.moments = Moments.of(*self._powers())
+
+        self.out_of_range = self._check_range(origin, lenient)
+        if self.out_of_range.any():
+            self.moments = put(self.moments, self.out_of_range, Moments(*[1] * len(self.moments)))
+        unit = self.moments.spread[data.ruler] if options.standardize else np.ones(self.d)
+        restrictions = batch.restrictions_given(self.moments.shares > 0)
+        self.frame = Frame.of(
+            self.moments, self.origin, batch.loss, options.fit_intercept, unit, restrictions
+        )
+
+    def _powers(self) -> Any:
+        job, count = Powers(self.batch.data.classes.size), len(self.origin)
+
+        def run(samples: np.ndarray) -> Any:
+            reader, numbers = self._reader_of(samples)
+            return reader.sums(job, numbers, (), rough=False)
+
+        cells = count * self.n * (job.classes + 1 if self.shared else self.d + 1)
+        chunks = 1 if self.reads_on_device else min(count, -(-cells // (2 * CACHED_CELLS)))
+        if chunks == 1 and self.n * self.d < CACHED_CELLS:
+            return run(np.arange(count))
+        with single_threaded_blas():
+            return joined(in_threads(run, np.array_split(np.arange(count), chunks)))
+
+    def _check_range(self, origin: np.ndarray, lenient: bool) -> np.ndarray:
+        features, weight = self.batch.data.features, self.batch.data.weight
+        weight = weight[self.batch.sample[0]] if self.shared else weight  # The origin's.
+        with np.errstate(all="ignore"):
+            large = ~(np.sqrt(self.moments.square * self.n) + abs(origin) < LARGEST_VALUE)
+            reach = self.moments.spread * math.sqrt(self.n)
+            large |= np.isnan(self.moments.mean)
+            if large.any():
+                features.require_usable(np.finfo(float).max if lenient else LARGEST_VALUE)
+            if lenient:
+                return np.any(large | features.unresolved(origin, reach, weight), axis=1)
+        features.require_resolvable(origin, reach.max(axis=0) if self.shared else reach, weight)
+        return np.zeros(len(reach), bool)
+
+    def _reader_of(self, samples: np.ndarray) -> tuple[Reader, np.ndarray]:
+        """One that has these samples, and their numbers in it."""
+        if self.shared:
+            return self._reader, samples
+        is_run = np.all(np.diff(samples) == 1)  # Then a view serves.
+        data = self.batch.data.of_samples(
+            np.s_[samples[0] : samples[-1] + 1] if is_run else samples
+        )
+        return HostReader(as_rows(data), self.origin[samples]), np.arange(samples.size)
+
+    def objectives(self, members: np.ndarray) -> Objectives:
+        batch, samples = self.batch, self.batch.sample[members]
+        (reader, numbers), frame = self._reader_of(samples), self.frames(samples)
+        loss, penalty = take((batch.loss, batch.penalty), members)
+        weights = self.moments.total[samples], self._lightest[samples]
+        strengths = frame.strengths(penalty)
+        return Objectives(reader, batch.has_corners, numbers, *weights, frame, loss, *strengths)
+
+    @cached_property
+    def _lightest(self) -> np.ndarray:
+        weight, ones = as_rows(self.batch.data).weight, np.ones(len(self.origin))
+        if weight.dtype.kind != "f":
+            return ones
+        return ones * np.where(weight > 0, weight, np.inf).min(axis=1)
+
+    def frames(self, samples: Any) -> Frame:
+        """Many members of one sample get views, as a frame is as large as seven planes."""
+        if np.size(samples) < 2 or self.size < WIDE or np.ptp(samples):
+            return take(self.frame, samples)
+        frame = take(self.frame, samples[0])
+        return Frame(*(np.broadcast_to(part, (samples.size, part.size)) for part in frame))
+
+    def plane(self, members: Any, theta: np.ndarray) -> Plane:
+        samples = self.batch.sample[members]
+        return self.frames(samples).plane(theta, self.origin[samples])
+
+    def coordinates(self, members: Any, plane: Plane) -> np.ndarray:
+        samples = self.batch.sample[members]
+        return self.frames(samples).coordinates(plane, self.origin[samples])
+
+
+def as_rows(data: Data) -> Rows:
+    """For a `Reader`."""
+    _, labels_vary, offsets_vary = data.varying
+    weight = data.weight if data.weight.strides[0] else data.weight[:1]
+    if weight.strides[1] == 0 and np.all(weight[:, 0] == 1):
+        weight = np.ones(weight.shape, bool)
+    labels = data.labels if labels_vary else data.labels[None]
+    offset = data.offset if offsets_vary or data.offset is None else data.offset[None]
+    return Rows(data.features.values, labels, weight, offset)
