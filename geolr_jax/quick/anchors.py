@@ -41,17 +41,35 @@ class Anchor(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """Each member's last changes in θ and in the gradient, newest first and scaled to s·y = 1."""
+    """Each member's last changes in θ and in the gradient, scaled to s·y = 1, in a ring."""
 
-    s: tuple[np.ndarray, ...]
-    y: tuple[np.ndarray, ...]
+    s: np.ndarray  # (members, MEMORY, size)
+    y: np.ndarray
+    inverse: np.ndarray  # Of the triangle of s_i · y_j, for pairs i no newer than j.
     count: np.ndarray
     scale: np.ndarray  # Of the loss's curvature, against the anchor's.
+    gamma: np.ndarray  # Of the whole inverse, so that the next step does not overshoot.
 
     @classmethod
     def empty(cls, theta: np.ndarray, scale: float) -> "Pairs":
-        zeros = (np.zeros(theta.shape),) * MEMORY
-        return cls(zeros, zeros, np.zeros(len(theta), int), np.full(len(theta), scale))
+        members, size = theta.shape
+        s, y, inverse = (np.zeros((members, MEMORY, last)) for last in (size, size, MEMORY))
+        return cls(s, y, inverse, np.zeros(members, int), np.full(members, scale), np.ones(members))
+
+    def used(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        most = self.count.max()
+        return self.s[:, :most], self.y[:, :most], self.inverse[:, :most, :most]
+
+    def adding(self, s: np.ndarray, y: np.ndarray) -> "Pairs":
+        """In place. A triangle's inverse loses its oldest pair just as the triangle does."""
+        members, slot = np.arange(len(s)), self.count % MEMORY
+        self.s[members, slot], self.y[members, slot] = s, y
+        self.inverse[members, slot] = self.inverse[members, :, slot] = 0
+        added = self._replace(count=self.count + 1)
+        all_s, _, inverse = added.used()
+        inverse[members, :, slot] = -(inverse @ (all_s @ y[..., None]))[..., 0]
+        inverse[members, slot, slot] = 1
+        return added
 
 
 def method(anchor: Anchor | None, shares: Any = 1.0) -> Method:
@@ -68,30 +86,29 @@ def method(anchor: Anchor | None, shares: Any = 1.0) -> Method:
         return objectives.centred(vector.reshape(len(vector), -1) * objectives.moving)
 
     def propose(objectives: Objectives, pairs: Pairs, point: Point, _: np.ndarray) -> Step:
-        recent = list(zip(pairs.s[: pairs.count.max()], pairs.y, strict=False))
-        q, alphas = point.gradient.copy(), []
-        for s, y in recent:
-            alphas.append(np.vecdot(s, q))
-            q -= alphas[-1][:, None] * y
-        r = precondition(objectives, pairs.scale, q)
-        for (s, y), alpha in zip(recent[::-1], alphas[::-1], strict=True):
-            r += (alpha - np.vecdot(y, r))[:, None] * s
-        decrease = np.vecdot(point.gradient, r)
+        """The two loops of L-BFGS, as matrix products."""
+        (s, y, inverse), gradient = pairs.used(), point.gradient
+        alphas = (inverse @ (s @ gradient[..., None])).mT
+        r = (
+            precondition(objectives, pairs.scale, gradient - (alphas @ y)[:, 0])
+            * pairs.gamma[:, None]
+        )
+        r += ((alphas - (y @ r[..., None]).mT) @ inverse @ s)[:, 0]
+        decrease = np.vecdot(gradient, r)
         return Step(-r, decrease, decrease / 2, None)
 
     def learn(objectives: Objectives, pairs: Pairs, s: np.ndarray, y: np.ndarray) -> Pairs:
         # A strong penalty shrinks the margins, and so scales the loss's curvature as a whole.
         planes = objectives.frame.by_plane(s)
         modelled = planes if anchor is None else _times(planes, anchor.hessian)
-        felt = y - objectives.l2 * s
-        scale = np.vecdot(s, felt) / np.sum(planes * modelled * shares, axis=(1, 2))
-        if anchor is None:  # A rough model should overstate the curvature, or steps overshoot.
-            eased = objectives.frame.by_plane(felt) ** 2 / shares
-            scale = eased.sum(axis=(1, 2)) / np.vecdot(s, felt)
+        scale = np.vecdot(s, y - objectives.l2 * s) / np.sum(
+            planes * modelled * shares, axis=(1, 2)
+        )
         scale = np.where(scale > 0, scale.clip(pairs.scale / 16, pairs.scale * 16), pairs.scale)
+        gamma = np.vecdot(s, y) / np.vecdot(y, precondition(objectives, scale, y))
         curved, norm = is_curved(s, y)[:, None], np.vecdot(s, y)[:, None] ** -0.5
         s, y = (np.where(curved, norm * part, 0) for part in (s, y))
-        return Pairs((s, *pairs.s[:-1]), (y, *pairs.y[:-1]), pairs.count + 1, scale)
+        return pairs.adding(s, y)._replace(scale=scale, gamma=np.where(gamma > 0, gamma, 1))
 
     return Method(propose, learn)
 
