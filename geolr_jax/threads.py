@@ -29,7 +29,7 @@ def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
 
     def in_context(item: Any) -> Any:
         # All three hold for one thread only.
-        with jax.enable_x64(True), jax.default_device(device), np.errstate(**errors):  # type: ignore[arg-type]
+        with jax.enable_x64(True), jax.default_device(device), np.errstate(**errors):
             return work(item)
 
     return list(_pool.map(in_context, items))

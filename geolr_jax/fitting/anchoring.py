@@ -9,7 +9,6 @@ import numpy as np
 
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.survey import Survey, as_rows
-from geolr_jax.geometry import Plane
 from geolr_jax.problems.problem import Point
 from geolr_jax.quick import anchors, borrowed, own, steps, walks
 from geolr_jax.quick.anchors import Anchor, Pairs
@@ -38,7 +37,7 @@ FAINT_RIDGE = 1e-5  # It would leave a trace of the anchor's plane, which has se
 class Lender:
     survey: Survey
     anchor: Anchor | None = None
-    plane: Plane | None = None  # The anchor's, if it was fitted.
+    plane: Any = None  # The anchor's, if it was fitted.
     loss_there: Any = None  # A `Point` of its mean loss.
 
     @property

@@ -20,7 +20,7 @@ from geolr_jax.trees import joined, put, take
 
 ROUGH_FLOPS = 2**21  # Of one round of Hessians. Below this, float32 saves nothing.
 THREAD_FLOPS = 2**24  # Nor does a second thread, below this.
-CACHED_CELLS = 2**19  # Of the rows that a chunk on the host works on.
+CACHED_CELLS = 3 * 2**19  # Of the rows that a chunk on the host works on.
 LOST = 0.05  # A member whose gap is still this share of its objective starts again.
 
 Solver = Callable[[Objectives, np.ndarray, np.ndarray, Limits], Outcome]  # Of members, from θ.

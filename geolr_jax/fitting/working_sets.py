@@ -131,7 +131,7 @@ def _on_keenest(
 
     if hastening.suits(engine):  # It compiles nothing for a new size, so the set can be tight.
         count = np.clip(np.sum(urge > KEEN), 1, left + max(NEWCOMERS, left // 2))
-        solved, columns = on_first(count, hastening.solve)
+        solved, columns = on_first(int(count), hastening.solve)
         if not np.any(solved.status == RUNNING):
             return solved, columns
     size = SMALLEST

@@ -56,7 +56,7 @@ def halved(X: np.ndarray, origin: np.ndarray) -> Dense:
     )
     parts = [np.s_[start:end] for start, end in pairwise(edges)]
     in_threads(lambda part: np.subtract(X[part], origin, out=cells[part]), parts)
-    return Dense(*jax.device_put((cells.ravel(), np.zeros(origin.shape, np.float32))), len(X))
+    return Dense(jax.device_put(cells.ravel()), jax.device_put(np.zeros_like(cells[0])), len(X))
 
 
 def from_host(X: np.ndarray, origin: np.ndarray, padded_rows: int) -> Dense:

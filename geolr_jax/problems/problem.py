@@ -18,9 +18,9 @@ from geolr_jax.problems.scoring import Scoring
 
 
 class Point(NamedTuple):
-    theta: Array
-    value: Array  # The whole objective.
-    gradient: Array  # Of all but the L1 term, which solvers treat exactly.
+    theta: Any
+    value: Any  # The whole objective.
+    gradient: Any  # Of all but the L1 term, which solvers treat exactly.
 
 
 class Curvature(NamedTuple):

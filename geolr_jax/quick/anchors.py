@@ -46,7 +46,7 @@ class Pairs(NamedTuple):
     s: np.ndarray  # (members, MEMORY, size)
     y: np.ndarray
     inverse: np.ndarray  # Of the triangle of s_i · y_j, for pairs i no newer than j.
-    count: np.ndarray
+    learnt: np.ndarray
     scale: np.ndarray  # Of the loss's curvature, against the anchor's.
     gamma: np.ndarray  # Of the whole inverse, so that the next step does not overshoot.
 
@@ -57,15 +57,15 @@ class Pairs(NamedTuple):
         return cls(s, y, inverse, np.zeros(members, int), np.full(members, scale), np.ones(members))
 
     def used(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        most = self.count.max()
+        most = self.learnt.max()
         return self.s[:, :most], self.y[:, :most], self.inverse[:, :most, :most]
 
     def adding(self, s: np.ndarray, y: np.ndarray) -> "Pairs":
         """In place. A triangle's inverse loses its oldest pair just as the triangle does."""
-        members, slot = np.arange(len(s)), self.count % MEMORY
+        members, slot = np.arange(len(s)), self.learnt % MEMORY
         self.s[members, slot], self.y[members, slot] = s, y
         self.inverse[members, slot] = self.inverse[members, :, slot] = 0
-        added = self._replace(count=self.count + 1)
+        added = self._replace(learnt=self.learnt + 1)
         all_s, _, inverse = added.used()
         inverse[members, :, slot] = -(inverse @ (all_s @ y[..., None]))[..., 0]
         inverse[members, slot, slot] = 1

@@ -64,12 +64,13 @@ def solve(objectives: Objectives, walk: Walk, plan: Plan, limits: Limits) -> Out
     outcome = Outcome.of(objectives, walk, np.zeros(plan.judged.size, bool))
     near = is_near(walk.step.gap, walk.point.value, 1e3 * tol + 1e-7) & (walk.passes < most)
     members = np.flatnonzero((plan.by_ridge | plan.judged) & near)
-    held = 4 * objectives.l2.shape[1] ** 2 * np.unique(objectives.samples[plan.judged]).size
-    if objectives.loss.params:  # Each member then has a judge of its own.
-        held = 4 * objectives.l2.shape[1] ** 2 * plan.judged.sum()
-    for chunk in filter(len, np.array_split(members, 1 + held // HELD_CELLS)):
-        part = (objectives, walk) if chunk.size == near.size else take((objectives, walk), chunk)
-        outcome = put(outcome, chunk, _checked(*part, chunk, plan, tol, most))
+    judged = objectives.samples[plan.judged]
+    judges = judged.size if objectives.loss.params else np.unique(judged).size
+    count = 1 + 4 * objectives.l2.shape[1] ** 2 * judges // HELD_CELLS
+    for chunk in filter(len, np.array_split(members, count)):
+        whole = objectives, walk
+        part, own_walk = whole if chunk.size == near.size else take(whole, chunk)
+        outcome = put(outcome, chunk, _checked(part, own_walk, chunk, plan, tol, most))
     return outcome
 
 

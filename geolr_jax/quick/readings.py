@@ -72,7 +72,7 @@ def _on_host(reading: Reading, loss: MarginLoss, scores: np.ndarray, rows: Rows)
     by_plane = scores.swapaxes(0, 1) if classes else scores[None]
     lines = [*by_plane, rows.labels, rows.weight]
     if any(np.any(param != param[0]) for param in loss.params):
-        lines = np.broadcast_arrays(*lines)
+        lines = list(np.broadcast_arrays(*lines))
         calls = [(take(loss, m), [line[m, None] for line in lines]) for m in range(shape[0])]
     else:
         calls = [(take(loss, 0) if loss.params else loss, lines)]

@@ -25,7 +25,7 @@ def by_own_hessians(rough: bool) -> Method:
 
 class Mends(NamedTuple):
     vectors: np.ndarray  # As in `Matrices`.
-    count: np.ndarray
+    learnt: np.ndarray
 
     @classmethod
     def empty(cls, theta: np.ndarray) -> "Mends":
@@ -38,7 +38,7 @@ def by_mending(hessian: np.ndarray, rough: bool) -> Method:
     """Unlike L-BFGS it has a matrix, as a step among corners needs."""
 
     def matrices(objectives: Objectives, mends: Mends) -> Matrices:
-        shared, used = Matrices.of(objectives, hessian[None], rough), 2 * mends.count.max()
+        shared, used = Matrices.of(objectives, hessian[None], rough), 2 * mends.learnt.max()
         return shared._replace(mends=mends.vectors[:, :used]) if used else shared
 
     def propose(objectives: Objectives, mends: Mends, point: Point, guess: Any) -> Step:
@@ -46,10 +46,10 @@ def by_mending(hessian: np.ndarray, rough: bool) -> Method:
 
     def learn(objectives: Objectives, mends: Mends, s: np.ndarray, y: np.ndarray) -> Mends:
         expected = matrices(objectives, mends).times(s)
-        learns = is_curved(s, y) & is_curved(s, expected) & (mends.count < MOST_MENDS)
+        learns = is_curved(s, y) & is_curved(s, expected) & (mends.learnt < MOST_MENDS)
         for place, vector in enumerate(newton.bfgs_mends(expected, s, y)):
-            mends.vectors[learns, 2 * mends.count[learns] + place] = vector[learns]
-        return Mends(mends.vectors, mends.count + learns)
+            mends.vectors[learns, 2 * mends.learnt[learns] + place] = vector[learns]
+        return Mends(mends.vectors, mends.learnt + learns)
 
     return Method(propose, learn)
 

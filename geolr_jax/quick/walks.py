@@ -87,7 +87,7 @@ def _iterate(
         longest = np.where(accepted, longest, tried * shortening(rise, expected))
         previous_gap = np.where(accepted, previous_gap, walk.previous_gap)
     step = method.propose(objectives, memory, trial, here.theta + walk.step.direction)
-    stretch = 1.0
+    stretch: Any = 1.0
     if reading.hessian and not objectives.cornered:
         # Where curvature fades, as in a loss's tail, Newton's steps fall short again and again.
         left = (np.vecdot(trial.gradient, s) / np.vecdot(here.gradient, s)).clip(0, 0.4)

@@ -20,9 +20,9 @@ SUFFICIENT_DECREASE = 1e-4
 
 
 class Step(NamedTuple):
-    direction: Array
-    decrease: Array  # The fall in the objective, to first order.
-    gap: Array  # The fall that the method's model expects: its estimate of the distance to go.
+    direction: Any
+    decrease: Any  # The fall in the objective, to first order.
+    gap: Any  # The fall that the method's model expects: its estimate of the distance to go.
     products: Any = 0  # With the Hessian, to find this step.
 
 
@@ -38,10 +38,10 @@ class Walk(NamedTuple):
     point: Point
     memory: Any
     step: Step
-    length: Array  # The share of the step to try next.
-    previous_gap: Array
-    passes: Array
-    moves: Array
+    length: Any  # The share of the step to try next.
+    previous_gap: Any
+    passes: Any
+    moves: Any
 
 
 def choose(condition: Array, if_true: T, if_false: T) -> T:
