@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 WORKERS = min(_CORES or 1, 8)
 
-_this_thread = threading.local()
+_this_thread, _limiting = threading.local(), threading.RLock()
 _pool = ThreadPoolExecutor(WORKERS, "geolr", lambda: setattr(_this_thread, "works", True))
 
 
@@ -35,33 +35,20 @@ def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     return list(_pool.map(in_context, items))
 
 
-class _SingleThreadedBlas:
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
     """While our threads run, NumPy's own would spin and take their cores.
 
-    The limit holds for the whole process, so only the last caller to leave lifts it.
+    The limit holds for the whole process, so only one thread at a time sets and lifts it.
     """
-
-    def __init__(self) -> None:
-        self.lock, self.callers, self.limits = threading.Lock(), 0, ExitStack()
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self.lock:
-            self.callers += 1
-            self.limits.enter_context(_blas("scipy.linalg" in sys.modules).limit(limits=1))
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.callers -= 1
-                if not self.callers:
-                    self.limits.close()
+    with ExitStack() as stack:
+        if _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_blas("scipy.linalg" in sys.modules).limit(limits=1))
+        yield
 
 
 @cache
 def _blas(with_scipy: bool) -> ThreadpoolController:
     """Finding the libraries is slow. SciPy brings a second one."""
     return ThreadpoolController().select(user_api="blas")
-
-
-single_threaded_blas = _SingleThreadedBlas()

@@ -84,6 +84,30 @@ def test_a_few_heavy_rows_that_no_sample_meets():
     assert objective(fit.plane) == pytest.approx(objective(exact.plane), rel=1e-9)
 
 
+@pytest.mark.parametrize(("far", "weight", "tol"), [(1e9, 0.01, 1e-10), (1e7, 1, 1e-6)])
+@pytest.mark.parametrize("penalty", [{"l1": 1e-4}, {"l2": 1e-3}], ids=["l1", "l2"])
+def test_a_far_row_that_is_leaving_hides_no_column(far, weight, tol, penalty):
+    """The row is on its right side, so the optimum is that of the others."""
+    X, y = simulate(400_000, 24, raw=False)
+    weights = np.ones(y.size)
+    row = np.random.default_rng(0).integers(20)  # Anchors and judges sample it, of the first 20.
+    weights[row] = 0
+    optimum = geo.fit(X, y, sample_weight=weights, **penalty).objective
+    X[row, 0], y[row], weights[row] = far, 1, weight
+    fit = geo.fit(X, y, sample_weight=weights, tol=tol, **penalty)
+    assert fit.objective == pytest.approx(optimum, rel=1e-5)
+
+
+def test_many_classes_need_little_memory():
+    X, y = simulate(30_000, 2, raw=False)[0], RNG.integers(30, size=30_000)
+    tracemalloc.start()
+    fit = geo.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * y.size * 30**2 / 2  # Half of all rows' curvatures.
+    assert_optimal(fit, X, y)
+
+
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 def test_folds_along_a_path(penalty, kind, without_rounds):

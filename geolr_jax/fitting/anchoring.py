@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.survey import Survey, as_rows
+from geolr_jax.matrices import sparse
 from geolr_jax.problems.problem import Point
 from geolr_jax.quick import anchors, borrowed, own, steps, walks
 from geolr_jax.quick.anchors import Anchor, Pairs
@@ -19,7 +21,6 @@ from geolr_jax.quick.own import Outcome
 from geolr_jax.quick.readers import HostReader
 from geolr_jax.quick.readings import Reading
 from geolr_jax.quick.walks import Method
-from geolr_jax.solvers.conjugate import STRICTER
 from geolr_jax.solvers.state import Limits
 from geolr_jax.trees import take
 
@@ -30,6 +31,7 @@ ANCHOR_TOL, ANCHOR_HESSIANS = 1e-3, 12
 MANY_COLUMNS = 256  # From here on, L-BFGS without any anchor beats a few Hessians.
 PASSES, MOST_PASSES = 60, 400
 ANCHOR_PASSES, JUDGE_PASSES = 40, 8  # Each is used if it costs no more.
+POLISH = 1e-6  # Times tol.
 FAINT_RIDGE = 1e-5  # It would leave a trace of the anchor's plane, which has seen held-out rows.
 
 
@@ -65,8 +67,8 @@ class Lender:
 
         judges = partial(self._judges, objectives, members, rough)
         plan = Plan(method, self._passes, rough, *self._proofs(objectives, members), judges)
-        if survey.size > LARGEST:  # No Hessian can polish it.
-            plan = plan._replace(polish=STRICTER)
+        if not survey.affords_hessians:  # No Hessian can polish it.
+            plan = plan._replace(polish=POLISH)
         return borrowed.solve(objectives, walk, plan, limits)
 
     @property
@@ -75,7 +77,11 @@ class Lender:
         size = self.survey.size
         if self.plane:
             return PASSES
-        return MOST_PASSES if size > LARGEST else PASSES + size // (5 if self.anchor else 20)
+        return (
+            PASSES + size // (5 if self.anchor else 20)
+            if self.survey.affords_hessians
+            else MOST_PASSES
+        )
 
     def _leap(
         self, objectives: Objectives, members: np.ndarray, method: Method, remember: Any
@@ -105,7 +111,7 @@ class Lender:
         flops = _judge_rows(survey) * size**2 * count / members.size + size**3
         is_cheap = flops <= JUDGE_PASSES * _pass_flops(survey, members.size)
         judged = ~frame.loose(take(survey.batch.penalty, members)).any(axis=1)
-        return by_ridge, judged & (is_cheap | (weakest <= FAINT_RIDGE)) & (size <= LARGEST)
+        return by_ridge, judged & (is_cheap | (weakest <= FAINT_RIDGE)) & survey.affords_hessians
 
     def _judges(
         self, objectives: Objectives, members: np.ndarray, rough: bool, places: Any, theta: Any
@@ -118,6 +124,8 @@ class Lender:
         leaders, which = take(objectives, places[order[first]]), which[np.argsort(order)]
         rows = _judge_rows(survey) * max(1, places.size // first.size // 4)  # Followers share it.
         data = _some_rows(batch.data, rows).of_samples(leaders.samples)
+        gain = leaders.frame.gain.max(axis=0)[: survey.d]
+        data = data.reweighted(data.weight * ~_are_far(data, survey.origin[0], gain))
         least = LEAST_SHARE * leaders.total  # These rows may have missed the heavy ones.
         leaders = _on(leaders, data, survey.origin[0])
         leaders = replace(leaders, total=np.maximum(leaders.total, least))
@@ -194,8 +202,14 @@ def _by_coordinate(objectives: Objectives) -> dict[str, Any]:
 def _on(objectives: Objectives, data: Data, origin: np.ndarray) -> Objectives:
     """The same objectives on other rows, with a sample for each."""
     total = data.weight.sum(axis=1, dtype=float)
-    reader = HostReader(as_rows(data), origin)
+    reader = HostReader(as_rows(data), origin, data.planes)
     return replace(objectives, reader=reader, samples=np.arange(total.size), total=total)
+
+
+def _are_far(data: Data, origin: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    X = data.features.values
+    distances = abs(sparse.less(X, origin) if is_sparse(X) else X - origin) * gain
+    return (distances > borrowed.FARTHEST).sum(axis=1) > 0
 
 
 def _some_rows(data: Data, count: int) -> Data:

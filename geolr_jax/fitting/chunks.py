@@ -51,7 +51,8 @@ def in_chunks(run: Callable[[np.ndarray], Any], items: np.ndarray, width: int) -
 def elementwise(function: Callable[..., Any], values: np.ndarray, *arguments: Any) -> np.ndarray:
     """`function(*arguments, value)` for each value, in float64. It compiles for each function."""
     with jax.enable_x64(True):
-        return in_few_lengths(partial(_call, function, arguments), values.astype(float))[0].copy()
+        values = values.astype(float, copy=False)
+        return in_few_lengths(partial(_call, function, arguments), [values], values)[0].copy()
 
 
 @partial(jax.jit, static_argnums=0)

@@ -10,7 +10,7 @@ from geolr_jax.fitting import anchoring
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.geometry import Plane
 from geolr_jax.quick import own
-from geolr_jax.quick.matrices import FEW, HELD_CELLS, LARGEST
+from geolr_jax.quick.matrices import FEW, HELD_CELLS
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.own import Outcome
 from geolr_jax.solvers.state import Limits, State
@@ -20,7 +20,7 @@ from geolr_jax.trees import joined, put, take
 
 ROUGH_FLOPS = 2**21  # Of one round of Hessians. Below this, float32 saves nothing.
 THREAD_FLOPS = 2**24  # Nor does a second thread, below this.
-CACHED_CELLS = 3 * 2**19  # Of the rows that a chunk on the host works on.
+CHUNK_CELLS = 3 * 2**19  # Of the rows that a chunk on the host works on.
 LOST = 0.05  # A member whose gap is still this share of its objective starts again.
 
 Solver = Callable[[Objectives, np.ndarray, np.ndarray, Limits], Outcome]  # Of members, from θ.
@@ -95,7 +95,7 @@ def _solve(
             return outcome
         lost = ~(outcome.proven | (abs(outcome.gap) < LOST * abs(outcome.value)))
         outcome.theta[lost], borrowed = start[lost], ~lost & lender.learns_from_others
-    if size > LARGEST:
+    if not engine.affords_hessians:
         return outcome
 
     # Among corners, a start of its own may yet succeed where columns are collinear.
@@ -125,7 +125,7 @@ def _chunks(engine: Engine, places: np.ndarray, held: int) -> list[np.ndarray]:
         cells = engine.n * (3 * engine.frame.planes**2 + (0 if engine.shared else size))
         # Over a shared X, the Hessians of many members are one matrix product.
         most = min(
-            most, HELD_CELLS // (4 * cells), max(CACHED_CELLS // cells, 2 * size * engine.shared)
+            most, HELD_CELLS // (4 * cells), max(CHUNK_CELLS // cells, 2 * size * engine.shared)
         )
         least = WORKERS if places.size * engine.n * size**2 > THREAD_FLOPS else 1
     count = min(places.size, max(least, -(-places.size // max(most, 1))))

@@ -15,8 +15,9 @@ from geolr_jax.matrices.host import CACHED_CELLS
 from geolr_jax.matrices.origins import typical_row, typical_sparse_row
 from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.rows import Moments, Rows
+from geolr_jax.quick.matrices import LARGEST
 from geolr_jax.quick.objectives import Objectives
-from geolr_jax.quick.readers import MOST_ON_HOST, DeviceReader, HostReader, Reader
+from geolr_jax.quick.readers import MOST_ON_HOST, MOST_PLANES, DeviceReader, HostReader, Reader
 from geolr_jax.quick.readings import Powers
 from geolr_jax.threads import in_threads, single_threaded_blas
 from geolr_jax.trees import joined, put, take
@@ -37,6 +38,7 @@ class Survey:
         self.shared, self.sparse = X.ndim == 2, is_sparse(X)
         busy = batch.job_size >= MANY and X.size * batch.job_size > MOST_WORK_ON_HOST
         self.reads_on_device = self.shared and not self.sparse and (busy or X.size > MOST_ON_HOST)
+        self.affords_hessians = self.size <= LARGEST and data.planes <= MOST_PLANES
 
         rows = as_rows(data)
         if self.shared:
@@ -47,9 +49,9 @@ class Survey:
         self.origin = np.broadcast_to(origin, (len(data.weight), self.d))
         with np.errstate(all="ignore"):
             if self.reads_on_device:
-                self._reader: Reader = DeviceReader(rows, origin, alone=batch.job_size == 1)
+                self._reader: Reader = DeviceReader(rows, origin, data.planes, batch.job_size == 1)
             elif self.shared:
-                self._reader = HostReader(rows, origin)
+                self._reader = HostReader(rows, origin, data.planes)
             self.moments = Moments.of(*self._powers())
 
         self.out_of_range = self._check_range(origin, lenient)
@@ -97,7 +99,7 @@ class Survey:
         data = self.batch.data.of_samples(
             np.s_[samples[0] : samples[-1] + 1] if is_run else samples
         )
-        return HostReader(as_rows(data), self.origin[samples]), np.arange(samples.size)
+        return HostReader(as_rows(data), self.origin[samples], data.planes), np.arange(samples.size)
 
     def objectives(self, members: np.ndarray) -> Objectives:
         batch, samples = self.batch, self.batch.sample[members]

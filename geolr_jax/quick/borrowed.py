@@ -12,7 +12,7 @@ import numpy as np
 from geolr_jax.quick import steps, walks
 from geolr_jax.quick.matrices import HELD_CELLS, Matrices
 from geolr_jax.quick.objectives import Objectives
-from geolr_jax.quick.own import NEAR, Outcome
+from geolr_jax.quick.own import MOST_CHECKS, NEAR, Outcome
 from geolr_jax.quick.readings import Reading
 from geolr_jax.quick.walks import Method
 from geolr_jax.solvers.descent import Walk, is_near
@@ -21,11 +21,13 @@ from geolr_jax.trees import put, take
 
 FINEST_ROUGH = 1e-13  # A gap that float32's noise still lets a step reach.
 OVERSTATED = 4  # About how much a judge overstates the gap.
-CONTRACTION = 4  # A gap that falls more slowly may belong to a far row that is leaving.
+BRISK = 4  # A gap that falls by less in a step must be smaller still, to be trusted.
+# A far row that is leaving lends curvature which will not last. A judge has no row beyond so many
+# standard deviations, so while any of its rows is leaving, its step is longer than `SETTLED`.
+FARTHEST, SETTLED = 30, 2e-4
 FLATTEST = 1e-4  # The least share of the objective that an intercept's curvature is taken to be.
 PROVABLE = 1e5  # The most by which a ridge's bound may exceed the gap, to be worth pursuing.
 GRACE = 15  # Passes, before a member must keep the pace that ends within its plan.
-MOST_CHECKS = 4
 
 
 class Judges(NamedTuple):
@@ -95,7 +97,9 @@ def _checked(
         if judges and asked.any():
             part, point = take((objectives, walk.point), asked)
             matrices = Matrices.of(part, judges.hessians, plan.rough, judges.which[places[asked]])
-            holds[asked] = is_near(steps.most_gap(part, matrices, point), point.value, tol)
+            step = steps.unconfined(part, matrices, point)
+            settled = abs(step.direction).max(axis=1) <= SETTLED
+            holds[asked] = is_near(step.gap, point.value, tol) & settled
         proven[places] = holds & np.isfinite(value)
         hopeful = judged[places] | (bound < PROVABLE * gap)
         ended = holds & is_near(gap, value, max(tol * plan.polish, 1e-20))
@@ -106,7 +110,7 @@ def _checked(
 
 
 def _is_trusted(gap: np.ndarray, fall: np.ndarray, value: np.ndarray, tol: float) -> np.ndarray:
-    return is_near(gap, value, np.where(CONTRACTION * fall <= 1, tol, tol / 100))
+    return is_near(gap, value, np.where(BRISK * fall <= 1, tol, tol / 100))
 
 
 def _ridge_bound(objectives: Objectives, walk: Walk) -> Any:

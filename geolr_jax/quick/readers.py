@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import jax
@@ -20,6 +20,8 @@ Job = Callable[..., Any]  # Sums over a block of rows. Each has a leading axis o
 
 WIDTHS = (8, 96)  # Members in a compiled pass over many. Stragglers get the first.
 MOST_ON_HOST = 2**22  # Cells of a dense X. The host works on a copy.
+MOST_PLANES = 32  # For a Hessian, which needs their square of curvatures for each row.
+MOST_BENDS = 2**20  # Of those curvatures, in a block.
 FEWEST_STORED = 2**17  # Cells of a sparse X that are worth a thread.
 
 
@@ -42,13 +44,14 @@ def _picked(rows: Rows, samples: Any) -> Rows:
 class HostReader(Reader):
     """For a sparse, a stacked or a small X. JAX computes only the loss and its derivatives."""
 
-    def __init__(self, rows: Rows, origin: np.ndarray) -> None:
+    def __init__(self, rows: Rows, origin: np.ndarray, planes: int) -> None:
         X, n = rows.X, rows.X.shape[-2]
         is_dense = isinstance(X, np.ndarray)
         if not is_dense:
             X, count = sparse.less(X, origin), min(WORKERS, X.nnz // FEWEST_STORED)
         else:  # Enough rows for a block's Gram matrix to outweigh adding it up.
             count = min(X.size // CACHED_CELLS, n // (4 * X.shape[-1])) if X.ndim == 2 else 1
+        count = max(count, n * min(planes, MOST_PLANES) ** 2 // MOST_BENDS)
         count = max(1, count if count < WORKERS else count - count % WORKERS)
 
         def block(index: int) -> Rows:
@@ -73,14 +76,18 @@ class HostReader(Reader):
             weights[:] = weight
             return job(Rows(X, labels, weights, offset), *each)
 
-        return summed(in_threads(summarize, self.blocks))
+        def add_up(blocks: list[Rows]) -> Any:
+            return reduce(lambda total, part: summed([total, part]), map(summarize, blocks))
+
+        shares = [self.blocks[at::WORKERS] for at in range(min(WORKERS, len(self.blocks)))]
+        return summed(in_threads(add_up, shares))
 
 
 class DeviceReader(Reader):
     """For a large dense X, read in place. A pass is one program, fused block by block."""
 
-    def __init__(self, rows: Rows, origin: np.ndarray, alone: bool) -> None:
-        self.given, self.origin, self.alone = rows, origin, alone
+    def __init__(self, rows: Rows, origin: np.ndarray, planes: int, alone: bool) -> None:
+        self.given, self.origin, self.planes, self.alone = rows, origin, planes, alone
         X = dense.from_host(rows.X, origin, len(rows.X))
         self.rows = self.rough_rows = Rows(X, *jax.device_put(rows[1:]))
 
@@ -92,7 +99,7 @@ class DeviceReader(Reader):
 
     @cached_property
     def _on_host(self) -> HostReader:
-        return HostReader(self.given, self.origin)
+        return HostReader(self.given, self.origin, self.planes)
 
     @cached_property
     def _halved(self) -> dense.Dense:

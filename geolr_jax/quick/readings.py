@@ -57,40 +57,51 @@ def _derivatives(reading: Reading, loss: MarginLoss, scores: Any, labels: Any, w
     return terms if reading.value else None, pull_back(jnp.ones_like(terms))[0], bends
 
 
-@partial(jax.jit, static_argnums=0)
-def _packed(reading: Reading, loss: MarginLoss, lines: Any) -> Any:
-    """One array in and one out, since each costs a call as much as a thousand rows do."""
-    *scores, labels, weight = lines
-    derived = _derivatives(reading, loss, lines[:-2] if scores[1:] else lines[0], labels, weight)
+@partial(jax.jit, static_argnums=(0, 1))
+def _packed(reading: Reading, planes: int, loss: MarginLoss, tables: Any, lines: Any) -> Any:
+    """One array in and one out, since each costs a call as much as a thousand rows do.
+
+    With `tables` of the members' parameters, a further line holds each row's member.
+    """
+    scores, (labels, weight, *member) = lines[:planes] if planes > 1 else lines[0], lines[planes:]
+
+    def of_row(member: Any, *arrays: Any) -> Any:
+        own = loss.with_params(*take(tables, member.astype(int)))
+        return _derivatives(reading, own, *(array[..., None] for array in arrays))
+
+    if tables:
+        derived = jax.vmap(of_row, -1, -1)(*member, scores, labels, weight)
+    else:
+        derived = _derivatives(reading, loss, scores, labels, weight)
     return jnp.concatenate([part.reshape(-1, weight.size) for part in derived if part is not None])
 
 
 def _on_host(reading: Reading, loss: MarginLoss, scores: np.ndarray, rows: Rows) -> Any:
     """All members' rows go in one line, so that their number does not matter to what compiles."""
     shape, classes = rows.weight.shape, scores.shape[1:-1]
-    planes = math.prod(classes)
-    by_plane = scores.swapaxes(0, 1) if classes else scores[None]
-    lines = [*by_plane, rows.labels, rows.weight]
+    planes, tables = math.prod(classes), ()
+    lines = [*(scores.swapaxes(0, 1) if classes else [scores]), rows.labels, rows.weight]
     if any(np.any(param != param[0]) for param in loss.params):
-        lines = list(np.broadcast_arrays(*lines))
-        calls = [(take(loss, m), [line[m, None] for line in lines]) for m in range(shape[0])]
-    else:
-        calls = [(take(loss, 0) if loss.params else loss, lines)]
-    parts = [in_few_lengths(partial(_packed, reading, own), *given) for own, given in calls]
-    found = (np.concatenate(parts, axis=1) if parts[1:] else parts[0]).swapaxes(0, 1)
+        length = next(length for length in (*LENGTHS, shape[0]) if length >= shape[0])
+        tables = take(loss.params, np.arange(length) % shape[0])
+        lines.append(np.arange(shape[0])[:, None])
+    derive = partial(_packed, reading, planes, take(loss, 0) if loss.params else loss, tables)
+    found = in_few_lengths(derive, lines, rows.weight).swapaxes(0, 1)
     terms, rest = found[:, 0], found[:, int(reading.value) :]
     bends = rest[:, planes:].reshape(-1, *classes, *classes, shape[1]) if reading.hessian else None
     return terms, rest[:, :planes].reshape(scores.shape), bends
 
 
-def in_few_lengths(function: Callable[[Any], Any], *arrays: np.ndarray) -> np.ndarray:
+def in_few_lengths(
+    function: Callable[[Any], Any], arrays: list[Any], like: np.ndarray
+) -> np.ndarray:
     """A JAX function from lines of values to other such lines, which treats each place alone.
 
-    The arrays broadcast to the last one's shape and type. Each is a line, padded to a usual length.
+    The arrays broadcast to the shape and type of `like`. Each is a line, padded to a usual length.
     """
-    shape, n = arrays[-1].shape, arrays[-1].size
+    shape, n = like.shape, like.size
     size = next((length for length in LENGTHS if 3 * length >= n), LENGTHS[-1])
-    lines = np.empty((len(arrays), n + -n % size or size), arrays[-1].dtype)
+    lines = np.empty((len(arrays), n + -n % size or size), like.dtype)
     lines[:, n:] = 0
     for line, array in zip(lines, arrays, strict=True):
         line[:n].reshape(shape)[...] = array

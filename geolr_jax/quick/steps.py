@@ -56,9 +56,7 @@ def by_mending(hessian: np.ndarray, rough: bool) -> Method:
 
 def _step(objectives: Objectives, matrices: Matrices, point: Point, guess: Any) -> Step:
     if not objectives.cornered:
-        direction = -matrices.solve(point.gradient[..., None])[..., 0]
-        decrease = -np.vecdot(point.gradient, direction)
-        return Step(objectives.centred(direction), decrease, decrease / 2, None)
+        return unconfined(objectives, matrices, point)
 
     def solve(free: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, int]:
         return matrices.solve(vector[..., None], free)[..., 0], 0
@@ -67,10 +65,12 @@ def _step(objectives: Objectives, matrices: Matrices, point: Point, guess: Any) 
     return quadratic.step(model, point, objectives.corners, guess)._replace(products=None)
 
 
-def most_gap(objectives: Objectives, matrices: Matrices, point: Point) -> np.ndarray:
-    """The gap within the cell that lies downhill, if its walls did not stop the step."""
+def unconfined(objectives: Objectives, matrices: Matrices, point: Point) -> Step:
+    """Within the cell that lies downhill, as if it had no walls. So it overstates the gap."""
     slope, free = point.gradient, None
     if objectives.cornered:
         cell = objectives.corners.cell(point.theta, point.gradient)
         slope, free = cell.free * (slope + cell.slope), cell.free
-    return np.vecdot(slope, matrices.solve(slope[..., None], free)[..., 0]) / 2
+    direction = -matrices.solve(slope[..., None], free)[..., 0]
+    decrease = -np.vecdot(slope, direction)
+    return Step(objectives.centred(direction), decrease, decrease / 2, None)
