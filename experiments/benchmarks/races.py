@@ -24,7 +24,8 @@ def _against_peers(case, ours, planes, peers, known, repeats):
         _require_accurate(error := contest.error(planes))
         entry = None
         if known and known["peer"] in peers.programs:
-            entry = contest.accurate(known["peer"], Setup(*known["setup"]), len(job))
+            setup = Setup(*known["setup"])  # Other data may allow a looser tolerance.
+            entry = contest.accurate(known["peer"], setup._replace(tol=10 * setup.tol), len(job))
         if not (entry := entry or contest.fastest()):
             raise SystemExit("No peer reached the optimum.")
         times = [

@@ -12,6 +12,7 @@ from geolr_jax.solvers import newton, quadratic
 from geolr_jax.solvers.descent import Step, is_curved
 
 MOST_MENDS = 10
+MOST_FACES = 100  # A step that needs more has a singular Hessian, and ends the walk.
 
 
 def by_own_hessians(rough: bool) -> Method:
@@ -58,11 +59,12 @@ def _step(objectives: Objectives, matrices: Matrices, point: Point, guess: Any) 
     if not objectives.cornered:
         return unconfined(objectives, matrices, point)
 
-    def solve(free: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, int]:
-        return matrices.solve(vector[..., None], free)[..., 0], 0
+    def solve(free: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return matrices.solve(vector[..., None], free)[..., 0], free.any(axis=1)
 
-    model = quadratic.Quadratic(matrices.times, solve, 20 + 3 * guess.shape[1], shortenings=2)
-    return quadratic.step(model, point, objectives.corners, guess)._replace(products=None)
+    model = quadratic.Quadratic(matrices.times, solve, MOST_FACES, shortenings=2)
+    step = quadratic.step(model, point, objectives.corners, guess)
+    return step._replace(gap=np.where(step.products < MOST_FACES, step.gap, np.nan), products=None)
 
 
 def unconfined(objectives: Objectives, matrices: Matrices, point: Point) -> Step:
