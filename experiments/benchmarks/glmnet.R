@@ -24,11 +24,18 @@ close(input)
 
 planes <- function(series) {
   several <- nlevels(series$y) > 2
+  lambda <- series$l1 + series$l2
+  wanted <- seq_along(lambda)
+  if (several) {  # Its softmax diverges unless a path leads to a weak penalty.
+    lambda <- c(lambda[1] * 4^(6:1), lambda)
+    wanted <- wanted + 6
+  }
   fit <- glmnet(series$X, series$y, family = if (several) "multinomial" else "binomial",
-                alpha = as.numeric(any(series$l1 > 0)), lambda = series$l1 + series$l2,
+                alpha = as.numeric(any(series$l1 > 0)), lambda = lambda,
                 standardize = FALSE, control = list(thresh = tol, maxit = 1e7))
   if (!several) return(rbind(as.matrix(fit$beta), fit$a0))
-  do.call(rbind, lapply(seq_along(fit$beta), function(k) rbind(as.matrix(fit$beta[[k]]), fit$a0[k, ])))
+  by_class <- lapply(seq_along(fit$beta), function(k) rbind(as.matrix(fit$beta[[k]]), fit$a0[k, ]))
+  do.call(rbind, by_class)[, wanted]
 }
 
 # A first call loads code, which no other tool is charged for.

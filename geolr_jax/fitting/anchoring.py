@@ -26,6 +26,7 @@ from geolr_jax.trees import take
 
 LEAST_FLOPS = 2e8  # Of one round of the members' own Hessians. Below it, borrowing saves nothing.
 ANCHOR_ROWS, GRAM_ROWS, JUDGE_ROWS, FEWEST_ROWS = 200, 40, 16, 6  # Per column.
+SMALL_SAMPLE = 5000  # Rows.
 LEAST_SHARE = 1 / 20  # Of the rows, for a judge. So it understates no gap by more than 20 times.
 ANCHOR_TOL, ANCHOR_HESSIANS = 1e-3, 12
 MANY_COLUMNS = 256  # From here on, L-BFGS without any anchor beats a few Hessians.
@@ -122,7 +123,8 @@ class Lender:
         order = np.lexsort((batch.penalty.l1, batch.penalty.l2, group))
         _, first, which = np.unique(group[order], return_index=True, return_inverse=True)
         leaders, which = take(objectives, places[order[first]]), which[np.argsort(order)]
-        rows = _judge_rows(survey) * max(1, places.size // first.size // 4)  # Followers share it.
+        # A judge that many share can afford more rows, which heavy tails need.
+        rows = max(_judge_rows(survey), SMALL_SAMPLE * (places.size >= 8 * first.size))
         data = _some_rows(batch.data, rows).of_samples(leaders.samples)
         gain = leaders.frame.gain.max(axis=0)[: survey.d]
         data = data.reweighted(data.weight * ~_are_far(data, survey.origin[0], gain))
@@ -151,7 +153,7 @@ def lenders(survey: Survey, members: np.ndarray, warm: bool) -> Iterator[Lender]
     if not may_pay(survey, count):
         return
     fitted = survey.frame.planes == 1 and not any(batch.data.varying)
-    rows = _anchor_rows(survey) if fitted else min(survey.n, max(GRAM_ROWS * p, 4096))
+    rows = _anchor_rows(survey) if fitted else min(survey.n, max(GRAM_ROWS * p, SMALL_SAMPLE))
     flops = (5 if fitted else 1) * rows * p**2 + 20 * p**3
     shares_work = survey.n * count * survey.frame.planes**2 >= 4 * rows
     affordable = flops <= ANCHOR_PASSES * count * _pass_flops(survey, count) and p <= LARGEST
@@ -208,8 +210,10 @@ def _on(objectives: Objectives, data: Data, origin: np.ndarray) -> Objectives:
 
 def _are_far(data: Data, origin: np.ndarray, gain: np.ndarray) -> np.ndarray:
     X = data.features.values
-    distances = abs(sparse.less(X, origin) if is_sparse(X) else X - origin) * gain
-    return (distances > borrowed.FARTHEST).sum(axis=1) > 0
+    if is_sparse(X):
+        return (abs(sparse.less(X, origin)) * gain > borrowed.FARTHEST).sum(axis=1) > 0
+    reach = borrowed.FARTHEST / gain
+    return np.any((origin + reach < X) | (origin - reach > X), axis=1)
 
 
 def _some_rows(data: Data, count: int) -> Data:
@@ -222,7 +226,7 @@ def _some_rows(data: Data, count: int) -> Data:
 
 
 def _anchor_rows(survey: Survey) -> int:
-    rows = max(ANCHOR_ROWS * survey.d, int(LEAST_SHARE * survey.n), 4096)
+    rows = max(ANCHOR_ROWS * survey.d, int(LEAST_SHARE * survey.n), SMALL_SAMPLE)
     return rows if 2 * rows < survey.n else survey.n
 
 
