@@ -11,6 +11,11 @@ def take(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def as_view(index: np.ndarray) -> Any:
+    """A run of numbers as a slice, which copies nothing."""
+    return np.s_[index[0] : index[-1] + 1] if np.all(np.diff(index) == 1) else index
+
+
 def put(tree: Any, index: Any, part: Any) -> Any:
     """A copy of a pytree, with `part` at that index of every array."""
     tree = jax.tree.map(np.array, tree)

@@ -21,7 +21,7 @@ def heading():
 
 
 def duration(seconds):
-    return f"{seconds:.2f} s" if seconds >= 0.1 else f"{1e3 * seconds:.2g} ms"
+    return f"{seconds:.2f} s" if seconds >= 0.099 else f"{1e3 * seconds:.2g} ms"
 
 
 def ratios(results):

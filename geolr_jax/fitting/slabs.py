@@ -11,6 +11,7 @@ from geolr_jax.fitting.features import is_sparse, private
 from geolr_jax.fitting.progress import Advance, progress_bar
 from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.solving import solve_batch
+from geolr_jax.trees import as_view
 
 SLAB_WORK = 2**31  # Cells × members: a few seconds.
 SLAB_WEIGHTS = 2**24  # Rows × samples.
@@ -44,7 +45,8 @@ def slabs(batch: Batch, sampler: Sampler = Data.of_samples) -> Iterator[Batch]:
         data = data.with_X(private(data.features.values))
     for members in np.array_split(np.arange(len(batch)), count):
         samples, sample = np.unique(batch.sample[members], return_inverse=True)
-        yield replace(batch.take(members), data=sampler(data, samples), sample=sample)
+        chosen = as_view(samples) if sampler is Data.of_samples else samples
+        yield replace(batch.take(members), data=sampler(data, chosen), sample=sample)
 
 
 def _slab_size(batch: Batch) -> int:

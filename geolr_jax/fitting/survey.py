@@ -20,7 +20,7 @@ from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.readers import MOST_ON_HOST, MOST_PLANES, DeviceReader, HostReader, Reader
 from geolr_jax.quick.readings import Powers
 from geolr_jax.threads import in_threads, single_threaded_blas
-from geolr_jax.trees import joined, put, take
+from geolr_jax.trees import as_view, joined, put, take
 
 MOST_WORK_ON_HOST, MANY = 2**24, 16  # Cells × members, if those are many. More get compiled passes.
 WIDE = 512  # Coordinates.
@@ -95,10 +95,7 @@ class Survey:
         """One that has these samples, and their numbers in it."""
         if self.shared:
             return self._reader, samples
-        is_run = np.all(np.diff(samples) == 1)  # Then a view serves.
-        data = self.batch.data.of_samples(
-            np.s_[samples[0] : samples[-1] + 1] if is_run else samples
-        )
+        data = self.batch.data.of_samples(as_view(samples))
         return HostReader(as_rows(data), self.origin[samples], data.planes), np.arange(samples.size)
 
     def objectives(self, members: np.ndarray) -> Objectives:

@@ -85,12 +85,12 @@ def _checked(
     if judged.any():
         judges = plan.judges(members, walks.ahead(objectives, walk))
         judged = judged & judges.sound
-    last = np.where(judged, np.minimum(walk.passes + MOST_CHECKS, most), most)
+    last_judged = walk.passes + MOST_CHECKS
 
     def unproven(objectives: Objectives, walk: Walk, places: np.ndarray) -> np.ndarray:
         gap, value = walk.step.gap, walk.point.value
         if np.isinf(value).all():  # There has been no pass yet.
-            return (judged | by_ridge)[places] & (walk.passes < last[places])
+            return (judged | by_ridge)[places]
         bound = np.where(by_ridge[places], _ridge_bound(objectives, walk), np.inf)
         holds = is_near(bound, value, tol)
         asked = ~holds & judged[places] & _is_trusted(gap, gap / walk.previous_gap, value, tol)
@@ -101,9 +101,9 @@ def _checked(
             settled = abs(step.direction).max(axis=1) <= SETTLED
             holds[asked] = is_near(step.gap, point.value, tol) & settled
         proven[places] = holds & np.isfinite(value)
-        hopeful = judged[places] | (bound < PROVABLE * gap)
+        hopeful = judged[places] & (walk.passes < last_judged[places]) | (bound < PROVABLE * gap)
         ended = holds & is_near(gap, value, max(tol * plan.polish, 1e-20))
-        return ~ended & hopeful & (walk.passes < last[places])
+        return ~ended & hopeful & (walk.passes < most)
 
     walk = walks.descend(objectives, plan.method, walks.unvalued(walk), unproven, Reading(), False)
     return Outcome.of(objectives, walk, proven)
