@@ -90,7 +90,7 @@ def _checked(
     def unproven(objectives: Objectives, walk: Walk, places: np.ndarray) -> np.ndarray:
         gap, value = walk.step.gap, walk.point.value
         if np.isinf(value).all():  # There has been no pass yet.
-            return (judged | by_ridge)[places]
+            return (judged | by_ridge)[places] & (walk.passes < most)
         bound = np.where(by_ridge[places], _ridge_bound(objectives, walk), np.inf)
         holds = is_near(bound, value, tol)
         asked = ~holds & judged[places] & _is_trusted(gap, gap / walk.previous_gap, value, tol)

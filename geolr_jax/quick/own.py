@@ -35,8 +35,9 @@ class Outcome(NamedTuple):
     @classmethod
     def of(cls, objectives: Objectives, walk: Walk, proven: np.ndarray) -> "Outcome":
         """The last step costs no pass, and gains digits."""
-        gap = walk.step.gap
-        return cls(walks.ahead(objectives, walk), walk.point.value - gap, gap, walk.passes, proven)
+        theta, gap = walks.ahead(objectives, walk), walk.step.gap
+        proven = proven & np.isfinite(theta).all(axis=1)
+        return cls(theta, walk.point.value - gap, gap, walk.passes, proven)
 
 
 def descend(

@@ -23,10 +23,8 @@ class Method(NamedTuple):
 
 
 def begin(objectives: Objectives, method: Method, memory: Any, point: Point) -> Walk:
-    step, count = (
-        method.propose(objectives, memory, point, point.theta),
-        np.zeros(len(point.theta), int),
-    )
+    step = method.propose(objectives, memory, point, point.theta)
+    count = np.zeros(len(point.theta), int)
     length = np.minimum(1, reach(point.theta) / _norm(step.direction))
     return Walk(point, memory, step, length, step.gap, count + 1, count)
 
