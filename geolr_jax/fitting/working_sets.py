@@ -123,7 +123,7 @@ def _on_keenest(
     solve: Solver,
 ) -> tuple[State, np.ndarray]:
     """The members solved on the columns that have left 0 and the keenest others, and those."""
-    planes, left = engine.frame.planes, np.isinf(urge).sum()
+    planes, left = engine.frame.planes, int(np.isinf(urge).sum())
 
     def on_first(count: int, solve: Solver) -> tuple[State, np.ndarray]:
         columns = np.sort(np.argpartition(-urge, min(count, urge.size) - 1)[:count])
