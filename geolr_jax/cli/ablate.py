@@ -1,21 +1,22 @@
 """`geolr ablate`"""
 
-import io
+import shlex
 import sys
 import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from geolr_jax.cli import library
 
-SUFFIXES = (".csv", ".json", ".png")
+SUFFIXES = (".csv", ".json", ".png", ".html")
 WHOLE, PARTIAL = "ablation", "ablation.partial"
 
 
 def ablate(
+    context: Context,
     file: Annotated[
         Path | None,
         Argument(help="A CSV file, plain or gzipped. Without it: the breast-cancer data."),
@@ -45,7 +46,7 @@ def ablate(
     ] = True,
     seed: Annotated[int, Option(help="The first seed.")] = 0,
     encoding: Annotated[str, Option(help="Of the file, such as cp1252 or utf-16.")] = "utf-8",
-    out: Annotated[Path, Option(help="The folder for the table and the figure.")] = Path(
+    out: Annotated[Path, Option(help="The folder for the report, table and figure.")] = Path(
         "ablation"
     ),
     as_json: Annotated[bool, Option("--json", help="Print one JSON object, not a table.")] = False,
@@ -92,20 +93,45 @@ def ablate(
         seed=seed,
         **corruptions,
     )
-    result = replace(result, settings=result.settings | {"target": table.target})
+    result = replace(
+        result, settings=result.settings | {"target": table.target, "command": _command(context)}
+    )
     report = result.to_json()
     print(report if as_json else result)
 
-    picture = io.BytesIO()
-    geo.plots.ablation(result).savefig(picture, format="png", dpi=150)
-    contents = writing.as_csv(result.to_dict()).encode(), report.encode()
+    from geolr_jax.plots.canvas import rendered
+
+    makers = (  # The numbers are on disk before anything is drawn.
+        lambda: writing.as_csv(result.to_dict()).encode(),
+        report.encode,
+        lambda: rendered(geo.plots.ablation(result), "png", dpi=150),
+        lambda: geo.plots.report(result, table.features, table.labels).encode(),
+    )
     names = [f"{WHOLE if result.complete else PARTIAL}{suffix}" for suffix in SUFFIXES]
     out.mkdir(parents=True, exist_ok=True)
-    for name, content in zip(names, [*contents, picture.getvalue()], strict=True):
-        write_atomically(out / name, content)
+    for name, make in zip(names, makers, strict=True):
+        write_atomically(out / name, make())
     _note(f"Made {result.fit_count:,} fits. Wrote {', '.join(names)} to {str(out)!r}.")
     if not result.complete:
         raise Exit(130)
+
+
+def _command(context: Context) -> str:
+    """With every default spelt out. It names no folder, as a report is passed on."""
+    words = ["geolr", "ablate"]
+    for option in context.command.params:
+        value, flag = context.params[str(option.name)], option.opts[0]
+        if option.name in ("out", "as_json") or value in (None, ""):
+            continue
+        if option.name == "file":
+            words.append(Path(value).name)
+        elif isinstance(value, bool):
+            words.append(flag if value else option.secondary_opts[0])
+        else:
+            words += [
+                f"{flag}={v}" for v in (value if isinstance(value, list | tuple) else [value])
+            ]
+    return shlex.join(words)
 
 
 def _corruptions(given: list[str] | None) -> dict[str, Any]:

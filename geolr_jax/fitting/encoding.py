@@ -40,6 +40,11 @@ class Encoding:
         counts = (len(self._kept(c)) if c in self.levels else 1 for c in range(self.width))
         return [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
+    @property
+    def inputs(self) -> int:
+        """How many features there are before any products."""
+        return self.features_of[-1].stop
+
     @cached_property
     def names(self) -> tuple[str, ...] | None:
         """Of the features. None where they are simply an array's columns."""
@@ -76,7 +81,7 @@ class Encoding:
         """The features before any products."""
         if not isinstance(source, list):
             return source
-        n, d = source[0].values.size, self.features_of[-1].stop
+        n, d = source[0].values.size, self.inputs
         stays_dense = n * d < SPARSE_FROM or d < 16 * self.width
         rows_of_all = slice(None) if stays_dense else np.arange(n)
         cells: list[Any] = []  # For each column, the rows, features and values that it fills.

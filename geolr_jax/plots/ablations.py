@@ -4,83 +4,82 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from geolr_jax.inference.metrics import METRICS
+from geolr_jax.plots import style
+from geolr_jax.plots.canvas import PLAIN, finish, key, legend, panels, picture, require
 from geolr_jax.studies.ablation.conditions import CLEAN, KINDS, Condition
 from geolr_jax.studies.ablation.result import Ablation
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLORS = {"distance": "#D55E00", "squashed": "#009E73", "log": "#0072B2"}
-OTHER_COLORS = ("#CC79A7", "#E69F00", "#56B4E9", "#000000")
 CLEAN_DOT: dict[str, Any] = {"marker": "o"}
 CORRUPTED_DOT: dict[str, Any] = {"marker": "D", "markerfacecolor": "white", "markersize": 5}
 DASHES = {"none": "-", "l1": "--", "l2": ":"}
-TURN = "turn of the plane (degrees)"
+
+Cells = list[tuple[str, str]]  # Each a loss and a penalty.
 
 
-def ablation(result: Ablation) -> Figure:
-    """Held-out scores with standard errors, and how far corruption turned each plane."""
+def ablation(result: Ablation, *, ax: Any = None) -> Figure:
+    """Held-out scores with standard errors, and how far corruption turned each plane.
+
+    Args:
+        ax: Axes for each panel. Fewer get the first panels, which show the result's own metric.
+    """
+    require(result, Ablation, "the result of geo.ablate")
     cells = list(dict.fromkeys((row["loss"], row["penalty"]) for row in result.rows))
-    others = dict.fromkeys(loss for loss, _ in cells if loss not in COLORS)
-    colors = COLORS | {loss: OTHER_COLORS[i % len(OTHER_COLORS)] for i, loss in enumerate(others)}
-    figure, legend = (_dots if len(result.conditions) <= 2 else _curves)(result, cells, colors)
+    axes, keys = (_dots if len(result.conditions) <= 2 else _curves)(result, cells, ax)
     folds = result.settings["folds"] * len(result.settings["seeds"])
-    drawn = figure.legend(
-        list(legend.values()),
-        list(legend),
-        title=f"Mean ± standard error over {folds} folds",
-        loc="outside upper center",
-        ncols=min(len(legend), len(figure.axes)),
-        frameon=False,
-    )
-    for text in drawn.get_texts():
-        text.set_parse_math(False)
+    note, last = f"Mean ± standard error over {folds} folds", axes[-1]
+    if ax is not None:
+        return finish(last, last.get_xlabel(), last.get_ylabel(), keys, note)
+    figure = last.get_figure(root=True)
+    assert figure is not None
+    legend(figure, keys, note, figure.get_figwidth(), loc="outside upper center", frameon=False)
     return figure
 
 
-def _label(loss: str, penalty: str) -> str:
-    return loss if penalty == "none" else f"{loss} + {penalty.upper()}"
+def label(loss: str, penalty: str) -> str:
+    return style.short(loss) + ("" if penalty == "none" else f" + {penalty.upper()}")
 
 
-def _curves(result: Ablation, cells: list[Any], colors: dict[str, str]) -> tuple[Figure, Any]:
+def _title(name: str) -> str:
+    return "turn of the plane (degrees)" if name == "angle" else f"held-out {METRICS[name].title}"
+
+
+def _curves(result: Ablation, cells: Cells, given: Any) -> tuple[list[Axes], list[Artist]]:
     kinds = list(dict.fromkeys(each.corruption for each in result.conditions[1:]))
-    metric, legend = result.settings["metric"], {}
-    figure = Figure(figsize=(1.5 + 3.2 * len(kinds), 7), layout="constrained")
-    axes = figure.subplots(2, len(kinds), sharex="col", sharey="row", squeeze=False)
-    for panels, kind in zip(axes.T, kinds, strict=True):
-        for (ax, name), (loss, penalty) in product(
-            zip(panels, (metric, "angle"), strict=True), cells
-        ):
-            rows = [row for row in result.rows if (row["loss"], row["penalty"]) == (loss, penalty)]
+    looks: dict[Any, Any] = {
+        (loss, penalty): {"color": style.color(loss), "linestyle": DASHES[penalty], "marker": "."}
+        for loss, penalty in cells
+    }
+    if given is None:
+        figure = picture(1.5 + 3.2 * len(kinds), 7)
+        given = figure.subplots(2, len(kinds), sharex="col", sharey="row")
+    axes, names = panels(given, 2 * len(kinds)), (result.settings["metric"], "angle")
+    for ax, (name, kind) in zip(axes, product(names, kinds), strict=False):
+        for cell, look in looks.items():
+            rows = [row for row in result.rows if (row["loss"], row["penalty"]) == cell]
             rows = [row for row in rows if row["corruption"] in (CLEAN.corruption, kind)]
-            points = [[row[key] for row in rows] for key in ("level", name, f"{name}_se")]
-            style = {"color": colors[loss], "linestyle": DASHES[penalty], "marker": "."}
-            ax.errorbar(*np.array(points, float), elinewidth=0.6, **style)
-            legend[_label(loss, penalty)] = Line2D([], [], **style)  # type: ignore[arg-type]
-            ax.grid(color="0.9")
-            ax.spines[["top", "right"]].set_visible(False)
-        panels[1].set_xlabel(KINDS[kind].title)
-        panels[1].xaxis.set_major_formatter(PercentFormatter(1))
-    axes[0, 0].set_ylabel(f"held-out {METRICS[metric].title}")
-    axes[1, 0].set(ylabel=TURN, ylim=(0, None))
-    return figure, legend
+            points = [[row[part] for row in rows] for part in ("level", name, f"{name}_se")]
+            ax.errorbar(*np.array(points, float), elinewidth=0.6, **look)
+        ax.grid(color="0.9")
+        ax.set(xlabel=KINDS[kind].title, ylabel=_title(name) if kind == kinds[0] else "")
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        ax.tick_params(labelbottom=True)
+    return axes, [key(label(*cell), **look) for cell, look in looks.items()]
 
 
-def _dots(result: Ablation, cells: list[Any], colors: dict[str, str]) -> tuple[Figure, Any]:
-    styles = dict(zip(result.conditions, (CLEAN_DOT, CORRUPTED_DOT), strict=False))
-    names = ("accuracy", "balanced_accuracy", "auc", result.settings["metric"])
-    panels = {name: f"held-out {METRICS[name].title}" for name in names}
-    if paired := len(styles) > 1:
-        panels["angle"] = TURN
-
-    figure = Figure(
-        figsize=(1.5 + 2.6 * len(panels), 1.5 + 0.42 * len(cells)), layout="constrained"
-    )
-    axes = figure.subplots(1, len(panels), sharey=True)
-    for ax, (name, title) in zip(axes, panels.items(), strict=True):
+def _dots(result: Ablation, cells: Cells, given: Any) -> tuple[list[Axes], list[Artist]]:
+    looks = dict(zip(result.conditions, (CLEAN_DOT, CORRUPTED_DOT), strict=False))
+    names = list(dict.fromkeys([result.settings["metric"], "accuracy", "balanced_accuracy", "auc"]))
+    names += ["angle"] * (paired := len(looks) > 1)
+    if given is None:
+        figure = picture(1.5 + 2.6 * len(names), 1.5 + 0.42 * len(cells))
+        given = figure.subplots(1, len(names), sharey=True)
+    for ax, name in zip(axes := panels(given, len(names)), names, strict=False):
         for row in result.rows:
             if row[name] is not None:
                 line = cells.index((row["loss"], row["penalty"]))
@@ -89,22 +88,16 @@ def _dots(result: Ablation, cells: list[Any], colors: dict[str, str]) -> tuple[F
                     row[name],
                     line + line_offset * (paired and name != "angle"),
                     xerr=row[f"{name}_se"],
-                    color=colors[row["loss"]],
-                    **styles[Condition.of(row)],
+                    color=style.color(row["loss"]),
+                    **looks[Condition.of(row)],
                 )
         for line in range(0, len(cells), 2):
             ax.axhspan(line - 0.5, line + 0.5, color="0.95", zorder=0)
-        ax.set_xlabel(title)
+        ax.set_yticks(range(len(cells)), [label(*cell) for cell in cells], **PLAIN)
+        ax.set(xlabel=_title(name), ylim=(len(cells) - 0.5, -0.5), axisbelow=True)
         ax.grid(axis="x", color="0.87")
-        ax.set_axisbelow(True)
         ax.tick_params(axis="y", length=0)
-        ax.spines[["top", "right", "left"]].set_visible(False)
+        ax.spines["left"].set_visible(False)
         if name == "angle":
             ax.set_xlim(left=0)
-
-    axes[0].set_yticks(range(len(cells)), [_label(*cell) for cell in cells], parse_math=False)
-    axes[0].set_ylim(len(cells) - 0.5, -0.5)
-    marks = {
-        f"trained {key}": Line2D([], [], color="0.25", **style) for key, style in styles.items()
-    }
-    return figure, marks
+    return axes, [key(f"trained {each}", color=style.INK, **look) for each, look in looks.items()]

@@ -49,10 +49,18 @@ class Sweep(Tabular):
     @property
     def best_index(self) -> tuple[int, int]:
         """The optimiser and rate with the lowest mean score. Of equals, the quickest."""
-        score, steps = self.score.mean(axis=-1), self.steps_to().mean(axis=-1)
-        tied = score <= np.nanmin(score) + self.fits.recipe.tol * abs(np.nanmin(score))
-        first = np.lexsort((score.ravel(), steps.ravel(), ~tied.ravel()))[0]
-        return divmod(int(first), score.shape[1])
+        return divmod(self._best_among(np.s_[:]), self.learning_rates.size)
+
+    @property
+    def best_rates(self) -> np.ndarray:
+        """For each optimiser, the index of its own best rate."""
+        return np.array([self._best_among(index) for index in range(len(self.optimizers))])
+
+    def _best_among(self, optimizers: Any) -> int:
+        score, steps = (v[optimizers].mean(axis=-1).ravel() for v in (self.score, self.steps_to()))
+        least = np.fmin.reduce(score)
+        tied = score <= least + self.fits.recipe.tol * abs(least)
+        return int(np.lexsort((score, steps, ~tied))[0])
 
     @property
     def best(self) -> Fit:

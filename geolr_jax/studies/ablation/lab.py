@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from geolr_jax.fitting import classes
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.progress import Advance
+from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.tabular import printable
 from geolr_jax.losses import MarginLoss
 from geolr_jax.studies.ablation import comparisons
@@ -44,6 +45,7 @@ class Lab:
     versions: dict[str, str]
     fit_count: int = 0
     finished: dict[tuple[str, str, Condition], Trials] = field(default_factory=dict)
+    fits: dict[tuple[str, str, str, float], Fit] = field(default_factory=dict)
     _clean_normals: dict[tuple[str, str, int], np.ndarray] = field(default_factory=dict)
 
     @property
@@ -95,6 +97,10 @@ class Lab:
         index: int,
     ) -> Trials:
         (name, kind, condition), fits = key, outcome.fits[index]
+        if condition.corruption != "noise":
+            # Without its findings, which would keep the rows.
+            first = replace(fits[0], loss=self.cells[name].loss, _separation=None, _collinear=None)
+            self.fits.setdefault((name, kind, *condition), first)
         normals = fits.coef.reshape(len(fits), self.data.planes, -1) * fits.scale[:, None]
         clean = self._clean_normals.setdefault((name, kind, seed), normals)
         clean = np.pad(clean, ((0, 0), (0, 0), (0, normals.shape[-1] - clean.shape[-1])))
@@ -145,4 +151,5 @@ class Lab:
             verdicts,
             rows,
             [trial for trials in done.values() for trial in trials],
+            {(n, k, *c): fit for n, k, c in done if (fit := self.fits.get((n, k, *c)))},
         )

@@ -13,42 +13,54 @@ if TYPE_CHECKING:
     from geolr_jax.studies.ablation.result import Ablation
 
 Rows = list[dict[str, Any]]
+Columns = dict[str, list[str]]
 
 
 def report(result: "Ablation", in_full: bool) -> str:
     settings, blocks = result.settings, []
     for condition in result.conditions * in_full:
-        rows = [row for row in result.rows if Condition.of(row) == condition]
-        blocks += [f"Trained {condition}\n{_scores(rows)}", _others(rows, settings)]
+        rows = _under(result, condition)
+        blocks.append(f"Trained {condition}\n{text_table(_scores(rows), most=None)}")
+        blocks.append(text_table(_others(rows, settings), most=None))
     for name in dict.fromkeys(each.corruption for each in result.conditions[1:] * (not in_full)):
         heading = f"{METRICS[settings['metric']].title}, by the share of {KINDS[name].title}"
         blocks.append(f"Held-out {heading}\n{_by_level(result.rows, name, settings['metric'])}")
-
-    seeds = len(settings["seeds"])
-    footer = [
-        f"Mean ± standard error over {settings['folds']} folds{f' × {seeds} seeds' * (seeds > 1)}."
-    ]
-    if unconverged := _unconverged(result.rows, in_full):
-        footer += ["Folds that did not all converge:", *unconverged]
+    blocks.append("\n".join(footer(result, in_full)))
     interrupted = ["Interrupted: these are the rows that were finished."] * (not result.complete)
-    return "\n\n".join(
-        [*blocks, "\n".join(footer), *interrupted, fill(printable(result.finding), 80)]
-    )
+    return "\n\n".join([*blocks, *interrupted, fill(printable(result.finding), 80)])
 
 
-def _labels(rows: Rows) -> dict[str, list[str]]:
+def columns(result: "Ablation", condition: Condition) -> Columns:
+    """Every measure, as text."""
+    rows = _under(result, condition)
+    return _scores(rows) | _others(rows, result.settings)
+
+
+def footer(result: "Ablation", by_condition: bool) -> list[str]:
+    folds, seeds = result.settings["folds"], len(result.settings["seeds"])
+    lines = [f"Mean ± standard error over {folds} folds{f' × {seeds} seeds' * (seeds > 1)}."]
+    if unconverged := _unconverged(result.rows, by_condition):
+        lines += ["Folds that did not all converge:", *unconverged]
+    return lines
+
+
+def _under(result: "Ablation", condition: Condition) -> Rows:
+    return [row for row in result.rows if Condition.of(row) == condition]
+
+
+def _labels(rows: Rows) -> Columns:
     return {name: [row[name] for row in rows] for name in ("loss", "penalty")}
 
 
-def _scores(rows: Rows) -> str:
+def _scores(rows: Rows) -> Columns:
     titles = {"accuracy": "accuracy", "balanced acc.": "balanced_accuracy", "AUC": "auc"}
     columns = {title: [_estimate(row, name) for row in rows] for title, name in titles.items()}
     if Condition.of(rows[0]) != CLEAN:
         columns["turned by"] = [_estimate(row, "angle", "{:.0f}°") for row in rows]
-    return text_table(_labels(rows) | columns, most=None)
+    return _labels(rows) | columns
 
 
-def _others(rows: Rows, settings: dict[str, Any]) -> str:
+def _others(rows: Rows, settings: dict[str, Any]) -> Columns:
     key = f"{settings['metric']}_diff"
     differences = [
         _shown(row[key], "{:+.3f}") + _shown(_margin(row, key), " ± {:.3f}", "") for row in rows
@@ -62,7 +74,7 @@ def _others(rows: Rows, settings: dict[str, Any]) -> str:
         ("seconds", "seconds", "{:.2g}"),
     ):
         columns[title] = [_shown(row[name], style) for row in rows]
-    return text_table(_labels(rows) | columns, most=None)
+    return _labels(rows) | columns
 
 
 def _margin(row: dict[str, Any], key: str) -> float | None:

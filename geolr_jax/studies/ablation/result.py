@@ -1,13 +1,13 @@
 """What an ablation found, and its file."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from geolr_jax.files import write_atomically
-from geolr_jax.fitting.results import describe
+from geolr_jax.fitting.results import Fit, describe
 from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.studies.ablation import printing
 from geolr_jax.studies.ablation.conditions import Condition
@@ -17,7 +17,7 @@ FORMAT, VERSION = "geolr_jax ablation", 1
 
 @dataclass(frozen=True, repr=False)
 class Ablation(Tabular):
-    """Plain Python values throughout. What does not apply is None.
+    """Plain Python values, but for `fits`. What does not apply is None.
 
     Attributes:
         rows: One for each loss, penalty and condition, with means over folds and seeds.
@@ -25,6 +25,8 @@ class Ablation(Tabular):
         verdicts: For each condition, the `best` losses that cannot be told apart, and the `worse`.
         finding: The same, in a sentence.
         complete: False if it was interrupted. It then holds the rows that were finished.
+        fits: The first fold's, by (loss, penalty, corruption, level), but for those with noise
+            features. They are not saved.
     """
 
     finding: str
@@ -35,6 +37,11 @@ class Ablation(Tabular):
     verdicts: list[dict[str, Any]]
     rows: list[dict[str, Any]]
     trials: list[dict[str, Any]]
+    fits: dict[tuple[str, str, str, float], Fit] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def _saved(cls) -> list[str]:
+        return [each.name for each in fields(cls) if each.compare]
 
     @property
     def conditions(self) -> list[Condition]:
@@ -46,7 +53,8 @@ class Ablation(Tabular):
         return columns | {"statuses": list(map(describe, columns["statuses"]))}
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, "version": VERSION} | asdict(self), indent=1)
+        saved = {name: getattr(self, name) for name in self._saved()}
+        return json.dumps({"format": FORMAT, "version": VERSION} | saved, indent=1)
 
     def save(self, path: str | PathLike[str]) -> None:
         write_atomically(Path(path), self.to_json().encode())
@@ -56,7 +64,7 @@ class Ablation(Tabular):
         try:
             saved = json.loads(Path(path).read_bytes())
             if (version := saved["version"]) <= VERSION and saved["format"] == FORMAT:
-                return cls(**{field.name: saved[field.name] for field in fields(cls)})
+                return cls(**{name: saved[name] for name in cls._saved()})
             is_newer = saved["format"] == FORMAT
         except (ValueError, KeyError, TypeError):
             is_newer = False

@@ -1,0 +1,116 @@
+"""Figures, axes and legends. All text that may hold a user's words is set here, as plain text."""
+
+import io
+from collections.abc import Sequence
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
+
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+LONGEST_LEGEND = 24
+LETTER = 0.072  # Inches, in a legend.
+
+
+class Picture(Figure):
+    """A figure that pyplot does not keep alive, but that a notebook or `show` displays."""
+
+    def _repr_png_(self) -> bytes:
+        return rendered(self, "png", dpi=100)
+
+    def show(self, warn: bool = True) -> None:
+        from matplotlib import pyplot
+
+        pyplot.figure(self)
+        pyplot.show()
+
+
+def picture(width: float, height: float) -> Picture:
+    return Picture(figsize=(width, height), layout="constrained")
+
+
+def rendered(figure: Figure, kind: str, **options: Any) -> bytes:
+    figure.savefig(content := io.BytesIO(), format=kind, **options)
+    return content.getvalue()
+
+
+def panels(ax: Any, count: int, width: float = 6, height: float = 4.4) -> list[Axes]:
+    """The axes given, or else `count` new ones side by side, each of this size."""
+    axes = picture(count * width, height).subplots(1, count) if ax is None else ax
+    for each in (found := np.ravel(axes).tolist()[:count]):
+        if not isinstance(each, Axes):
+            raise TypeError(f"ax must be Matplotlib axes, not {type(each).__name__}.")
+        each.spines[["top", "right"]].set_visible(False)
+    return found
+
+
+def panel(ax: Axes | None, width: float = 6, height: float = 4.4) -> Axes:
+    return panels(ax, 1, width, height)[0]
+
+
+def key(label: str, **style: Any) -> Line2D:
+    """An entry for a legend."""
+    return Line2D([], [], label=label, **style)
+
+
+def finish(ax: Axes, x: str, y: str, keys: Sequence[Artist] = (), note: str = "") -> Figure:
+    """Name the axes, and add a legend that is headed by the note."""
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    inches = ax.get_position(original=True).size * figure.get_size_inches()
+    for axis, text, room in zip((ax.xaxis, ax.yaxis), (x, y), inches, strict=True):
+        axis.set_label_text(fill(text, max(24, int(12 * room))), **PLAIN)
+    if keys or note:
+        # Only a layout engine makes room outside the axes.
+        lines = ax.get_xlabel().count("\n") + 1
+        below = ScaledTranslation(0, -0.28 - 0.17 * lines, figure.dpi_scale_trans)
+        outside = {
+            "loc": "upper center",
+            "bbox_to_anchor": (0.5, 0),
+            "bbox_transform": ax.transAxes + below,
+        }
+        if figure.get_layout_engine():
+            legend(ax, keys, note, inches[0], frameon=False, **outside)
+        else:
+            legend(ax, keys, note, inches[0] / 2, loc="best")
+    return figure
+
+
+def legend(
+    owner: Axes | Figure, keys: Sequence[Artist], note: str, inches: float, **place: Any
+) -> None:
+    """In as many columns as fit that width."""
+    if (more := len(keys) - LONGEST_LEGEND) > 1:
+        keys = [*keys[:LONGEST_LEGEND], key(f"and {more:,} more", linestyle="")]
+    labels = [str(each.get_label()) for each in keys]
+    most = max(1, int(inches / (0.5 + LETTER * max(map(len, labels), default=0))))
+    rows = -(-len(keys) // most)
+    drawn = owner.legend(
+        keys,
+        labels,
+        title=fill(note, max(24, int(inches / LETTER))) or None,
+        ncols=-(-len(keys) // rows) if keys else 1,
+        fontsize="small",
+        title_fontsize="small",
+        columnspacing=1.2,
+        **place,
+    )
+    for text in (*drawn.get_texts(), drawn.get_title()):
+        text.set(**PLAIN)
+
+
+def color_bar(ax: Axes, shown: Any, title: str, **options: Any) -> None:
+    """As tall as the axes, whatever their shape."""
+    bar = ax.figure.colorbar(shown, cax=ax.inset_axes((1.03, 0, 0.035, 1)), **options)
+    bar.set_label(title, **PLAIN)
+    bar.ax.tick_params(labelsize="small")
+
+
+def require(result: Any, kinds: Any, wanted: str) -> None:
+    if not isinstance(result, kinds):
+        raise TypeError(f"Expected {wanted}, not {type(result).__name__}.")

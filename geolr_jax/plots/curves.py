@@ -1,0 +1,98 @@
+"""Training curves."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from geolr_jax.fitting.inputs import suggestion
+from geolr_jax.fitting.training import Run
+from geolr_jax.plots import style
+from geolr_jax.plots.canvas import finish, key, panel, panels, require
+from geolr_jax.plots.models import by_name, lines_of
+from geolr_jax.studies.sweeps import Sweep
+
+TITLES = {
+    "objective": "objective",
+    "accuracy": "accuracy",
+    "gap": "objective above the optimum, as a share of it",
+    "norm": "length of the normal",
+}
+HELD_OUT = {"objective": "validation_loss", "accuracy": "validation_accuracy"}
+SMALLEST_GAP = 1e-12  # Less is rounding.
+
+
+def training(
+    runs: Any, *, show: str | Sequence[str] = ("objective", "accuracy"), ax: Any = None
+) -> Figure:
+    """Curves over the steps of `train`. Those of held-out rows are thin.
+
+    Args:
+        runs: One, a list, or a dict of them by name.
+        show: A panel for each of "objective", "accuracy", "gap" and "norm".
+        ax: Axes for each panel. Fewer get the first panels.
+    """
+    named = by_name(runs, Run, "runs of geo.train")
+    show = [show] if isinstance(show, str) else show
+    for name in show:
+        if name not in TITLES:
+            raise ValueError(f"There is no curve {name!r}. {suggestion(str(name), TITLES)}")
+    for each, curve in zip(panels(ax, len(show), 5, 4.2), show, strict=False):
+        keys: list[Artist] = []
+        for (name, run), look in zip(named.items(), lines_of(named), strict=True):
+            step = run.trajectory.step
+            keys += each.plot(step, _curve(run, curve), label=name, **look)
+            if (held_out := getattr(run.trajectory, HELD_OUT.get(curve, ""), None)) is not None:
+                keys += each.plot(step, held_out, label=f"{name}, held out", **_thin(look))
+        _over_steps(each, curve == "gap")
+        figure = finish(each, "step", TITLES[curve], keys)
+    return figure
+
+
+def sweep(result: Sweep, *, ax: Axes | None = None) -> Figure:
+    """How each optimiser nears the optimum at its best learning rate, and faintly at the others.
+
+    A curve is the median over seeds of the best plane so far.
+    """
+    require(result, Sweep, "the result of geo.sweep")
+    ax, step = panel(ax, 6.4, 5), result.curves.step
+    best_so_far = np.fmin.accumulate(result.curves.objective, axis=-1)
+    gaps = np.median(_gap(best_so_far, (result.fits.objective - result.gap)[..., None]), axis=2)
+    keys: list[Artist] = []
+    for index, (name, curves) in enumerate(zip(result.optimizers, gaps, strict=True)):
+        best, color = result.best_rates[index], style.series(index + 1)
+        ax.plot(step, curves.T, color=color, linewidth=0.6, alpha=0.25)
+        label = f"{style.short(name)} at {result.learning_rates[best]:.3g}"
+        keys += ax.plot(step, curves[best], color=color, linewidth=2, label=label, zorder=3)
+    _over_steps(ax, logarithmic=True)
+    if result.learning_rates.size > 1:
+        keys.append(key("other learning rates", color=style.FAINT, linewidth=0.8))
+    return finish(ax, "step", TITLES["gap"], keys)
+
+
+def _curve(run: Run, name: str) -> np.ndarray:
+    trajectory = run.trajectory
+    if name == "gap":
+        return _gap(trajectory.objective, run.objective - run.gap)
+    if name == "norm":
+        return np.linalg.norm((trajectory.coef * run.scale).reshape(len(trajectory), -1), axis=1)
+    return getattr(trajectory, name)
+
+
+def _gap(objective: np.ndarray, optimum: Any) -> np.ndarray:
+    return ((objective - optimum) / np.where(optimum == 0, 1, np.abs(optimum))).clip(SMALLEST_GAP)
+
+
+def _thin(look: dict[str, Any]) -> dict[str, Any]:
+    return look | {"linewidth": 0.8, "alpha": 0.8}
+
+
+def _over_steps(ax: Axes, logarithmic: bool) -> None:
+    """Most happens in the first steps, so they get the most room."""
+    ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.set(xlim=(0, None), yscale="log" if logarithmic else "linear")
+    ax.grid(color="0.92")

@@ -1,0 +1,66 @@
+"""How far each class lies from the plane."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
+
+from geolr_jax.fitting.results import Fit
+from geolr_jax.geometry import Plane
+from geolr_jax.plots import style
+from geolr_jax.plots.canvas import finish, key, panel, require
+from geolr_jax.plots.scenes import Scene
+
+
+def distances(
+    fit: Fit | Plane, X: Any, y: Any, *, sample_weight: Any = None, ax: Axes | None = None
+) -> Figure:
+    """A histogram of signed distance for each class.
+
+    With more than two, it is the distance to the edge of the class's own region: positive inside.
+    """
+    require(fit, (Fit, Plane), "one fit or plane")
+    scene, ax = Scene.of(fit, X, y, sample_weight), panel(ax)
+    model, values = scene.models[0], _distances(scene)
+    low, high = scene.extent(values)
+    low, high = min(low, 0), max(high, 0)
+    width = (high - low) / np.clip(4 * values.size ** (1 / 3), 8, 80)
+    edges = width * np.arange(np.floor(low / width), np.ceil(high / width) + 1)  # One is at 0.
+
+    keys: list[Artist] = []
+    for label, name in enumerate(scene.classes):
+        if (own := scene.labels == label).any():
+            weight, color = scene.weight[own] / scene.weight[own].sum(), style.series(label)
+            shares = np.histogram(values[own].clip(low, high), edges, weights=weight)[0]
+            text = f"{name}: {weight @ scene.wrong[0][own]:.1%} wrong"
+            look: dict[str, Any] = {"facecolor": to_rgba(color, 0.35), "edgecolor": color}
+            keys.append(ax.stairs(shares, edges, fill=True, linewidth=1.2, label=text, **look))
+    ax.axvline(0, **model.line)
+    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    far = np.sum((values < low) | (values > high))
+    what = "from the plane" if len(scene.classes) == 2 else "into the class's own region"
+    return finish(
+        ax,
+        f"signed distance {what}{scene.units}",
+        "share of the class",
+        [*keys, key(model.name, **model.line)],
+        f"The end bins include {far:,} farther out." * bool(far),
+    )
+
+
+def _distances(scene: Scene) -> np.ndarray:
+    model = scene.models[0]
+    scores, normals = model.scores(scene.points), model.plane.w * scene.scale
+    if not (normals.any() and np.isfinite(model.plane.b).all()):
+        raise ValueError("The fit has no plane to measure from: it lacks a class, or any weight.")
+    if scores.ndim == 1:
+        return scores / np.linalg.norm(normals)
+    values = np.empty(len(scores))
+    for label, normal in enumerate(normals):
+        own, lengths = scene.labels == label, np.linalg.norm(normals - normal, axis=1)
+        leads = scores[own, label, None] - scores[own]
+        values[own] = np.min(leads[:, lengths > 0] / lengths[lengths > 0], axis=1)
+    return values

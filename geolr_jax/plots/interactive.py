@@ -1,0 +1,154 @@
+"""Pictures to move by hand: a threshold, the steps of training, an outlier."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.features import Features
+from geolr_jax.fitting.fits import fit_many
+from geolr_jax.fitting.options import Options
+from geolr_jax.fitting.results import Fit
+from geolr_jax.fitting.training import Run
+from geolr_jax.geometry import Plane
+from geolr_jax.plots import sliders, style, views
+from geolr_jax.plots.canvas import require
+from geolr_jax.plots.models import Model
+from geolr_jax.plots.scenes import Scene
+from geolr_jax.plots.sliders import State
+from geolr_jax.plots.windows import Window
+from geolr_jax.trees import take
+
+THRESHOLDS = np.arange(1, 20) / 20
+SIDE = 60
+STATES = 60
+OUTLIER_EXAMPLE = (
+    np.array([[1, 1, 1, 1, 1, -1, -1, -1, -1, -1, 52], [1, 2, 3, 4, -1, 1, 2, 3, -1, -2, 0]]).T,
+    np.array(["positive"] * 5 + ["negative"] * 6),
+)
+
+
+def surface(fit: Fit, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
+    """The probability as a surface over the view of `plane`, the rows on it, and a threshold."""
+    require(fit, Fit, "one fit")
+    if fit.classes.size > 2:
+        raise ValueError("A threshold needs two classes. For more, draw their regions with plane.")
+    scene = views.flat(Scene.of(fit, X, y))
+    model, window = scene.models[0], Window.on(scene, limits, to_scale=False)
+    chance, (xs, ys, grid) = model.probabilities(scene.points)[:, 1], window.grid(SIDE)
+    rows, note = window.shown(scene, sliders.MOST_POINTS, beyond=False)
+    title = sliders.text_in_3d(f"P({scene.classes[1]})")
+    sheet = {"type": "surface", "showscale": False, "hoverinfo": "skip"}
+    hill = sheet | {"x": xs, "y": ys, "z": model.probabilities(grid)[:, 1].reshape(SIDE, SIDE)}
+    hill |= {"colorscale": [style.series(0), "white", style.series(1)], "cmin": 0, "cmax": 1}
+    dots = sliders.classes(scene, np.column_stack([scene.points, chance])[rows], rows, 5)
+
+    def state(threshold: float, score: float) -> State:
+        level = sheet | dict(zip("xy", window.limits.tolist(), strict=True))
+        level |= {"z": [[threshold] * 2] * 2, "colorscale": ["gray"] * 2, "opacity": 0.25}
+        cut = sliders.joined(window.boundary(model, score))
+        line = sliders.coordinates(np.column_stack([cut, np.full(len(cut), threshold)]))
+        line |= {"mode": "lines", "name": "boundary", "line": {"color": model.color, "width": 8}}
+        called, positive = chance > threshold, scene.labels == 1
+        counts = (
+            f"false positives {np.sum(called & ~positive):,}, "
+            f"false negatives {np.sum(~called & positive):,}, of {called.size:,} rows"
+        )
+        return State(f"{threshold:g}", f"Above {threshold:g}: {counts}", [level, line])
+
+    states = list(map(state, THRESHOLDS.tolist(), model.scores_at(THRESHOLDS)))
+    box = sliders.axes(scene, window, sliders.text_in_3d)
+    box |= {"zaxis": {"title_text": title, "range": [-0.02, 1.02]}}
+    box |= {"aspectratio": {"x": 1.3, "y": 1.3, "z": 0.8}, "camera": _camera(model, window)}
+    layout = {"scene": box, "margin": {"l": 30, "r": 0, "t": 70}} | sliders.subtitle(scene, note)
+    still = [hill | {"opacity": 0.55}, *dots]
+    return sliders.with_slider(still, states, "threshold ", len(states) // 2, layout)
+
+
+def _camera(model: Model, window: Window) -> dict[str, Any]:
+    """On the surface's low side, and off to one side, where its S shows."""
+    rise = model.plane.w[:2] * window.size
+    angle = np.arctan2(rise[1], rise[0]) + np.radians(230)
+    eye = {"x": 2.3 * np.cos(angle), "y": 2.3 * np.sin(angle), "z": 0.8}
+    return {"eye": eye, "center": {"z": -0.25}}
+
+
+def moving_plane(run: Run, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
+    """The plane at each step of training, in the view of the run's best plane."""
+    require(run, Run, "a run of geo.train")
+    path = run.trajectory
+    finite = np.flatnonzero(np.isfinite(path.objective))
+    shown = finite[np.unique(np.geomspace(1, finite.size, STATES).round().astype(int)) - 1]
+    planes = list(map(Plane, *take(path.plane, shown)))
+    scene = views.flat(Scene.of(run, X, y).with_resamples(planes))
+    window = Window.on(scene, limits)
+    rows, note = window.shown(scene, sliders.MOST_POINTS, beyond=False)
+    states = [
+        State(
+            str(path.step[at]),
+            f"Step {path.step[at]:,}: objective {path.objective[at]:.5g}, "
+            f"accuracy {path.accuracy[at]:.3f}",
+            [sliders.plane(model, scene, window, model.name)],
+        )
+        for at, model in zip(shown, scene.resamples, strict=True)
+    ]
+    best = scene.models[0].styled(color=style.FAINT, linestyle=":")
+    still = sliders.classes(scene, scene.points[rows], rows, 10)
+    still.append(sliders.plane(best, scene, window, "the best plane"))
+    return sliders.with_player(still, states, "step ", sliders.flat_layout(scene, window, note))
+
+
+def moving_outlier(
+    X: Any = None,
+    y: Any = None,
+    losses: Sequence[Any] = ("distance", "squashed", "log"),
+    *,
+    row: int = -1,
+    to: Any = None,
+    **options: Any,
+) -> go.Figure:
+    """Each loss's plane, refitted as one row is dragged away. Takes the options of `fit`.
+
+    Args:
+        X, y: Two numeric columns, and labels. By default, the eleven points of the manual.
+        row, to: The row starts amid its class, and ends at `to`: by default, where it is.
+    """
+    if X is None:
+        (X, y), options = OUTLIER_EXAMPLE, {"fit_intercept": False} | options
+    data = Data.of(X, y, Options())
+    if data.encoding.width != 2 or data.encoding.levels:
+        raise ValueError("To drag a row, X must have two numeric columns.")
+    if not -data.labels.size <= row < data.labels.size:
+        raise ValueError(f"X has {data.labels.size} rows, so there is no row {row}.")
+    points, names = data.features.values @ np.eye(2), data.features.names
+    others = np.arange(len(points)) != row % len(points)
+    start = np.median(points[data.labels == data.labels[row]], axis=0)
+    end = points[row] if to is None else np.asarray(to, float).reshape(2)
+    stack = np.repeat(points[None], count := STATES // 2 + 1, axis=0)
+    stack[:, row] = start + np.outer(np.linspace(0, 1, count) ** 2, end - start)
+    losses = [losses] if isinstance(losses, str) or callable(losses) else losses
+    batches = [fit_many(Features(stack, names), y, loss, **options) for loss in losses]
+    scenes = [Scene.of([fits[at] for fits in batches], stack[at], y) for at in range(count)]
+    last, window = scenes[-1], Window.on(scenes[-1], wide=True)
+
+    def state(scene: Scene) -> State:
+        at = scene.points[row]
+        where = style.place(at)
+        outlier = sliders.coordinates(window.held(at)[None])
+        outlier |= {"mode": "markers+text", "name": "the outlier", "textposition": "top left"}
+        outlier |= {"text": f"{'far out, ' * bool(window.beyond(at))}at {where}"}
+        outlier["marker"] = sliders.dot(scene.labels[row], 17) | {"line_width": 2}
+        planes = [
+            sliders.plane(model, scene, window, f"{model.name}: {wrong.sum():,} wrong")
+            for model, wrong in zip(scene.models, scene.wrong, strict=True)
+        ]
+        title = f"The outlier is at {where}. Arrows point to the positive side."
+        return State(f"{np.linalg.norm(at - start):.3g}", title, [outlier, *planes])
+
+    rows, note = window.shown(last, sliders.MOST_POINTS)
+    rows = rows[others[rows]]
+    still = sliders.classes(last, window.held(points[rows]), rows, 11)
+    layout = sliders.flat_layout(last, window, note)
+    return sliders.with_slider(still, list(map(state, scenes)), "dragged by ", 0, layout)

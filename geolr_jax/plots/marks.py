@@ -1,0 +1,135 @@
+"""What the pictures of planes are made of."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap, to_rgba
+from matplotlib.ticker import FixedFormatter
+
+from geolr_jax.plots import style
+from geolr_jax.plots.canvas import PLAIN, color_bar, key
+from geolr_jax.plots.models import Model
+from geolr_jax.plots.scenes import Scene
+from geolr_jax.plots.windows import Window
+
+PROBABILITIES = (0.1, 0.25, 0.5, 0.75, 0.9)
+SIDES = LinearSegmentedColormap.from_list("sides", [style.series(0), "white", style.series(1)])
+MOST_VECTORS = 300  # More points are saved as pixels, which keeps a PDF or SVG small.
+MOST_NAMED = 3
+FEW_ROWS = 150  # Up to so many, there is room for each one's distance, and for coordinates.
+
+
+def dots(ax: Axes, points: np.ndarray, label: int, count: int, wrong: bool = False) -> Any:
+    """Rows of a class, among `count` in all. Returns their style, for a legend."""
+    color, size = style.series(label), float(np.clip(38 / count**0.36, 2.6, 8))
+    look = {"marker": style.marker(label), "linestyle": "", "color": color}
+    look |= {"markerfacecolor": "white"} if wrong else {"markeredgecolor": "white"}
+    ax.plot(
+        *points.T,
+        **look,
+        markersize=size * (1.1 if wrong else 1),
+        markeredgewidth=size / (5 if wrong else 20),
+        alpha=1 if wrong or count < 300 else 0.75,
+        zorder=3 + wrong / 2,
+        rasterized=count > MOST_VECTORS,
+    )
+    return look | {"markersize": 7 - wrong, "markeredgewidth": 1.4 if wrong else 0.4}
+
+
+def points(ax: Axes, scene: Scene, window: Window, rows: np.ndarray, cases: bool) -> list[Artist]:
+    """With `cases`, those that the first model gets wrong are hollow. Counts are of all rows."""
+    keys: list[Artist] = []
+    wrong, two = scene.wrong[0] & cases, len(scene.classes) == 2
+    for label, name in enumerate(scene.classes):
+        own = scene.labels == label
+        for is_wrong in (False, True)[: 1 + cases]:
+            case = own & (wrong == is_wrong)
+            at = window.held(scene.points[rows[case[rows]]])
+            look = dots(ax, at, label, rows.size, is_wrong)
+            if cases and two:
+                keys.append(key(f"{name}, {('right', 'wrong')[is_wrong]}: {case.sum():,}", **look))
+            elif not is_wrong:
+                keys.append(key(name, **look))
+    if cases and not two:
+        hollow = {"marker": "o", "markerfacecolor": "white", "linestyle": "", "color": style.INK}
+        keys.append(key(f"wrong: {wrong.sum():,}", **hollow))
+    return keys + _far_points(ax, scene, window, rows)
+
+
+def _far_points(ax: Axes, scene: Scene, window: Window, rows: np.ndarray) -> list[Artist]:
+    """An arrow from the window's edge toward each. A few also get their coordinates."""
+    beyond = window.beyond(scene.points)
+    far = scene.points[rows[beyond[rows]]]
+    if not far.size:
+        return []
+    held = window.held(far)
+    way = (far - held) / window.size
+    way *= 0.055 * window.size / np.abs(way).max(axis=1, keepdims=True)
+    exact: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1}
+    ax.quiver(*held.T, *way.T, **exact, color=style.INK, width=0.004, zorder=2.9)
+    if beyond.sum() > MOST_NAMED or rows.size > FEW_ROWS:
+        arrow = {"marker": ">", "markersize": 4, "linestyle": "", "color": style.INK}
+        return [key(f"beyond the frame: {beyond.sum():,}", **arrow)]
+    for point, at in zip(far, held, strict=True):
+        right, top = at > window.limits.mean(axis=1)
+        ax.annotate(
+            f"at {style.place(point)}",
+            at,
+            xytext=(12 if right else -12, -8 if top else 8),
+            textcoords="offset points",
+            horizontalalignment="right" if right else "left",
+            verticalalignment="top" if top else "bottom",
+            fontsize="small",
+            **PLAIN,
+        )
+    return []
+
+
+def boundary(ax: Axes, model: Model, window: Window, **look: Any) -> list[Any]:
+    lines = window.boundary(model)
+    ax.add_collection(LineCollection(lines, **({"zorder": 4} | model.line | look)))
+    return lines
+
+
+def margins(ax: Axes, model: Model, window: Window) -> Artist:
+    look: dict[str, Any] = {"color": model.color, "linestyle": (0, (4, 3)), "linewidth": 0.9}
+    ax.add_collection(
+        LineCollection(window.boundary(model, -1) + window.boundary(model, 1), **look)
+    )
+    return key(f"margin of {model.name}", **look)
+
+
+def normal(ax: Axes, model: Model, scene: Scene, window: Window, line: np.ndarray) -> None:
+    start, tip = window.arrow(model, scene, line)
+    arrow = {"arrowstyle": "-|>", "color": model.color, "linewidth": 1.8, "shrinkA": 0}
+    ax.annotate("", tip, start, arrowprops=arrow, zorder=5).set_in_layout(False)
+
+
+def distances(ax: Axes, model: Model, scene: Scene, rows: np.ndarray) -> None:
+    """From each row to the nearest point of the plane."""
+    at, way = scene.points[rows], model.plane.w * scene.scale[:2] ** 2
+    feet = at - np.outer(model.scores(at), way / (way @ model.plane.w))
+    colors = [style.series(label) for label in scene.labels[rows]]
+    widths = np.where(scene.wrong[0][rows], 1.3, 0.7)
+    lines = list(np.stack([at, feet], axis=1))
+    ax.add_collection(LineCollection(lines, colors=colors, linewidths=widths, alpha=0.6, zorder=2))
+
+
+def shading(ax: Axes, model: Model, scene: Scene, window: Window) -> None:
+    """Bands of probability where there are two classes and a link, and else each class's region."""
+    xs, ys, fields = window.fields(model)
+    if len(fields) == 1 and model.gives_probabilities:
+        levels = model.scores_at(PROBABILITIES)
+        if np.all(np.diff(levels) > 0):
+            colors = SIDES(np.linspace(0, 1, levels.size + 1), alpha=0.26)
+            bands = ax.contourf(xs, ys, fields[0], levels, colors=colors, extend="both", zorder=0)
+            names = FixedFormatter(list(map(str, PROBABILITIES)))
+            color_bar(ax, bands, f"P({scene.classes[1]})", ticks=levels, format=names)
+            return
+    for label, lead in enumerate(fields if len(fields) > 1 else (-fields[0], fields[0])):
+        if lead.max() > 0:
+            tint = [to_rgba(style.series(label), 0.14)]
+            ax.contourf(xs, ys, lead, [0, lead.max()], colors=tint, zorder=0)

@@ -1,0 +1,142 @@
+"""Rows and the models to draw among them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.encoding import Encoding
+from geolr_jax.fitting.features import is_sparse
+from geolr_jax.fitting.inputs import listing
+from geolr_jax.fitting.options import Options
+from geolr_jax.fitting.probabilities import predicted
+from geolr_jax.fitting.results import Fit
+from geolr_jax.geometry import Plane
+from geolr_jax.plots import style
+from geolr_jax.plots.models import Model, by_name, lines_of
+
+FAR = 8  # Times the upper quartile of deviations. A row beyond would squeeze all the others.
+
+
+@dataclass(frozen=True)
+class Scene:
+    points: Any  # (rows, inputs): the features before any products.
+    titles: list[str]
+    scale: np.ndarray  # Of every feature: the length that counts as 1.
+    labels: np.ndarray
+    classes: list[str]
+    weight: np.ndarray
+    models: list[Model]
+    wrong: list[np.ndarray]  # For each named model, and each row.
+    note: str = ""
+
+    @classmethod
+    def of(cls, fits: Any, X: Any, y: Any, sample_weight: Any = None) -> "Scene":
+        """The first fit says how to read the rows. Those of weight 0 are left out."""
+        named = by_name(fits)
+        first = next((each for each in named.values() if isinstance(each, Fit)), None)
+        if first is None:
+            data = Data.of(X, y, Options(sample_weight=sample_weight))
+        else:
+            data = Data.like(first, X, y, sample_weight=sample_weight)
+        data.features.require_usable(np.finfo(float).max)
+        data, inputs = data.with_weight(0), data.encoding.inputs
+        points = data.features.values[:, :inputs] if data.encoding.terms else data.features.values
+        if inputs <= 2:
+            points = (points.toarray() if is_sparse(points) else points).astype(float)
+
+        models = [
+            Model(name, *_parts(name, each, data), line)
+            for (name, each), line in zip(named.items(), lines_of(named), strict=True)
+        ]
+        wrong = [predicted(m.scores(points), data.classes.size) != data.labels for m in models]
+        scale = np.ones(inputs) if first is None else first.scale
+        classes = [style.short(label) for label in data.classes.tolist()]
+        titles = titles_of(data.encoding)[:inputs]
+        return cls(points, titles, scale, data.labels, classes, data.weight[0], models, wrong)
+
+    def with_resamples(self, planes: list[Plane]) -> "Scene":
+        """Further planes on the first model's features, which get no name and no errors."""
+        more = [self.models[0]._replace(plane=plane) for plane in planes]
+        return replace(self, models=self.models + more)
+
+    def at(self, points: np.ndarray) -> "Scene":
+        return replace(self, points=points)
+
+    @property
+    def named(self) -> list[Model]:
+        return self.models[: len(self.wrong)]
+
+    @property
+    def resamples(self) -> list[Model]:
+        return self.models[len(self.wrong) :]
+
+    @property
+    def units(self) -> str:
+        return "" if np.all(self.scale == 1) else ", in standard deviations"
+
+    def is_far(self, values: np.ndarray) -> np.ndarray:
+        """For each row: whether its value lies far from those of its class."""
+        some = sample(self.labels, 20_000)
+        deviations = np.abs(values[some] - np.median(values[some]))
+        if not deviations.any():
+            return np.zeros(values.size, bool)
+        labels, middles = self.labels[some], np.zeros(len(self.classes))
+        for label in np.unique(labels):
+            middles[label] = np.quantile(values[some][labels == label], 0.5, method="lower")
+        usual = np.quantile(deviations[deviations > 0], 0.75, method="lower")
+        return np.abs(values - middles[self.labels]) > FAR * usual
+
+    def extent(self, values: np.ndarray) -> np.ndarray:
+        """The least and the greatest of the values that are not far."""
+        near = values[~self.is_far(values)]
+        low, high = near.min(), near.max()
+        return np.array([low, high] if low < high else [low - 1, high + 1])
+
+
+def titles_of(encoding: Encoding) -> list[str]:
+    return [style.short(name) for name in encoding.names or ()] or [
+        f"x{index}" for index in range(encoding.width)
+    ]
+
+
+def sample(labels: np.ndarray, most: int) -> np.ndarray:
+    """About so many rows, at random but always the same. A rare class gets over its share."""
+    if labels.size <= most:
+        return np.arange(labels.size)
+    counts = np.bincount(labels)
+    chance = np.maximum(most / labels.size, most / 5 / counts.size / counts.clip(1))
+    return np.flatnonzero(np.random.default_rng(0).random(labels.size) < chance[labels])
+
+
+def padded(extent: np.ndarray, share: float) -> np.ndarray:
+    return extent + share * np.ptp(extent, axis=-1, keepdims=True) * np.array([-1, 1])
+
+
+def _parts(name: str, given: Fit | Plane, data: Data) -> tuple[Plane, Any, Encoding]:
+    encoding, inputs = data.encoding, data.encoding.inputs
+    if isinstance(given, Fit):
+        if given.classes.tolist() != data.classes.tolist():
+            raise ValueError(
+                f"The fits must have the same classes in the same order, but {name!r} has "
+                f"{listing(given.classes.tolist())}, not {listing(data.classes.tolist())}."
+            )
+        theirs, ours = (titles_of(each)[: each.inputs] for each in (given.encoding, encoding))
+        both_named = given.encoding.columns and encoding.columns
+        if len(theirs) != inputs or (both_named and theirs != ours):
+            raise ValueError(
+                f"The fits must have the same columns in the same order, but {name!r} has "
+                f"{listing(theirs)}, not {listing(ours)}."
+            )
+        plane, loss, encoding = given.plane, given.loss, given.encoding
+    else:
+        w, loss = np.asarray(given.w, float), None
+        if w.shape[-1:] == (inputs,) and w.shape[:-1] == data.coef_shape[:-1]:
+            encoding = replace(encoding, terms=())
+        elif w.shape != data.coef_shape:
+            raise ValueError(f"{name!r} must have a w of shape {data.coef_shape}, not {w.shape}.")
+        plane = Plane(w, np.broadcast_to(np.asarray(given.b, float), w.shape[:-1]))
+    if not np.isfinite(plane.w).all() or np.isnan(plane.b).any():
+        raise ValueError(f"{name!r} has no finite plane to draw.")
+    return plane, loss, encoding
