@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from common import main, panels
 from sklearn.datasets import load_breast_cancer
 
 import geolr_jax as geo
@@ -28,7 +29,8 @@ def load(rng):
     return [(X[rows], signs[rows]) for rows in (train, validation, test)]
 
 
-def main():
+@jax.enable_x64(True)
+def run(small=False):
     train, validation, test = load(np.random.default_rng(0))
 
     def validation_loss(log_shape):
@@ -38,24 +40,30 @@ def main():
 
     evaluate = jax.jit(jax.value_and_grad(validation_loss, has_aux=True))
     optimizer = optax.adam(optax.cosine_decay_schedule(0.4, STEPS), b1=0.5, b2=0.8)
-    log_shape = np.log(0.05)
+    log_shape, track = np.log(0.05), []
     state = optimizer.init(log_shape)
-    print("step  shape  validation loss  test loss  test accuracy")
-    for step in range(STEPS + 1):
+    for _ in range(STEPS + 1):
         (value, plane), slope = evaluate(log_shape)
-        if step % 10 == 0:
-            tested = geo.objective(plane, *test, geo.losses.log)
-            accuracy = np.mean(geo.geometry.margin(plane, *test) > 0)
-            shape = jnp.exp(log_shape)
-            print(f"{step:4}  {shape:.3f}  {value:<15.4f}  {tested:<9.4f}  {accuracy:.3f}")
+        tested = geo.objective(plane, *test, geo.losses.log)
+        accuracy = np.mean(geo.geometry.margin(plane, *test) > 0)
+        track.append([jnp.exp(log_shape), value, tested, accuracy])
         update, state = optimizer.update(slope, state)
         log_shape = optax.apply_updates(log_shape, update)
 
-    shapes = np.linspace(0.05, 2, 40)
-    values = [evaluate(np.log(shape))[0][0] for shape in shapes]
-    print(f"The best of a grid: shape {shapes[np.argmin(values)]:.3f}, loss {min(values):.4f}")
+    shapes, track = np.linspace(0.05, 2, 40), np.array(track)
+    values = np.array([evaluate(np.log(shape))[0][0] for shape in shapes])
+    figure, ax = panels(1, width=6.4)
+    ax.plot(shapes, values, color="0.7", linewidth=4, label="a grid of shapes")
+    ax.plot(*track[:, :2].T, "o", color=geo.plots.color("tempered"), label="steps of Adam")
+    ax.set(xlabel="shape of the loss", ylabel="validation log-loss")
+    ax.legend(frameon=False)
+    names = "shape", "validation loss", "test loss", "test accuracy"
+    return {
+        "start": dict(zip(names, track[0], strict=True)),
+        "end": dict(zip(names, track[-1], strict=True)),
+        "best of a grid": {"shape": shapes[values.argmin()], "validation loss": values.min()},
+    }, figure
 
 
 if __name__ == "__main__":
-    with jax.enable_x64(True):
-        main()
+    main(run)

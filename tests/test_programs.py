@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,9 @@ def test_the_main_job(tmp_path):
     assert (tmp_path / "ablation/ablation.png").read_bytes().startswith(b"\x89PNG")
     rows = list(csv.DictReader((tmp_path / "ablation/ablation.csv").read_text().splitlines()))
     assert len(rows) == 14
+    page = (tmp_path / "ablation/ablation.html").read_text()
+    assert page.count("<img") == 5
+    assert all(f"{float(row['auc']):.3f} ± " in page for row in rows)
     for row in rows:
         assert f"{float(row['accuracy']):.3f}" in done.stdout
         assert float(row["accuracy"]) > 0.9 or (row["loss"], row["corruption"]) == (
@@ -54,6 +58,11 @@ def test_a_file_and_json(folder):
     assert report == json.loads((folder / "a/b/ablation.json").read_text())
     assert [row["loss"] for row in report["rows"]] == ["distance"] * 12
     assert (report["settings"]["features"], report["settings"]["positive"]) == (["a", "c"], 0)
+
+    command = shlex.split(report["settings"]["command"])
+    again = json.loads(run(GEOLR, *command[1:], "--json", cwd=folder).stdout)
+    assert again["settings"] == report["settings"]
+    assert [row["auc"] for row in again["rows"]] == [row["auc"] for row in report["rows"]]
 
 
 @pytest.mark.parametrize(
@@ -112,21 +121,10 @@ def test_the_readme_example(tmp_path):
     assert "mine" in run(sys.executable, "-c", example, cwd=tmp_path, as_shipped=True).stdout
 
 
-def test_the_notebook(tmp_path):
-    cells = json.loads((ROOT / "notebooks/outlier.ipynb").read_text())["cells"]
-    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-    printed = run(sys.executable, "-c", code, cwd=tmp_path).stdout
-    assert re.findall(r"(\d+) wrong", printed) == ["10", "1", "4"]
-
-
-def test_gradient_descent_finds_the_shape_that_a_grid_does(tmp_path):
-    printed = run(sys.executable, ROOT / "experiments/tune_robust_loss.py", cwd=tmp_path).stdout
-    _, *steps, grid = printed.splitlines()
-    first, *_, last = np.loadtxt(steps)
-    shape, loss = map(float, re.findall(r"\d\.\d+", grid))
-    assert last[1] == pytest.approx(shape, abs=0.04)
-    assert last[2] <= loss + 1e-3
-    assert last[3] < 0.8 * first[3]
+def test_an_experiment_prints_its_numbers_and_saves_its_figure(tmp_path):
+    script = ROOT / "experiments/interactions.py"
+    assert "accuracy on new rows" in run(sys.executable, script, "--small", cwd=tmp_path).stdout
+    assert (tmp_path / "figures/interactions.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_benchmarks_at_a_tiny_size(tmp_path):

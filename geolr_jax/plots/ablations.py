@@ -7,11 +7,10 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from geolr_jax.inference.metrics import METRICS
 from geolr_jax.plots import style
-from geolr_jax.plots.canvas import PLAIN, finish, key, legend, panels, picture, require
+from geolr_jax.plots.canvas import PLAIN, finish, key, legend, panels, percent, picture, require
 from geolr_jax.studies.ablation.conditions import CLEAN, KINDS, Condition
 from geolr_jax.studies.ablation.result import Ablation
 
@@ -67,8 +66,10 @@ def _curves(result: Ablation, cells: Cells, given: Any) -> tuple[list[Axes], lis
             ax.errorbar(*np.array(points, float), elinewidth=0.6, **look)
         ax.grid(color="0.9")
         ax.set(xlabel=KINDS[kind].title, ylabel=_title(name) if kind == kinds[0] else "")
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        ax.xaxis.set_major_formatter(percent)
         ax.tick_params(labelbottom=True)
+    for ax in axes[len(kinds) :]:
+        ax.set_ylim(bottom=0)
     return axes, [key(label(*cell), **look) for cell, look in looks.items()]
 
 

@@ -63,6 +63,11 @@ def finish(ax: Axes, x: str, y: str, keys: Sequence[Artist] = (), note: str = ""
     figure = ax.get_figure(root=True)
     assert figure is not None
     inches = ax.get_position(original=True).size * figure.get_size_inches()
+    if figure.get_layout_engine() and (cell := ax.get_subplotspec()):  # It will grow to its cell.
+        inches[0] = (
+            ax.figure.bbox.width / figure.dpi * len(cell.colspan) / cell.get_gridspec().ncols
+        )
+        inches[0] -= 0.7
     for axis, text, room in zip((ax.xaxis, ax.yaxis), (x, y), inches, strict=True):
         axis.set_label_text(fill(text, max(24, int(12 * room))), **PLAIN)
     if keys or note:
@@ -75,6 +80,7 @@ def finish(ax: Axes, x: str, y: str, keys: Sequence[Artist] = (), note: str = ""
             "bbox_transform": ax.transAxes + below,
         }
         if figure.get_layout_engine():
+            ax.set_anchor("S")  # Else axes of a fixed shape float, and the room is misjudged.
             legend(ax, keys, note, inches[0], frameon=False, **outside)
         else:
             legend(ax, keys, note, inches[0] / 2, loc="best")
@@ -109,6 +115,11 @@ def color_bar(ax: Axes, shown: Any, title: str, **options: Any) -> None:
     bar = ax.figure.colorbar(shown, cax=ax.inset_axes((1.03, 0, 0.035, 1)), **options)
     bar.set_label(title, **PLAIN)
     bar.ax.tick_params(labelsize="small")
+
+
+def percent(share: float, _: Any) -> str:
+    """For ticks."""
+    return f"{100 * share:g}%"
 
 
 def require(result: Any, kinds: Any, wanted: str) -> None:

@@ -18,7 +18,7 @@ from geolr_jax.studies.sweeps import Sweep
 TITLES = {
     "objective": "objective",
     "accuracy": "accuracy",
-    "gap": "objective above the optimum, as a share of it",
+    "gap": "relative gap to the optimum",
     "norm": "length of the normal",
 }
 HELD_OUT = {"objective": "validation_loss", "accuracy": "validation_accuracy"}
@@ -64,8 +64,9 @@ def sweep(result: Sweep, *, ax: Axes | None = None) -> Figure:
     keys: list[Artist] = []
     for index, (name, curves) in enumerate(zip(result.optimizers, gaps, strict=True)):
         best, color = result.best_rates[index], style.series(index + 1)
-        ax.plot(step, curves.T, color=color, linewidth=0.6, alpha=0.25)
-        label = f"{style.short(name)} at {result.learning_rates[best]:.3g}"
+        ax.plot(step, curves.T, color=color, linewidth=0.6, alpha=min(0.3, 2 / len(curves)))
+        ignores_rate = len(curves) > 1 and np.all(curves == curves[0])
+        label = style.short(name) + f" at {result.learning_rates[best]:.3g}" * (not ignores_rate)
         keys += ax.plot(step, curves[best], color=color, linewidth=2, label=label, zorder=3)
     _over_steps(ax, logarithmic=True)
     if result.learning_rates.size > 1:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from geolr_jax.fitting.results import Fit
 from geolr_jax.geometry import Plane
 from geolr_jax.plots import style
-from geolr_jax.plots.canvas import finish, key, panel, require
+from geolr_jax.plots.canvas import finish, key, panel, percent, require
 from geolr_jax.plots.scenes import Scene
 
 
@@ -25,7 +25,7 @@ def distances(
     require(fit, (Fit, Plane), "one fit or plane")
     scene, ax = Scene.of(fit, X, y, sample_weight), panel(ax)
     model, values = scene.models[0], _distances(scene)
-    low, high = scene.extent(values)
+    low, high = scene.extent(values[:, None])[0]
     low, high = min(low, 0), max(high, 0)
     width = (high - low) / np.clip(4 * values.size ** (1 / 3), 8, 80)
     edges = width * np.arange(np.floor(low / width), np.ceil(high / width) + 1)  # One is at 0.
@@ -39,7 +39,7 @@ def distances(
             look: dict[str, Any] = {"facecolor": to_rgba(color, 0.35), "edgecolor": color}
             keys.append(ax.stairs(shares, edges, fill=True, linewidth=1.2, label=text, **look))
     ax.axvline(0, **model.line)
-    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    ax.yaxis.set_major_formatter(percent)
     far = np.sum((values < low) | (values > high))
     what = "from the plane" if len(scene.classes) == 2 else "into the class's own region"
     return finish(

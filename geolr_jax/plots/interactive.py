@@ -1,5 +1,6 @@
 """Pictures to move by hand: a threshold, the steps of training, an outlier."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from geolr_jax.fitting.fits import fit_many
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.training import Run
+from geolr_jax.fitting.warning import FitWarning
 from geolr_jax.geometry import Plane
 from geolr_jax.plots import sliders, style, views
 from geolr_jax.plots.canvas import require
@@ -129,21 +131,22 @@ def moving_outlier(
     stack = np.repeat(points[None], count := STATES // 2 + 1, axis=0)
     stack[:, row] = start + np.outer(np.linspace(0, 1, count) ** 2, end - start)
     losses = [losses] if isinstance(losses, str) or callable(losses) else losses
-    batches = [fit_many(Features(stack, names), y, loss, **options) for loss in losses]
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # The legend tells.
+        batches = [fit_many(Features(stack, names), y, loss, **options) for loss in losses]
     scenes = [Scene.of([fits[at] for fits in batches], stack[at], y) for at in range(count)]
     last, window = scenes[-1], Window.on(scenes[-1], wide=True)
 
-    def state(scene: Scene) -> State:
+    def state(scene: Scene, statuses: np.ndarray) -> State:
         at = scene.points[row]
         where = style.place(at)
         outlier = sliders.coordinates(window.held(at)[None])
         outlier |= {"mode": "markers+text", "name": "the outlier", "textposition": "top left"}
         outlier |= {"text": f"{'far out, ' * bool(window.beyond(at))}at {where}"}
         outlier["marker"] = sliders.dot(scene.labels[row], 17) | {"line_width": 2}
-        planes = [
-            sliders.plane(model, scene, window, f"{model.name}: {wrong.sum():,} wrong")
-            for model, wrong in zip(scene.models, scene.wrong, strict=True)
-        ]
+        planes = []
+        for model, wrong, status in zip(scene.models, scene.wrong, statuses, strict=True):
+            name = f"{model.name}: {wrong.sum():,} wrong" + f" ({status})" * (status != "converged")
+            planes.append(sliders.plane(model, scene, window, name))
         title = f"The outlier is at {where}. Arrows point to the positive side."
         return State(f"{np.linalg.norm(at - start):.3g}", title, [outlier, *planes])
 
@@ -151,4 +154,5 @@ def moving_outlier(
     rows = rows[others[rows]]
     still = sliders.classes(last, window.held(points[rows]), rows, 11)
     layout = sliders.flat_layout(last, window, note)
-    return sliders.with_slider(still, list(map(state, scenes)), "dragged by ", 0, layout)
+    states = list(map(state, scenes, np.transpose([fits.status for fits in batches])))
+    return sliders.with_slider(still, states, "dragged by ", 0, layout | {"margin_r": 240})

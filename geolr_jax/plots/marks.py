@@ -25,7 +25,7 @@ FEW_ROWS = 150  # Up to so many, there is room for each one's distance, and for 
 def dots(ax: Axes, points: np.ndarray, label: int, count: int, wrong: bool = False) -> Any:
     """Rows of a class, among `count` in all. Returns their style, for a legend."""
     color, size = style.series(label), float(np.clip(38 / count**0.36, 2.6, 8))
-    look = {"marker": style.marker(label), "linestyle": "", "color": color}
+    look: dict[str, Any] = {"marker": style.marker(label), "linestyle": "", "color": color}
     look |= {"markerfacecolor": "white"} if wrong else {"markeredgecolor": "white"}
     ax.plot(
         *points.T,

@@ -89,10 +89,11 @@ class Scene:
         return np.abs(values - middles[self.labels]) > FAR * usual
 
     def extent(self, values: np.ndarray) -> np.ndarray:
-        """The least and the greatest of the values that are not far."""
-        near = values[~self.is_far(values)]
-        low, high = near.min(), near.max()
-        return np.array([low, high] if low < high else [low - 1, high + 1])
+        """For each column, its least and greatest value among the rows that are far in none."""
+        far = np.any([self.is_far(column) for column in values.T], axis=0)
+        near = values if far.all() else values[~far]
+        ends = np.column_stack([near.min(axis=0), near.max(axis=0)])
+        return ends + np.outer(ends[:, 0] == ends[:, 1], [-1, 1]) * np.maximum(1, 1e-6 * abs(ends))
 
 
 def titles_of(encoding: Encoding) -> list[str]:

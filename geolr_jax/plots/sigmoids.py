@@ -41,8 +41,8 @@ def one_feature(
 
 
 def draw(scene: Scene, threshold: float, ax: Axes | None) -> Figure:
-    ax, x, first = panel(ax, 6.4, 5), scene.points[:, 0], scene.models[0]
-    window = Window(np.array([padded(scene.extent(x), 0.1), HEIGHT]), None)
+    ax, first = panel(ax, 6.4, 5), scene.models[0]
+    window = Window(np.array([padded(scene.extent(scene.points)[0], 0.1), HEIGHT]), None)
     grid = window.ticks(801)[0]
     ax.set(xlim=window.limits[0], ylim=HEIGHT, yticks=np.linspace(0, 1, 5))
     if (classes := len(scene.classes)) > 2:

@@ -32,7 +32,7 @@ def chosen(fit: Fit, tracks: list[Plane], X: Any, weights: Sequence[Any] | None)
     sizes = np.append(np.tile(np.where(spread > 0, spread, 1), planes), np.ones(planes))
 
     if weights is not None:
-        weights = [weights] if np.isscalar(weights) else weights  # type: ignore[list-item]
+        weights = [weights] if np.isscalar(weights) else weights
         axes = list(dict.fromkeys(position(name, names, len(names), "weights") for name in weights))
         if not (1 <= len(axes) <= 2 and np.isin(axes, free).all()):
             raise ValueError(f"weights must name one or two that the fit can move, not {weights}.")

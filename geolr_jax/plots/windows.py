@@ -27,7 +27,7 @@ class Window:
     ) -> "Window":
         scale = scene.scale[:2]
         if limits is None:
-            ends = padded(np.array([scene.extent(values) for values in scene.points.T]), 0.1)
+            ends = padded(scene.extent(scene.points), 0.1)
         else:
             ends = np.array(limits, float)
             if ends.shape != (2, 2) or not np.all(np.isfinite(ends) & (ends[:, :1] < ends[:, 1:])):
