@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from geolr_jax import geometry, losses, penalties, plots
     from geolr_jax.caching import cache_programs
+    from geolr_jax.estimators import GeoClassifier, GeoClassifierCV
     from geolr_jax.fitting.findings import Separation
     from geolr_jax.fitting.fits import fit, fit_many
     from geolr_jax.fitting.named import NamedFits
-    from geolr_jax.fitting.results import Fit, Fits
+    from geolr_jax.fitting.results import Calibrated, Fit, Fits
     from geolr_jax.fitting.training import Run, train
     from geolr_jax.fitting.warning import FitWarning
     from geolr_jax.geometry import Plane
+    from geolr_jax.inference.evaluation import Evaluation
+    from geolr_jax.inference.inferring import infer
     from geolr_jax.inference.influences import Influence, influence
+    from geolr_jax.inference.results import Inference
     from geolr_jax.losses import MarginLoss
     from geolr_jax.objectives import objective
     from geolr_jax.penalties import Penalty
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
     from geolr_jax.studies.bootstrap_result import Bootstrap
     from geolr_jax.studies.bootstrapping import bootstrap
     from geolr_jax.studies.cross_validation import CrossValidation, cross_validate
+    from geolr_jax.studies.decisions import calibrate, choose_threshold, evaluate
     from geolr_jax.studies.leave_one_out import LeaveOneOut, leave_one_out
     from geolr_jax.studies.paths import Path, path
     from geolr_jax.studies.permutation import PermutationTest, permutation_test
@@ -35,10 +40,15 @@ if TYPE_CHECKING:
 __all__ = [
     "Ablation",
     "Bootstrap",
+    "Calibrated",
     "CrossValidation",
+    "Evaluation",
     "Fit",
     "FitWarning",
     "Fits",
+    "GeoClassifier",
+    "GeoClassifierCV",
+    "Inference",
     "Influence",
     "LeaveOneOut",
     "MarginLoss",
@@ -55,10 +65,14 @@ __all__ = [
     "ablate",
     "bootstrap",
     "cache_programs",
+    "calibrate",
+    "choose_threshold",
     "cross_validate",
+    "evaluate",
     "fit",
     "fit_many",
     "geometry",
+    "infer",
     "influence",
     "leave_one_out",
     "losses",
@@ -75,7 +89,7 @@ __all__ = [
 _MODULES = {
     "caching": ("cache_programs",),
     "fitting.fits": ("fit", "fit_many"),
-    "fitting.results": ("Fit", "Fits"),
+    "fitting.results": ("Calibrated", "Fit", "Fits"),
     "fitting.findings": ("Separation",),
     "fitting.warning": ("FitWarning",),
     "fitting.training": ("Run", "train"),
@@ -96,6 +110,11 @@ _MODULES = {
     "studies.leave_one_out": ("LeaveOneOut", "leave_one_out"),
     "inference.influences": ("Influence", "influence"),
     "fitting.named": ("NamedFits",),
+    "inference.inferring": ("infer",),
+    "inference.results": ("Inference",),
+    "inference.evaluation": ("Evaluation",),
+    "studies.decisions": ("calibrate", "choose_threshold", "evaluate"),
+    "estimators": ("GeoClassifier", "GeoClassifierCV"),
 }
 
 

@@ -78,7 +78,7 @@ def spoiled(array, place, value):
         ({"sample_weight": spoiled(np.ones(200), 9, -1.0)}, r"negative, but sample_weight\[9\]"),
         ({"sample_weight": spoiled(np.ones(200), 9, np.nan)}, "sample_weight must be finite"),
         ({"sample_weight": np.ones(3)}, "sample_weight has length 3"),
-        ({"sample_weight": np.zeros(200)}, "0 for every row"),
+        ({"sample_weight": np.zeros(200)}, "zero for every row"),
         ({"sample_weight": Y}, "Only one class has positive weight"),
         ({"sample_weight": np.full(200, 1e305)}, "sample_weight must be finite, at most"),
         ({"solver": "sag"}, "solver"),

@@ -1,5 +1,6 @@
 """What is drawn, read back from the figure and checked against the mathematics."""
 
+import pickle
 from dataclasses import replace
 from itertools import combinations
 from xml.etree import ElementTree
@@ -16,6 +17,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.special import expit, logit, ndtr
+from sklearn.metrics import roc_curve
 from support import OUTLIER_X, OUTLIER_Y, log_objective, simulate, three_classes
 
 import geolr_jax as geo
@@ -129,8 +131,65 @@ def test_two_planes_are_seen_edge_on_and_a_third_is_said_not_to_be(data):
     for fit, ((start, end),) in zip(fits, segments(ax), strict=False):
         sides = (np.vstack(dots(ax)) - start) @ ((end - start)[::-1] * [1, -1]) > 0
         assert np.ptp(1 * (sides == fit.predict(X)[np.argsort(y, kind="stable")])) == 0
-    assert "cut" not in ax.get_legend().get_title().get_text()
-    assert "cut" in axes(plots.plane(fits, X, y)).get_legend().get_title().get_text()
+    assert "approximate" not in ax.get_legend().get_title().get_text()
+    assert "approximate" in axes(plots.plane(fits, X, y)).get_legend().get_title().get_text()
+
+
+def test_a_view_of_many_planes_is_chosen_by_their_scores_not_by_units():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 4))
+    angles = 2 * np.pi * np.arange(5) / 5
+    y = np.argmax(5 * X[:, :2] @ [np.cos(angles), np.sin(angles)] + rng.gumbel(size=(600, 5)), 1)
+    X *= [1, 1, 100, 1000]
+    fit = geo.fit(X, y, l2=1e-3)
+    ax = axes(plots.plane(fit, X, y, limits=[[-9, 9], [-9, 9]]))
+    regions = [each.get_paths()[0] for each in ax.collections[:5]]
+    own = [
+        region.contains_points(right) for region, right in zip(regions, dots(ax)[::2], strict=True)
+    ]
+    assert np.concatenate(own).mean() > 0.95
+
+
+def test_rows_that_coincide_do_not_hide_each_other():
+    X = FLAT[0].round()
+    ax = axes(plots.plane(geo.fit(X, FLAT[1]), X, FLAT[1]))
+    assert len(np.unique(drawn := np.vstack(dots(ax)), axis=0)) == 100
+    assert sorted(drawn.round().tolist()) == sorted(X.tolist())
+
+
+def test_a_threshold_moves_the_boundary_and_an_offset_counts():
+    fit = geo.fit(*FLAT).with_threshold(0.8)
+    _, (line,) = segments(axes(plots.plane(fit, *FLAT)))
+    assert_allclose(fit.predict_proba(line)[:, 1], 0.8)
+    offset = np.random.default_rng(0).normal(size=100) + 2 * FLAT[1]
+    fit = geo.fit(*FLAT, offset=offset)
+    wrong = np.sum(fit.predict(FLAT[0], offset=offset) != FLAT[1])
+    assert sum(map(len, dots(axes(plots.plane(fit, *FLAT, offset=offset)))[1::2])) == wrong
+    for draw in (plots.plane, plots.landscape):
+        assert "offset" in axes(draw(fit, *FLAT)).get_legend().get_title().get_text()
+
+
+def test_a_diverged_run_and_narrow_bounds_can_be_read():
+    with pytest.warns(geo.FitWarning):
+        run = geo.train(*ONE, "squared", optimizer=optax.sgd(30.0))
+    ax = axes(plots.landscape(run, *ONE))
+    assert (np.abs(ax.axis()).max() < 1e3, legend(ax)[0]) == (True, "squared (stalled)")
+    assert plots.training(run).axes[0].get_ylim()[1] < 1e4
+    fit = geo.fit(*FLAT, bounds={0: (0.3, 0.305)})
+    assert axes(plots.landscape(fit, *FLAT)).get_xlim() == (0.3, 0.305)
+    fit = geo.fit(*FLAT, bounds={0: (0.3, 0.3)})
+    assert axes(plots.landscape(fit, *FLAT)).get_xlabel() == "weight of x1"
+
+
+def test_curves_of_an_evaluation():
+    fit = geo.fit(*FLAT).with_threshold(0.7)
+    scores, called = geo.evaluate(fit, *FLAT), fit.predict(FLAT[0])
+    ax = axes(plots.roc(scores))
+    expected = roc_curve(FLAT[1], fit.decision_function(FLAT[0]), drop_intermediate=False)[:2]
+    assert_allclose(ax.lines[0].get_xydata().T, expected)
+    assert_allclose(dots(ax)[0][0], [called[FLAT[1] == label].mean() for label in (0, 1)])
+    cells = [int(text.get_text()) for text in axes(plots.confusion(scores)).texts]
+    assert cells == np.bincount(2 * FLAT[1] + called).tolist()
 
 
 def test_histograms_of_signed_distance(data):
@@ -262,6 +321,9 @@ def pictures():
         "fan": ((boot, X, y), "abcde"),
         "influence": ((geo.influence(fit, X, y),), ""),
         "ablation": ((ablation,), "e"),
+        "inference": ((geo.infer(fit, X, y),), "ab"),
+        "confusion": ((scores := geo.evaluate(fit, X, y),), "cd"),
+        **dict.fromkeys(("roc", "precision_recall", "calibration"), ((scores,), "e")),
     }
 
 
@@ -271,10 +333,11 @@ def test_each_takes_axes_and_keeps_names_as_text(pictures):
     for name, (arguments, letters) in pictures.items():
         own = Figure()
         assert getattr(plots, name)(*arguments, ax=own.subplots(2, 2)[1, 0]) is own
-        assert [ax.has_data() for ax in own.axes] == [False, False, True, False]
+        assert [ax.has_data() for ax in own.axes[:4]] == [False, False, True, False]
         for figure in (own, getattr(plots, name)(*arguments)):
             with matplotlib.rc_context({"svg.fonttype": "none"}):
                 words = " ".join(ElementTree.fromstring(rendered(figure, "svg")).itertext())
+            pickle.dumps(figure)
             assert all(f"$\\{letter}$" in words for letter in letters), name
 
 
@@ -285,7 +348,7 @@ def test_a_loss_has_one_colour_throughout(pictures):
         ax = getattr(plots, name)(*arguments).axes[0]
         handles = ax.get_legend().get_lines() if ax.get_legend() else []
         used = {to_hex(line.get_color()) for line in [*ax.lines, *handles]}
-        assert (color in used) == (name not in ("sweep", "path", "influence")), name
+        assert (color in used) == (name not in ("sweep", "path", "influence", "confusion")), name
 
 
 @pytest.mark.parametrize("kind", ["protanomaly", "deuteranomaly", "tritanomaly"])
@@ -320,6 +383,7 @@ def test_a_fit_with_no_weights_or_a_lost_class_is_still_drawn(data):
     with pytest.warns(geo.FitWarning, match="missing_class"):
         fit = geo.fit(X, y, sample_weight=y > 0)
     assert f"wrong: {np.sum(fit.predict(X) != y)}" in legend(axes(plots.plane(fit, X, y)))
+    assert "squared" in legend(axes(plots.plane(geo.fit(X[:, :1], y, "squared"), X[:, :1], y)))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from optimality import Objective
 from sklearn.datasets import load_svmlight_file
 from support import is_separated, log_objective
@@ -109,3 +109,58 @@ def test_separated_resamples_of_spambase(entries, shared):
     with pytest.warns(geo.FitWarning):
         fits = geo.fit_many(X, y, sample_weight=counts)
     assert_array_equal(fits.status, np.where(expected, "separated", "converged"))
+
+
+def by_term(entry, field, names):
+    return [*(entry[field][name] for name in names), entry[f"intercept_{field}"]]
+
+
+def assert_profile(found, entry, names):
+    ends = [entry["profile_ci95"][name] for name in (*names, "(Intercept)")]
+    table = found.to_pandas(method="profile")
+    assert_allclose(table[["lower", "upper"]], ends, 1e-5, err_msg=entry["name"])
+
+
+def test_errors_and_p_values(entries, shared):
+    chosen = [entry for entry in entries.values() if "se_hc0" in entry]
+    assert len(chosen) == 17
+    for entry in chosen:
+        X, y = rows_of(entry, shared)
+        fit = geo.fit(X, y, "probit" if entry["model"] == "probit" else "log")
+        names, found = fit.feature_names or entry["features"], geo.infer(fit, X, y)
+        table, name = found.to_dict(), entry["name"]
+        for field in ("se", "z"):
+            assert_allclose(table[field], by_term(entry, field, names), 1e-5, err_msg=name)
+        p = np.array(by_term(entry, "p", names))
+        assert_allclose(np.log(table["p"][p > 1e-300]), np.log(p[p > 1e-300]), 1e-5, err_msg=name)
+        measures = found.log_likelihood, found.null_log_likelihood, found.aic, found.bic
+        assert_allclose(measures, [entry[key] for key in ("loglik", "loglik_null", "aic", "bic")])
+        observed = {"information": "observed"}
+        variants = {"se_hc0": {"errors": "hc0"}, "se_hc1": {"errors": "hc1"}}
+        variants |= {"se_observed": observed, "se_hc0_observed": observed | {"errors": "hc0"}}
+        for field in variants.keys() & entry.keys():
+            errors = geo.infer(fit, X, y, **variants[field]).to_dict()["se"]
+            assert_allclose(errors, by_term(entry, field, names), 1e-5, err_msg=name)
+        if "profile_ci95" in entry:
+            assert_profile(found, entry, names)
+
+
+def test_errors_of_softmax(entries, shared):
+    X, y = rows_of(entry := entries["anes96_multinomial"], shared)
+    found, classes = geo.infer(geo.fit(X, y), X, y), entry["classes"][1:]
+    assert_allclose(found.se[1:], [[entry["se"][k][name] for name in X] for k in classes], 1e-5)
+    assert_allclose(found.intercept_se[1:], [entry["intercept_se"][k] for k in classes], 1e-5)
+    assert_allclose([found.log_likelihood, found.aic], [entry["loglik"], entry["aic"]])
+
+
+def test_firth(entries, shared):
+    X, y = rows_of(entry := entries["endometrial_firth"], shared)
+    fit = geo.fit(X, y, firth=True)
+    assert_allclose(np.append(*fit.plane), np.append(*expected_plane(entry, X)), 1e-5)
+    assert -y.size * fit.objective == pytest.approx(entry["penalized_loglik"], 1e-9)
+    found = geo.infer(fit, X, y)
+    assert_allclose(found.to_dict()["se"], by_term(entry, "se", X), 1e-5)
+    p = [entry["p_penalized_lr"][name] for name in (*X, "(Intercept)")]
+    assert_allclose(np.log(found.to_dict()["p"]), np.log(p), 1e-5)
+    assert found.log_likelihood == pytest.approx(entry["loglik"], 1e-7)
+    assert_profile(found, entry, X)

@@ -1,5 +1,6 @@
 """A batch of fits, described without copies: a few samples of rows, and members that use them."""
 
+import math
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -7,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.fitting.data import Data, batch_size
+from geolr_jax.fitting.derivatives import is_likelihood
+from geolr_jax.fitting.designs import require_room
 from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.inputs import as_nonnegative
 from geolr_jax.fitting.options import Options
@@ -28,6 +31,8 @@ class Recipe(NamedTuple):
     class_weight: Any
     restrictions: Restrictions
     tol: float
+    firth: bool
+    has_offset: bool
 
     @property
     def slack(self) -> float:
@@ -43,6 +48,7 @@ class Recipe(NamedTuple):
         return Options(
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
+            firth=self.firth,
             class_weight=self.class_weight,
             penalty_factor=factor,
             bounds=(lower, upper) if np.isfinite([lower, upper]).any() else None,
@@ -93,6 +99,8 @@ class Batch:
         penalty = Penalty(*(np.broadcast_to(strength, size) for strength in penalty))
         loss = examined(loss)
         _require_suited(loss, data)
+        if options.firth:
+            _require_firth(loss, penalty, data, options)
         data.require_classes(options.class_weight)
         restrictions = as_restrictions(data, loss, penalty, options)
         start = _as_start(options.init, loss, data, size)
@@ -103,6 +111,8 @@ class Batch:
             copy(options.class_weight),
             restrictions,
             options.tol,
+            bool(options.firth),
+            data.offset is not None,
         )
         return cls(data, sample, loss, penalty, options, restrictions, recipe, start, size)
 
@@ -162,6 +172,19 @@ def _require_suited(loss: MarginLoss, data: Data) -> None:
             f"softmax=True needs a smooth, convex loss with a free normal, unlike {str(loss)!r}. "
             "Leave it out to set each class against the rest."
         )
+
+
+def _require_firth(loss: MarginLoss, penalty: Penalty, data: Data, options: Options) -> None:
+    if np.any(penalty) or options.bounds is not None or options.solver != "auto":
+        raise ValueError(
+            "firth=True is a penalty of its own, with its own solver. It takes no l1, l2, bounds, "
+            "solver or optimiser."
+        )
+    if not is_likelihood(take(loss, 0)):
+        raise ValueError(
+            f"firth=True needs a likelihood, such as 'log' or 'probit', unlike {str(loss)!r}."
+        )
+    require_room(math.prod(data.coef_shape), "firth=True")
 
 
 def as_penalty(options: Options, loss: MarginLoss, stacked: bool) -> Penalty:

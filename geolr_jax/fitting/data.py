@@ -176,7 +176,7 @@ class Data:
 def _require_classes(labels: np.ndarray, weight: np.ndarray, name: str) -> None:
     """In a batch, a member with one class gets a status instead."""
     if not weight.any(axis=-1).all():
-        raise ValueError(f"{name} is 0 for every row of a fit.")
+        raise ValueError(f"{name} is zero for every row of a fit.")
     if weight.ndim == labels.ndim == 1 and np.ptp(labels[weight > 0]) == 0:
         raise ValueError(f"Only one class has positive weight in {name}.")
 

@@ -17,7 +17,8 @@ from geolr_jax.fitting.columns import (
     table_columns,
 )
 from geolr_jax.fitting.features import Features, is_sparse
-from geolr_jax.fitting.options import Options, require_unseen
+from geolr_jax.fitting.inputs import require_choice
+from geolr_jax.fitting.options import UNSEEN, Options
 
 SPARSE_FROM = 2**24  # Cells. A larger encoding that is mostly zeros is built sparse.
 
@@ -40,6 +41,10 @@ class Encoding:
         counts = (len(self._kept(c)) if c in self.levels else 1 for c in range(self.width))
         return [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
+    @cached_property
+    def column_names(self) -> tuple[str, ...]:
+        return self.columns or tuple(f"x{index}" for index in range(self.width))
+
     @property
     def inputs(self) -> int:
         """How many features there are before any products."""
@@ -51,7 +56,7 @@ class Encoding:
         if not (self.levels or self.terms):
             return self.columns
         names = []
-        for index, name in enumerate(self.columns or (f"x{c}" for c in range(self.width))):
+        for index, name in enumerate(self.column_names):
             if index in self.levels:
                 names += [f"{name}[{categories.level_name(x)}]" for x in self._kept(index)]
             else:
@@ -60,7 +65,7 @@ class Encoding:
 
     def features(self, X: Any, stacked: bool = False, unseen: str | None = None) -> Features:
         """The features of new rows. A table's columns are matched by name."""
-        require_unseen(unseen or self.unseen)
+        require_choice("unseen", unseen or self.unseen, UNSEEN)
         source = _read(X, self.columns, stacked, mixed=bool(self.levels))[1]
         found = len(source) if isinstance(source, list) else source.shape[-1]
         if found != self.width:
@@ -138,7 +143,9 @@ class Source:
             raise ValueError("X has no features: each of its columns has only one level.")
         if (interactions := self._interactions()) or options.degree > 1:
             counted = X[..., used, :]
-            terms = products.terms_of(counted, encoding.features_of, options.degree, interactions)
+            # A product with a reference level would be a sum of other features.
+            factors = [own[column == complete :] for column, own in enumerate(encoding.features_of)]
+            terms = products.terms_of(counted, factors, options.degree, interactions)
             centers = products.centers_of(counted, terms) if options.fit_intercept else {}
             encoding = replace(encoding, terms=terms, centers=centers)
         return encoding, encoding._expanded(X)

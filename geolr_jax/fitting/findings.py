@@ -9,7 +9,7 @@ import numpy as np
 from geolr_jax.fitting.inputs import listing
 from geolr_jax.geometry import Plane
 
-REMEDIES = "Set l2 > 0 or l1 > 0, bound those weights, or drop or merge those columns"
+REMEDIES = "Set firth=True, l2 > 0 or l1 > 0, bound those weights, or drop or merge those columns"
 
 
 @dataclass(frozen=True, eq=False)

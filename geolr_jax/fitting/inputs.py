@@ -17,6 +17,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {listing(known)}."
 
 
+def require_choice(name: str, value: Any, known: Iterable[str]) -> None:
+    if not (isinstance(value, str) and value in known):
+        raise ValueError(f"Unknown {name}={value!r}. {suggestion(str(value), known)}")
+
+
 def listing(items: Iterable[Any], most: int = 12) -> str:
     shown = [repr(item) for item in items]
     return ", ".join(shown[:most] + ["…"] * (len(shown) > most))

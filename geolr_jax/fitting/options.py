@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import suggestion
+from geolr_jax.fitting.inputs import require_choice, suggestion
 from geolr_jax.solvers.state import MAX_STEPS, TOL
 
 SOLVERS = ("auto", "newton", "newton-cg")
 UNSEEN = ("error", "reference")
+WEIGHTS_ARE = ("sampling", "repeats")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Options:
 
     Attributes:
         l1, l2: The strengths in mean loss + l1 · ‖w‖₁ + (l2 / 2) · ‖w‖₂².
+        firth: In their place, Firth's correction, which keeps a likelihood's weights finite.
         fit_intercept: If false, the plane goes through the origin.
         sample_weight: One weight per row. A weight of 2 equals a repeated row.
         class_weight: "balanced", or a weight by label. It multiplies `sample_weight`.
@@ -41,6 +43,7 @@ class Options:
 
     l1: Any = 0.0
     l2: Any = 0.0
+    firth: bool = False
     fit_intercept: bool = True
     sample_weight: Any = None
     class_weight: Any = None
@@ -76,7 +79,7 @@ class Options:
             )
         if not (isinstance(self.tol, Real) and 0 <= self.tol < 1):
             raise ValueError(f"tol must be at least 0 and less than 1, not {self.tol!r}.")
-        require_unseen(self.unseen)
+        require_choice("unseen", self.unseen, UNSEEN)
         require_count("degree", self.degree, 1)
         require_count("max_steps", self.max_steps, 1)
         require_count("seed", self.seed, 0)
@@ -84,11 +87,6 @@ class Options:
     @property
     def uses_optax(self) -> bool:
         return not isinstance(self.solver, str)
-
-
-def require_unseen(unseen: Any) -> None:
-    if unseen not in UNSEEN:
-        raise ValueError(f"Unknown unseen={unseen!r}. {suggestion(str(unseen), UNSEEN)}")
 
 
 def require_count(name: str, value: Any, least: int) -> None:

@@ -6,8 +6,28 @@ from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.losses import MarginLoss
 
 
-def predicted(scores: np.ndarray, classes: int) -> np.ndarray:
-    return scores.argmax(axis=-1) if classes > 2 else (scores > 0).astype(int)
+def predicted(scores: np.ndarray, classes: int, cutoff: float = 0) -> np.ndarray:
+    return scores.argmax(axis=-1) if classes > 2 else (scores > cutoff).astype(int)
+
+
+def is_logistic(loss: MarginLoss) -> bool:
+    """Whether its score is the log-odds."""
+    if loss.probability is None:
+        return False
+    scores = np.linspace(-3, 3, 7)
+    return np.allclose(np.diff(log_probabilities(loss, scores, 2))[:, 0], scores)
+
+
+def score_at(loss: MarginLoss, probability: float) -> float:
+    """Of two classes: the inverse of the link."""
+    from scipy.optimize import brentq
+
+    def excess(spread: float) -> float:
+        return np.exp(log_probability(loss, np.sinh([spread]), np.ones(1)))[0] - probability
+
+    if not excess(-20) < 0 < excess(20):
+        raise ValueError(f"The loss {str(loss)!r} gives no probability of {probability:g}.")
+    return float(np.sinh(brentq(excess, -20, 20, xtol=1e-16)))
 
 
 def log_probabilities(loss: MarginLoss, scores: np.ndarray, classes: int) -> np.ndarray:
@@ -15,7 +35,7 @@ def log_probabilities(loss: MarginLoss, scores: np.ndarray, classes: int) -> np.
     if loss.probability is None:
         raise ValueError(
             f"The loss {str(loss)!r} gives no probabilities. "
-            "Use decision_function or signed_distance."
+            "Use decision_function, or get some from held-out rows with geo.calibrate."
         )
     if classes == 2:
         return log_probability(loss, scores[..., None], np.array([-1, 1]))

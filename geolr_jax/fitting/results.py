@@ -1,8 +1,9 @@
 """Fitted planes, in the user's units and labels. They hold no rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from numbers import Real
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from geolr_jax.fitting.encoding import Encoding
 from geolr_jax.fitting.features import Features, is_sparse
 from geolr_jax.fitting.findings import Separation, named
 from geolr_jax.fitting.inputs import as_offset
-from geolr_jax.fitting.probabilities import log_probabilities, predicted
+from geolr_jax.fitting.probabilities import log_probabilities, predicted, score_at
 from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
@@ -42,6 +43,7 @@ class _Planes:
     _has_loose: Any  # Some weight has no penalty.
     _collinear: Any  # Each a `Deferred`, or None.
     _separation: Any
+    cutoff = 0.0
 
     @property
     def plane(self) -> Plane:
@@ -96,7 +98,8 @@ class _Planes:
         return self.decision_function(X, **how) / length
 
     def predict(self, X: Any, **how: Any) -> np.ndarray:
-        return self.classes[predicted(self.decision_function(X, **how), self.classes.size)]
+        scores = self.decision_function(X, **how)
+        return self.classes[predicted(scores, self.classes.size, self.cutoff)]
 
     def predict_proba(self, X: Any, **how: Any) -> np.ndarray:
         """One column per class, in the order of `classes`."""
@@ -104,6 +107,10 @@ class _Planes:
 
     def predict_log_proba(self, X: Any, **how: Any) -> np.ndarray:
         return log_probabilities(self.loss, self.decision_function(X, **how), self.classes.size)
+
+    def on_features(self) -> Self:
+        """The same planes, for an X that is already encoded."""
+        return replace(self, encoding=Encoding(self.feature_names, self.coef.shape[-1]))
 
     @property
     def _length(self) -> np.ndarray:
@@ -132,6 +139,34 @@ class _Planes:
 class Fit(_Planes):
     """One fitted model. Columns are given by name, or else by position."""
 
+    cutoff: float = field(default=0.0, kw_only=True)  # A higher score is predicted positive.
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability at the cutoff, or for a loss that gives none the cutoff itself."""
+        if self.classes.size > 2:
+            return None
+        if self.loss.probability is None:
+            return self.cutoff
+        return float(
+            f"{np.exp(log_probabilities(self.loss, np.array([self.cutoff]), 2)[0, 1]):.14g}"
+        )
+
+    def with_threshold(self, threshold: float) -> Self:
+        """The same fit, which predicts the positive class above this `threshold`."""
+        self.require_two_classes()
+        if not isinstance(threshold, Real) or np.isnan(threshold := float(threshold)):
+            raise ValueError(f"A threshold is a number, not {threshold!r}.")
+        if self.loss.probability is None:
+            return replace(self, cutoff=threshold)
+        if not 0 < threshold < 1:
+            raise ValueError(f"The threshold must be between 0 and 1, not {threshold}.")
+        return replace(self, cutoff=score_at(self.loss, threshold))
+
+    def require_two_classes(self) -> None:
+        if self.classes.size > 2:
+            raise ValueError(f"A threshold needs two classes, but the fit has {self.classes.size}.")
+
     @property
     def separation(self) -> Separation | None:
         """Why no finite optimum exists, or None."""
@@ -155,10 +190,19 @@ class Fit(_Planes):
             for x in self.plane
         )
         local = " (a local optimum)" * (self.local and self.status == Status.CONVERGED)
+        extras = ", firth=True" * self.recipe.firth
+        extras += f", threshold={self.threshold:.4g}" if self.cutoff else ""
         return (
             f"{type(self).__name__}(loss={str(self.loss)!r}, status={self.status.value!r}{local}, "
-            f"objective={self.objective:.8g}, coef={coef}, intercept={intercept})"
+            f"objective={self.objective:.8g}, coef={coef}, intercept={intercept}{extras})"
         )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibrated(Fit):
+    """A fit's plane, rescaled and shifted so that its scores are log-odds on held-out rows."""
+
+    original: Fit  # Whose objective, status and settings it repeats.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -189,10 +233,6 @@ class Fits(_Planes, Tabular):
         lost = ~np.isfinite(self.intercept) & np.isfinite(whole.intercept)
         return lost.reshape(*self.objective.shape, -1).any(axis=-1)
 
-    def on_features(self) -> "Fits":
-        """The same planes, for an X that is already encoded."""
-        return replace(self, encoding=Encoding(self.feature_names, self.coef.shape[-1]))
-
     def settings(self) -> dict[str, np.ndarray]:
         """Each member's strengths, and those of the loss's parameters that are single numbers."""
         params = {f"params[{index}]": param for index, param in enumerate(self.loss.params)}
@@ -215,7 +255,7 @@ class Fits(_Planes, Tabular):
 
     def _gather(self, chosen: np.ndarray) -> Any:
         place = np.unravel_index(chosen, self.objective.shape)
-        parts = {field.name: getattr(self, field.name) for field in fields(Fits)}
+        parts = {each.name: getattr(self, each.name) for each in fields(Fits)}
         parts |= take({name: part for name, part in parts.items() if name not in COMMON}, place)
         if chosen.ndim:
             return Fits(**parts)
@@ -225,6 +265,11 @@ class Fits(_Planes, Tabular):
     def __repr__(self) -> str:
         shape, counts = self.objective.shape, describe(count_statuses(self.status))
         return f"{type(self).__name__}(loss={str(self.loss)!r}, shape={shape}, {counts})"
+
+
+def joined(w: np.ndarray, b: Any) -> np.ndarray:
+    """Each plane's weights and then its intercept."""
+    return np.append(w, np.expand_dims(b, -1), axis=-1)
 
 
 def count_statuses(status: Any) -> dict[str, int]:

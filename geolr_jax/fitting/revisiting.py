@@ -10,28 +10,22 @@ from geolr_jax.fitting import classes
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine
-from geolr_jax.fitting.results import Fit
+from geolr_jax.fitting.results import Calibrated, Fit, joined
 from geolr_jax.fitting.solving import solve_batch
 from geolr_jax.geometry import Plane
 from geolr_jax.problems.problem import Problem
 from geolr_jax.solvers.status import Status
 
 
-def batch_behind(fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any) -> Batch:
+def batch_behind(
+    fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any, may_diverge: bool = False
+) -> Batch:
     """The fit's problem, with its plane as the start."""
-    if not isinstance(fit, Fit):
-        raise TypeError(f"Expected one Fit, such as fits[0] or cv.best, not {type(fit).__name__}.")
-    if fit.status != Status.CONVERGED:
+    batch = posed(fit, X, y, sample_weight, offset)
+    if fit.status != Status.CONVERGED and not (may_diverge and fit.status == Status.SEPARATED):
         cause = fit.separation or "it is not at an optimum"
         raise ValueError(f"The fit's status is {fit.status.value!r}: {cause}.")
-    batch = posed(fit, X, y, sample_weight, offset)
-    again, slack = solve_batch(batch)[0], fit.recipe.slack
-    assert batch.start is not None
-    here = objectives_at(batch, batch.start)[0]
-    errors = np.subtract([here, again.objective], fit.objective)
-    # A linear loss places its plane by definition, whatever the objective.
-    placed = not fit.loss.linear or np.allclose(again.intercept, fit.intercept, slack**0.5)
-    if not (placed and np.all(abs(errors) <= fit.recipe.tie(fit.objective))):
+    if not (is_at_home(fit, batch) and (fit.status == Status.SEPARATED or _is_optimal(fit, batch))):
         raise ValueError(
             "The fit is not the optimum for these rows. Pass the X, y, sample_weight and offset "
             "that it was fitted to."
@@ -41,9 +35,30 @@ def batch_behind(fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any) -> B
 
 def posed(fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any) -> Batch:
     """The fit's problem on any rows."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"Expected one Fit, such as fits[0] or cv.best, not {type(fit).__name__}.")
+    if isinstance(fit, Calibrated):
+        raise ValueError("A calibrated fit is no optimum of its rows. Pass its `original`.")
     data = Data.like(fit, X, y, offset, sample_weight)
     options = fit.recipe.options(l1=fit.l1, l2=fit.l2, init=fit)
     return Batch.over(data, fit.loss, options, stacked=False)
+
+
+def is_at_home(fit: Fit, batch: Batch) -> bool:
+    """Whether the fit's plane has the fit's objective on these rows, as it has on its own."""
+    assert batch.start is not None
+    here = solve_batch(batch).objective if fit.recipe.firth else objectives_at(batch, batch.start)
+    return bool(abs(here[0] - fit.objective) <= fit.recipe.tie(fit.objective))
+
+
+def _is_optimal(fit: Fit, batch: Batch) -> bool:
+    again = solve_batch(batch)[0]
+    # A linear loss places its plane by definition, and Firth's objective is known only at its end.
+    if fit.loss.linear or fit.recipe.firth:
+        ours, theirs = (joined(each.coef * fit.scale, each.intercept) for each in (again, fit))
+        if not np.allclose(ours, theirs, fit.recipe.slack**0.5):
+            return False
+    return abs(again.objective - fit.objective) <= fit.recipe.tie(fit.objective)
 
 
 def objectives_at(batch: Batch, planes: Plane) -> np.ndarray:

@@ -53,7 +53,7 @@ def _slab_size(batch: Batch) -> int:
     X, loss = batch.data.features.values, batch.loss
     n, d = X.shape[-2:]
     cells = (16 * X.nnz + 100 * d if is_sparse(X) else n * d) * batch.data.planes + 20_000
-    slow = batch.options.uses_optax or not (loss.convex and loss.smooth)
+    slow = batch.options.uses_optax or batch.options.firth or not (loss.convex and loss.smooth)
     per_sample = len(batch) // np.unique(batch.sample).size
     return max(
         FEWEST, min(SLAB_WORK // cells // (16 if slow else 1), SLAB_WEIGHTS // n * per_sample)

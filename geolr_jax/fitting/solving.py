@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from geolr_jax.fitting import classes
+from geolr_jax.fitting import classes, firth
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.diagnosis import diagnose
 from geolr_jax.fitting.engine import Engine
@@ -59,7 +59,9 @@ def solve_batch(batch: Batch, lenient: bool = False) -> Fits:
                 getattr(fits, name)[members] = getattr(alone, name)
 
         members = np.flatnonzero((solvable & ~remote)[batch.sample])
-        if members.size:
+        if batch.options.firth:
+            firth.solve_into(fits, engine, members)
+        elif members.size:
             record(fits, engine, members, *_solve(engine, members))
         return fits
 

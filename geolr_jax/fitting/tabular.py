@@ -2,9 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from html import escape
+from textwrap import fill
+from typing import Any, NamedTuple
 
 import numpy as np
+
+MOST_ROWS = 200
 
 
 class Tabular(ABC):
@@ -25,8 +29,44 @@ class Tabular(ABC):
         return polars.DataFrame(typed, strict=False, nan_to_null=True)
 
 
+class Page(NamedTuple):
+    """A table between paragraphs, for a terminal or a notebook."""
+
+    heading: list[str]
+    table: Mapping[str, Any]
+    notes: list[str]
+
+    def text(self) -> str:
+        above, below = (
+            [fill(printable(line), 88) for line in part] for part in (self.heading, self.notes)
+        )
+        parts = "\n".join(above), text_table(self.table, MOST_ROWS), "\n".join(below)
+        return "\n\n".join(filter(None, parts))
+
+    def html(self) -> str:
+        def tagged(tag: str, texts: Any) -> str:
+            return "".join(f"<{tag}>{escape(printable(text))}</{tag}>" for text in texts)
+
+        columns, cut = _cells(self.table, MOST_ROWS, ())
+        head, *body = zip(*columns, strict=True)
+        rows = "".join(f"<tr>{tagged('td', row)}</tr>" for row in body)
+        table = f"<table><thead><tr>{tagged('th', head)}</tr></thead><tbody>{rows}</tbody></table>"
+        content = tagged("p", self.heading) + table + tagged("p", cut + self.notes)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
+
+
 def text_table(columns: Mapping[str, Any], most: int | None = 20, keep: Any = ()) -> str:
     """A longer table shows evenly spaced rows, and those in `keep`."""
+    cells, cut = _cells(columns, most, keep)
+    widths = [max(map(len, column)) for column in cells]
+    lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in zip(*cells, strict=True)]
+    return "\n".join(lines + cut)
+
+
+def _cells(
+    columns: Mapping[str, Any], most: int | None, keep: Any
+) -> tuple[list[list[str]], list[str]]:
+    """Each column as text, under its name; and a line that says if rows are left out."""
     count = len(next(iter(columns.values())))
     shown = np.linspace(0, count - 1, min(most or count, count)).round()
     shown = np.union1d(shown, keep).astype(int)
@@ -34,9 +74,7 @@ def text_table(columns: Mapping[str, Any], most: int | None = 20, keep: Any = ()
         [printable(name), *(_cell(column[row]) for row in shown)]
         for name, column in columns.items()
     ]
-    widths = [max(map(len, column)) for column in cells]
-    lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in zip(*cells, strict=True)]
-    return "\n".join(lines + [f"({shown.size} of {count:,} rows)"] * (shown.size < count))
+    return cells, [f"({shown.size} of {count:,} rows)"] * (shown.size < count)
 
 
 def _cell(value: Any) -> str:

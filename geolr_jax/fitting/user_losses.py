@@ -33,6 +33,11 @@ def as_loss(loss: Any) -> MarginLoss:
     return loss
 
 
+def as_losses(given: Any) -> list[MarginLoss]:
+    """From one or several."""
+    return list(map(as_loss, [given] if isinstance(given, str) or callable(given) else given))
+
+
 def examined(loss: MarginLoss) -> MarginLoss:
     """A batch's loss, marked if any member's has a kink. A hinge need not declare its own."""
     built_in = any(loss.fn is known.fn for known in losses.BUILT_IN.values())

@@ -15,7 +15,8 @@ class FitWarning(UserWarning):
 
 
 ADVICE = {
-    Status.SEPARATED: "no finite plane is optimal. See a member's .separation, or set l2 > 0",
+    Status.SEPARATED: "no finite plane is optimal. See a member's .separation, or set "
+    "firth=True or l2 > 0",
     Status.UNBOUNDED: "the objective is lowest at infinity. Try a penalty, or a narrower loss",
     Status.MAX_STEPS: "the steps ran out before the optimum. Raise max_steps",
     Status.STALLED: "no step lowers the objective. Check that the loss is smooth and finite, "

@@ -1,1 +1,1 @@
-"""Reading a fitted plane: how well it does on rows."""
+"""Reading a fitted plane: how sure its weights are, and how well it does on rows."""

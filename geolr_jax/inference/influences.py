@@ -64,6 +64,8 @@ def influence(
 ) -> Influence:
     """The effect of deleting each row, from one Hessian. Takes the rows that `fit` was given."""
     given = batch_behind(fit, X, y, sample_weight, offset)
+    if fit.recipe.firth:
+        raise ValueError("Firth's correction couples all rows, so influence cannot delete one.")
     batch, data = given.class_weighted(), given.data
     values, n = data.features.values, data.labels.size
     fits_in_memory = n * fit.coef.size <= max(MOST_CHANGES, 0 if is_sparse(values) else values.size)

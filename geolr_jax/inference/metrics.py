@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,8 +48,58 @@ class Predictions:
             return -log_probability(self.loss, self.scores, 2 * self.labels - 1)
         return -self.log_probabilities[:, np.arange(self.labels.size), self.labels]
 
+    def ranks(self, label: int) -> np.ndarray:
+        """What orders the rows by how much they look like that class; of two, the positive."""
+        if self.classes == 2:
+            return self.scores
+        return (self.scores if self.loss.probability is None else self.log_probabilities)[
+            ..., label
+        ]
+
     def mean(self, values: np.ndarray) -> np.ndarray:
         return np.average(values, axis=1, weights=self.weight)
+
+
+class Curve(NamedTuple):
+    """One class against the rest, as the threshold falls past each different score.
+
+    It starts where no row is called positive. Counts are sums of weights.
+    """
+
+    threshold: np.ndarray  # The rows at or above it are called positive.
+    true_positives: np.ndarray
+    false_positives: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, positive: np.ndarray, weight: np.ndarray) -> "Curve":
+        levels, rank = np.unique(-scores, return_inverse=True)
+        counts = (np.bincount(rank, weight * side).cumsum() for side in (positive, ~positive))
+        return cls(np.append(np.inf, -levels), *(np.append(0, each) for each in counts))
+
+    @property
+    def recall(self) -> np.ndarray:
+        return share(self.true_positives, self.true_positives[-1])
+
+    @property
+    def false_positive_rate(self) -> np.ndarray:
+        return share(self.false_positives, self.false_positives[-1])
+
+    @property
+    def precision(self) -> np.ndarray:
+        return share(self.true_positives, self.true_positives + self.false_positives)
+
+    @property
+    def auc(self) -> float:
+        return float(np.trapezoid(self.recall, self.false_positive_rate))
+
+    @property
+    def average_precision(self) -> float:
+        return float(np.diff(self.recall) @ self.precision[1:])
+
+
+def share(part: np.ndarray, whole: Any) -> np.ndarray:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return part / whole
 
 
 def accuracy(p: Predictions) -> np.ndarray:
@@ -66,18 +116,11 @@ def auc(p: Predictions) -> np.ndarray:
     """The chance that a row of a class outscores one of the rest, as a mean over classes."""
     if (present := np.unique(p.labels)).size < 2:
         return np.full(len(p.scores), np.nan)
-    if p.classes == 2:
-        return np.array([_area(score, p.labels == 1, p.weight) for score in p.scores])
-    by_fit = p.scores if p.loss.probability is None else p.log_probabilities
-    return np.mean([[_area(s[:, k], p.labels == k, p.weight) for k in present] for s in by_fit], 1)
-
-
-def _area(score: np.ndarray, positive: np.ndarray, weight: np.ndarray) -> float:
-    """A tie counts half."""
-    _, rank = np.unique(score, return_inverse=True)
-    positives, negatives = (np.bincount(rank, weight * side) for side in (positive, ~positive))
-    beaten = np.cumsum(negatives) - negatives / 2
-    return np.sum(positives * beaten) / (positives.sum() * negatives.sum())
+    areas = [
+        [Curve.of(ranks, p.labels == label, p.weight).auc for ranks in p.ranks(label)]
+        for label in present[p.classes == 2 :]
+    ]
+    return np.mean(areas, axis=0)
 
 
 def log_loss(p: Predictions) -> np.ndarray:

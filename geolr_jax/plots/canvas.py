@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
+from geolr_jax.fitting.inputs import as_numbers
+
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 LONGEST_LEGEND = 24
 LETTER = 0.072  # Inches, in a legend.
@@ -41,6 +43,8 @@ def rendered(figure: Figure, kind: str, **options: Any) -> bytes:
 
 def panels(ax: Any, count: int, width: float = 6, height: float = 4.4) -> list[Axes]:
     """The axes given, or else `count` new ones side by side, each of this size."""
+    if not count or (ax is not None and not np.size(ax)):
+        raise ValueError("There is nothing to draw, or no axes to draw on.")
     axes = picture(count * width, height).subplots(1, count) if ax is None else ax
     for each in (found := np.ravel(axes).tolist()[:count]):
         if not isinstance(each, Axes):
@@ -62,7 +66,7 @@ def finish(ax: Axes, x: str, y: str, keys: Sequence[Artist] = (), note: str = ""
     """Name the axes, and add a legend that is headed by the note."""
     figure = ax.get_figure(root=True)
     assert figure is not None
-    inches = ax.get_position(original=True).size * figure.get_size_inches()
+    inches = np.multiply(ax.get_position(original=True).size, figure.get_size_inches())
     if figure.get_layout_engine() and (cell := ax.get_subplotspec()):  # It will grow to its cell.
         inches[0] = (
             ax.figure.bbox.width / figure.dpi * len(cell.colspan) / cell.get_gridspec().ncols
@@ -93,7 +97,8 @@ def legend(
     """In as many columns as fit that width."""
     if (more := len(keys) - LONGEST_LEGEND) > 1:
         keys = [*keys[:LONGEST_LEGEND], key(f"and {more:,} more", linestyle="")]
-    labels = [str(each.get_label()) for each in keys]
+    letters = max(20, int((inches - 0.5) / LETTER))
+    labels = [fill(str(each.get_label()), letters) for each in keys]
     most = max(1, int(inches / (0.5 + LETTER * max(map(len, labels), default=0))))
     rows = -(-len(keys) // most)
     drawn = owner.legend(
@@ -111,10 +116,21 @@ def legend(
 
 
 def color_bar(ax: Axes, shown: Any, title: str, **options: Any) -> None:
-    """As tall as the axes, whatever their shape."""
-    bar = ax.figure.colorbar(shown, cax=ax.inset_axes((1.03, 0, 0.035, 1)), **options)
+    """As tall as the axes, whatever their shape, if a layout engine makes room for it."""
+    if ax.figure.get_layout_engine() if isinstance(ax.figure, Figure) else True:
+        options["cax"] = ax.inset_axes((1.03, 0, 0.035, 1))
+    bar = ax.figure.colorbar(shown, ax=ax, **options)
     bar.set_label(title, **PLAIN)
     bar.ax.tick_params(labelsize="small")
+
+
+def as_limits(limits: Any, axes: int) -> np.ndarray:
+    """(axes, 2)"""
+    ends = np.atleast_2d(as_numbers(limits, "limits")).astype(float)
+    if ends.shape != (axes, 2) or not np.all(np.isfinite(ends) & (ends[:, :1] < ends[:, 1:])):
+        form = "(low, high)" if axes == 1 else "((left, right), (bottom, top))"
+        raise ValueError(f"limits must be {form}, not {limits!r}.")
+    return ends
 
 
 def percent(share: float, _: Any) -> str:

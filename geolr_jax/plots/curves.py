@@ -1,6 +1,7 @@
 """Training curves."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from geolr_jax.fitting.inputs import suggestion
 from geolr_jax.fitting.training import Run
 from geolr_jax.plots import style
 from geolr_jax.plots.canvas import finish, key, panel, panels, require
-from geolr_jax.plots.models import by_name, lines_of
+from geolr_jax.plots.models import by_name, lines_of, with_status
 from geolr_jax.studies.sweeps import Sweep
 
 TITLES = {
@@ -43,10 +44,12 @@ def training(
     for each, curve in zip(panels(ax, len(show), 5, 4.2), show, strict=False):
         keys: list[Artist] = []
         for (name, run), look in zip(named.items(), lines_of(named), strict=True):
-            step = run.trajectory.step
-            keys += each.plot(step, _curve(run, curve), label=name, **look)
+            step, name = run.trajectory.step[: sound_steps(run) + 1], with_status(name, run)
+            keys += each.plot(step, _curve(run, curve, step.size), label=name, **look)
             if (held_out := getattr(run.trajectory, HELD_OUT.get(curve, ""), None)) is not None:
-                keys += each.plot(step, held_out, label=f"{name}, held out", **_thin(look))
+                keys += each.plot(
+                    step, held_out[: step.size], label=f"{name}, held out", **_thin(look)
+                )
         _over_steps(each, curve == "gap")
         figure = finish(each, "step", TITLES[curve], keys)
     return figure
@@ -74,8 +77,16 @@ def sweep(result: Sweep, *, ax: Axes | None = None) -> Figure:
     return finish(ax, "step", TITLES["gap"], keys)
 
 
-def _curve(run: Run, name: str) -> np.ndarray:
-    trajectory = run.trajectory
+def sound_steps(run: Run) -> int:
+    """How many come before it diverges for good. Later ones would dwarf all else in a picture."""
+    objective = run.trajectory.objective
+    return 1 + int(
+        np.flatnonzero(objective <= objective[0] + 10 * abs(objective[0])).max(initial=0)
+    )
+
+
+def _curve(run: Run, name: str, steps: int) -> np.ndarray:
+    trajectory = replace(run.trajectory.of_run(slice(steps)), step=run.trajectory.step[:steps])
     if name == "gap":
         return _gap(trajectory.objective, run.objective - run.gap)
     if name == "norm":

@@ -94,7 +94,7 @@ def _choices(ax: Axes, result: Validation, x: np.ndarray) -> list[Artist]:
 def _count_nonzeros(ax: Axes, fits: Fits, x: np.ndarray, order: np.ndarray) -> None:
     if fits.l1.any():
         marked = order[np.unique(np.linspace(0, x.size - 1, 8).round().astype(int))]
-        top = ax.secondary_xaxis("top")
+        top = ax.secondary_xaxis("top", (np.asarray, np.asarray))  # Its default cannot be pickled.
         top.set_xticks(x[marked], [f"{count:,}" for count in fits.nonzeros[marked]])
         top.set_xticks([], minor=True)
         top.set_xlabel("weights that are not 0")

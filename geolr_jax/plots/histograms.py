@@ -16,14 +16,20 @@ from geolr_jax.plots.scenes import Scene
 
 
 def distances(
-    fit: Fit | Plane, X: Any, y: Any, *, sample_weight: Any = None, ax: Axes | None = None
+    fit: Fit | Plane,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    offset: Any = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """A histogram of signed distance for each class.
 
     With more than two, it is the distance to the edge of the class's own region: positive inside.
     """
     require(fit, (Fit, Plane), "one fit or plane")
-    scene, ax = Scene.of(fit, X, y, sample_weight), panel(ax)
+    scene, ax = Scene.of(fit, X, y, sample_weight, offset), panel(ax)
     model, values = scene.models[0], _distances(scene)
     low, high = scene.extent(values[:, None])[0]
     low, high = min(low, 0), max(high, 0)
@@ -47,13 +53,13 @@ def distances(
         f"signed distance {what}{scene.units}",
         "share of the class",
         [*keys, key(model.name, **model.line)],
-        f"The end bins include {far:,} farther out." * bool(far),
+        f"The end bins include {far:,} farther out. " * bool(far) + scene.note * (offset is None),
     )
 
 
 def _distances(scene: Scene) -> np.ndarray:
     model = scene.models[0]
-    scores, normals = model.scores(scene.points), model.plane.w * scene.scale
+    scores, normals = model.scores(scene.points) + scene.offset, model.plane.w * scene.scale
     if not (normals.any() and np.isfinite(model.plane.b).all()):
         raise ValueError("The fit has no plane to measure from: it lacks a class, or any weight.")
     if scores.ndim == 1:

@@ -10,13 +10,16 @@ import plotly.graph_objects as go
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.fits import fit_many
+from geolr_jax.fitting.inputs import as_numbers
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.training import Run
+from geolr_jax.fitting.user_losses import as_losses
 from geolr_jax.fitting.warning import FitWarning
 from geolr_jax.geometry import Plane
 from geolr_jax.plots import sliders, style, views
 from geolr_jax.plots.canvas import require
+from geolr_jax.plots.curves import sound_steps
 from geolr_jax.plots.models import Model
 from geolr_jax.plots.scenes import Scene
 from geolr_jax.plots.sliders import State
@@ -45,7 +48,8 @@ def surface(fit: Fit, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
     sheet = {"type": "surface", "showscale": False, "hoverinfo": "skip"}
     hill = sheet | {"x": xs, "y": ys, "z": model.probabilities(grid)[:, 1].reshape(SIDE, SIDE)}
     hill |= {"colorscale": [style.series(0), "white", style.series(1)], "cmin": 0, "cmax": 1}
-    dots = sliders.classes(scene, np.column_stack([scene.points, chance])[rows], rows, 5)
+    spread = window.spread(scene.points[rows])
+    dots = sliders.classes(scene, np.column_stack([spread, chance[rows]]), rows, 5)
 
     def state(threshold: float, score: float) -> State:
         level = sheet | dict(zip("xy", window.limits.tolist(), strict=True))
@@ -60,13 +64,17 @@ def surface(fit: Fit, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
         )
         return State(f"{threshold:g}", f"Above {threshold:g}: {counts}", [level, line])
 
-    states = list(map(state, THRESHOLDS.tolist(), model.scores_at(THRESHOLDS)))
+    thresholds = np.union1d(
+        THRESHOLDS, np.clip(kept := float(f"{fit.threshold:.4g}"), 1e-4, 0.9999)
+    )
+    states = list(map(state, thresholds.tolist(), model.scores_at(thresholds)))
+    own = int(np.abs(thresholds - kept).argmin())
     box = sliders.axes(scene, window, sliders.text_in_3d)
     box |= {"zaxis": {"title_text": title, "range": [-0.02, 1.02]}}
     box |= {"aspectratio": {"x": 1.3, "y": 1.3, "z": 0.8}, "camera": _camera(model, window)}
     layout = {"scene": box, "margin": {"l": 30, "r": 0, "t": 70}} | sliders.subtitle(scene, note)
     still = [hill | {"opacity": 0.55}, *dots]
-    return sliders.with_slider(still, states, "threshold ", len(states) // 2, layout)
+    return sliders.with_slider(still, states, "threshold ", own, layout)
 
 
 def _camera(model: Model, window: Window) -> dict[str, Any]:
@@ -81,7 +89,7 @@ def moving_plane(run: Run, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
     """The plane at each step of training, in the view of the run's best plane."""
     require(run, Run, "a run of geo.train")
     path = run.trajectory
-    finite = np.flatnonzero(np.isfinite(path.objective))
+    finite = np.flatnonzero(np.isfinite(path.objective[: sound_steps(run)]))
     shown = finite[np.unique(np.geomspace(1, finite.size, STATES).round().astype(int)) - 1]
     planes = list(map(Plane, *take(path.plane, shown)))
     scene = views.flat(Scene.of(run, X, y).with_resamples(planes))
@@ -97,7 +105,7 @@ def moving_plane(run: Run, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
         for at, model in zip(shown, scene.resamples, strict=True)
     ]
     best = scene.models[0].styled(color=style.FAINT, linestyle=":")
-    still = sliders.classes(scene, scene.points[rows], rows, 10)
+    still = sliders.classes(scene, window.spread(scene.points[rows]), rows, 10)
     still.append(sliders.plane(best, scene, window, "the best plane"))
     return sliders.with_player(still, states, "step ", sliders.flat_layout(scene, window, note))
 
@@ -127,13 +135,18 @@ def moving_outlier(
     points, names = data.features.values @ np.eye(2), data.features.names
     others = np.arange(len(points)) != row % len(points)
     start = np.median(points[data.labels == data.labels[row]], axis=0)
-    end = points[row] if to is None else np.asarray(to, float).reshape(2)
+    if (end := points[row] if to is None else as_numbers(to, "to")).shape != (2,):
+        raise ValueError(f"to must be a point, (x, y), not {to!r}.")
     stack = np.repeat(points[None], count := STATES // 2 + 1, axis=0)
     stack[:, row] = start + np.outer(np.linspace(0, 1, count) ** 2, end - start)
-    losses = [losses] if isinstance(losses, str) or callable(losses) else losses
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # The legend tells.
-        batches = [fit_many(Features(stack, names), y, loss, **options) for loss in losses]
-    scenes = [Scene.of([fits[at] for fits in batches], stack[at], y) for at in range(count)]
+        batches = [
+            fit_many(Features(stack, names), y, loss, **options) for loss in as_losses(losses)
+        ]
+    scenes = [
+        Scene.of([fits[at] for fits in batches], Features(stack[at], names), y)
+        for at in range(count)
+    ]
     last, window = scenes[-1], Window.on(scenes[-1], wide=True)
 
     def state(scene: Scene, statuses: np.ndarray) -> State:
@@ -152,7 +165,7 @@ def moving_outlier(
 
     rows, note = window.shown(last, sliders.MOST_POINTS)
     rows = rows[others[rows]]
-    still = sliders.classes(last, window.held(points[rows]), rows, 11)
+    still = sliders.classes(last, window.spread(points[rows]), rows, 11)
     layout = sliders.flat_layout(last, window, note)
     states = list(map(state, scenes, np.transpose([fits.status for fits in batches])))
     return sliders.with_slider(still, states, "dragged by ", 0, layout | {"margin_r": 240})

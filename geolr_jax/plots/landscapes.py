@@ -11,16 +11,19 @@ from matplotlib.figure import Figure
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.revisiting import objectives_at, posed
+from geolr_jax.fitting.revisiting import is_at_home, objectives_at, posed
 from geolr_jax.fitting.training import Run
 from geolr_jax.geometry import Plane
 from geolr_jax.plots import slices, style
-from geolr_jax.plots.canvas import color_bar, finish, key, panel
-from geolr_jax.plots.models import by_name, lines_of
+from geolr_jax.plots.canvas import as_limits, color_bar, finish, key, panel
+from geolr_jax.plots.curves import sound_steps
+from geolr_jax.plots.models import by_name, lines_of, with_status
 from geolr_jax.plots.windows import Window
+from geolr_jax.trees import take
 
 MOST_WORK = 2**28  # Rows × planes, and a tenth of that for each column. More gets a coarser grid.
 MOST_CELLS = 2**22  # Weights of planes that exist at once.
+ELSEWHERE = "The fit was made on other rows, weights or offsets, so it need not be lowest here."
 START: dict[str, Any] = {"marker": "X", "color": style.INK, "linestyle": "", "zorder": 3}
 
 
@@ -50,9 +53,11 @@ def landscape(
     if not np.isfinite(fit.objective):
         raise ValueError(f"The fit's status is {fit.status.value!r}, so it has no objective.")
     batch = posed(fit, X, y, sample_weight, offset)
-    tracks = [run.trajectory.plane for run in named.values() if isinstance(run, Run)]
+    if fit.recipe.firth:
+        raise ValueError("Firth's penalty is no loss of the margin, and has no landscape here.")
+    tracks = [_before_divergence(run) for run in named.values() if isinstance(run, Run)]
     cut = slices.chosen(fit, tracks, batch.data.features.values, weights)
-    limits = cut.limits if limits is None else np.reshape(limits, cut.limits.shape)
+    limits = cut.limits if limits is None else as_limits(limits, len(cut.limits))
 
     ax = panel(ax, 6.4, 5.4 if len(limits) == 2 else 4.4)
     work = batch.data.labels.size + batch.data.features.values.size / 10
@@ -61,6 +66,8 @@ def landscape(
     places = np.stack(np.meshgrid(*ticks), axis=-1)
     parts = np.array_split(places.reshape(-1, len(ticks)), 1 + count * fit.coef.size // MOST_CELLS)
     values = np.concatenate([_objectives(batch, cut.planes(part)) for part in parts])
+    if not np.isfinite(values).any():
+        raise ValueError("The objective is not finite anywhere within these limits and the bounds.")
     title = f"objective of {style.short(fit.loss)}"
     if len(ticks) == 2:
         _contours(
@@ -76,6 +83,7 @@ def landscape(
         return at if len(ticks) == 2 else np.column_stack([at, _objectives(batch, cut.planes(at))])
 
     keys: list[Artist] = []
+    note = "" if is_at_home(fit, batch) else ELSEWHERE
     for index, ((name, run), look) in enumerate(zip(named.items(), lines_of(named), strict=True)):
         end: Any = look | {
             "marker": "*",
@@ -85,16 +93,20 @@ def landscape(
         }
         ax.plot(*drawn_at(run.plane).T, zorder=4, **end)
         if isinstance(run, Run):
-            track = _unwrapped(drawn_at(run.trajectory.plane), np.ptp(limits[0]))
+            track = _unwrapped(drawn_at(_before_divergence(run)), np.ptp(limits[0]))
             look |= {"linewidth": 1.4, "marker": style.marker(index + 1), "markersize": 4.5}
             look["markerfacecolor"] = "white" if index % 2 else look["color"]
             ax.plot(*track.T, markevery=_thinning(len(track)), **look)
             ax.plot(*track[0], **START)
-        keys.append(key(name, **(look if isinstance(run, Run) else end)))
+        keys.append(key(with_status(name, run), **(look if isinstance(run, Run) else end)))
     if tracks:
         best = {"marker": "*", "markersize": 10, "color": style.INK, "linestyle": ""}
         keys += [key("start", **START), key("best plane", **best)]
-    return finish(ax, cut.titles[0], [*cut.titles, title][1], keys, cut.note)
+    return finish(ax, cut.titles[0], [*cut.titles, title][1], keys, f"{cut.note} {note}".strip())
+
+
+def _before_divergence(run: Run) -> Plane:
+    return take(run.trajectory.plane, slice(0, max(2, sound_steps(run))))
 
 
 def _objectives(batch: Batch, planes: Plane) -> np.ndarray:

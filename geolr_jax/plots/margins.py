@@ -8,17 +8,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from geolr_jax.fitting.chunks import elementwise
-from geolr_jax.fitting.user_losses import as_loss
+from geolr_jax.fitting.user_losses import as_losses
 from geolr_jax.losses import MarginLoss
 from geolr_jax.plots import style
-from geolr_jax.plots.canvas import finish, panel
+from geolr_jax.plots.canvas import as_limits, finish, panel
 from geolr_jax.plots.models import parameters
 
 
 def losses(
     losses: Any = ("distance", "squashed", "log"),
     *,
-    limits: tuple[float, float] = (-3, 3),
+    limits: Any = (-3, 3),
     pull: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
@@ -28,16 +28,16 @@ def losses(
         losses: One, a list, or a dict by name.
         pull: Draw minus the slope instead: how hard a row at that margin pulls on the plane.
     """
-    given = [losses] if isinstance(losses, str) or callable(losses) else losses
-    chosen = [as_loss(loss) for loss in (given.values() if isinstance(given, Mapping) else given)]
+    chosen = as_losses(losses.values() if isinstance(losses, Mapping) else losses)
     if not chosen:
         raise ValueError("There is nothing to draw.")
-    names = [style.short(name) for name in (given if isinstance(given, Mapping) else chosen)]
+    limits = as_limits(limits, 1)[0]
+    names = [style.short(name) for name in (losses if isinstance(losses, Mapping) else chosen)]
     names = [
         f"{name}, {parameters(loss)}".strip(", ") if names.count(name) > 1 else name
         for name, loss in zip(names, chosen, strict=True)
     ]
-    ax, margins = panel(ax), np.linspace(*limits, 601)
+    ax, margins = panel(ax), np.linspace(limits[0], limits[1], 601)
     measure, sign = (MarginLoss.slope, -1) if pull else (MarginLoss.__call__, 1)
     curves = np.array([sign * elementwise(measure, margins, loss) for loss in chosen])
     looks = style.lines(map(style.color, chosen))

@@ -1,5 +1,6 @@
 """What the pictures of planes are made of."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ PROBABILITIES = (0.1, 0.25, 0.5, 0.75, 0.9)
 SIDES = LinearSegmentedColormap.from_list("sides", [style.series(0), "white", style.series(1)])
 MOST_VECTORS = 300  # More points are saved as pixels, which keeps a PDF or SVG small.
 MOST_NAMED = 3
+RESAMPLE: dict[str, Any] = {"linewidth": 0.6, "alpha": 0.2, "zorder": 2}
 FEW_ROWS = 150  # Up to so many, there is room for each one's distance, and for coordinates.
 
 
@@ -43,12 +45,12 @@ def points(ax: Axes, scene: Scene, window: Window, rows: np.ndarray, cases: bool
     """With `cases`, those that the first model gets wrong are hollow. Counts are of all rows."""
     keys: list[Artist] = []
     wrong, two = scene.wrong[0] & cases, len(scene.classes) == 2
+    places = window.spread(scene.points[rows])
     for label, name in enumerate(scene.classes):
         own = scene.labels == label
         for is_wrong in (False, True)[: 1 + cases]:
             case = own & (wrong == is_wrong)
-            at = window.held(scene.points[rows[case[rows]]])
-            look = dots(ax, at, label, rows.size, is_wrong)
+            look = dots(ax, places[case[rows]], label, rows.size, is_wrong)
             if cases and two:
                 keys.append(key(f"{name}, {('right', 'wrong')[is_wrong]}: {case.sum():,}", **look))
             elif not is_wrong:
@@ -94,10 +96,18 @@ def boundary(ax: Axes, model: Model, window: Window, **look: Any) -> list[Any]:
     return lines
 
 
+def resamples_key(scene: Scene) -> list[Artist]:
+    count, color = len(scene.resamples), scene.models[0].color
+    return [key(f"{count:,} resamples", color=color, linewidth=0.6)] if count else []
+
+
 def margins(ax: Axes, model: Model, window: Window) -> Artist:
     look: dict[str, Any] = {"color": model.color, "linestyle": (0, (4, 3)), "linewidth": 0.9}
     ax.add_collection(
-        LineCollection(window.boundary(model, -1) + window.boundary(model, 1), **look)
+        LineCollection(
+            [line for side in (-1, 1) for line in window.boundary(model, side - model.cutoff)],
+            **look,
+        )
     )
     return key(f"margin of {model.name}", **look)
 
@@ -105,7 +115,9 @@ def margins(ax: Axes, model: Model, window: Window) -> Artist:
 def normal(ax: Axes, model: Model, scene: Scene, window: Window, line: np.ndarray) -> None:
     start, tip = window.arrow(model, scene, line)
     arrow = {"arrowstyle": "-|>", "color": model.color, "linewidth": 1.8, "shrinkA": 0}
-    ax.annotate("", tip, start, arrowprops=arrow, zorder=5).set_in_layout(False)
+    ax.annotate("", tip, start, arrowprops=arrow, zorder=5, annotation_clip=False).set_in_layout(
+        False
+    )
 
 
 def distances(ax: Axes, model: Model, scene: Scene, rows: np.ndarray) -> None:
@@ -122,8 +134,8 @@ def shading(ax: Axes, model: Model, scene: Scene, window: Window) -> None:
     """Bands of probability where there are two classes and a link, and else each class's region."""
     xs, ys, fields = window.fields(model)
     if len(fields) == 1 and model.gives_probabilities:
-        levels = model.scores_at(PROBABILITIES)
-        if np.all(np.diff(levels) > 0):
+        with suppress(ValueError):  # A user's link may not span these.
+            levels = model.scores_at(PROBABILITIES)
             colors = SIDES(np.linspace(0, 1, levels.size + 1), alpha=0.26)
             bands = ax.contourf(xs, ys, fields[0], levels, colors=colors, extend="both", zorder=0)
             names = FixedFormatter(list(map(str, PROBABILITIES)))

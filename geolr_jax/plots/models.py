@@ -9,7 +9,7 @@ from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.fitting.encoding import Encoding
 from geolr_jax.fitting.inputs import distinct_names
 from geolr_jax.fitting.named import NamedFits
-from geolr_jax.fitting.probabilities import log_probabilities, log_probability
+from geolr_jax.fitting.probabilities import log_probabilities, score_at
 from geolr_jax.fitting.products import with_products
 from geolr_jax.fitting.results import Fit, Fits
 from geolr_jax.geometry import Plane
@@ -20,7 +20,8 @@ from geolr_jax.plots.canvas import require
 
 class Model(NamedTuple):
     name: str
-    plane: Plane
+    plane: Plane  # The boundary: its scores are the fit's, less the cutoff.
+    cutoff: float
     loss: MarginLoss | None  # None for a bare plane.
     encoding: Encoding
     line: dict[str, Any]  # Its style.
@@ -58,16 +59,13 @@ class Model(NamedTuple):
     def probabilities(self, points: Any) -> np.ndarray:
         if self.loss is None:
             raise ValueError(f"{self.name!r} is a bare plane, which gives no probabilities.")
-        scores = self.scores(points)
+        scores = self.scores(points) + self.cutoff
         return np.exp(log_probabilities(self.loss, scores, max(2, np.size(self.plane.b))))
 
     def scores_at(self, probabilities: Any) -> np.ndarray:
         """Of two classes: the inverse of the loss's link."""
         assert self.loss is not None
-        scores = np.sinh(np.linspace(-14, 14, 2**14 + 1))
-        return np.interp(
-            probabilities, np.exp(log_probability(self.loss, scores, np.ones(1))), scores
-        )
+        return np.array([score_at(self.loss, each) for each in probabilities]) - self.cutoff
 
 
 def by_name(
@@ -97,33 +95,33 @@ def _is_one(given: Any) -> bool:
 def _names(items: list[Any]) -> list[str]:
     """Each loss, with the settings in which its fits differ."""
     losses = [style.short(getattr(item, "loss", "plane")) for item in items]
-    settings = [
-        {"l1=": item.l1, "l2=": item.l2} | {"": parameters(item.loss)}
-        if isinstance(item, Fit)
-        else {}
-        for item in items
-    ]
-    first: dict[str, Any] = {}
-    varying = {
-        (loss, name)
-        for loss, own in zip(losses, settings, strict=True)
-        for name, value in own.items()
-        if value != first.setdefault(loss, own).get(name)
-    }
+    settings = list(map(_settings, items))
+    variants: dict[tuple[str, int], set[str]] = {}
+    for loss, own in zip(losses, settings, strict=True):
+        for place, text in enumerate(own):
+            variants.setdefault((loss, place), set()).add(text)
     return [
-        ", ".join([loss, *(_shown(n, v) for n, v in own.items() if (loss, n) in varying)])
-        for loss, own in zip(losses, settings, strict=True)
+        ", ".join([loss, *(t for i, t in enumerate(own) if t and len(variants[loss, i]) > 1)])
+        + (f", threshold {item.threshold:.3g}" if getattr(item, "cutoff", 0) else "")
+        for item, loss, own in zip(items, losses, settings, strict=True)
     ]
 
 
-def _shown(name: str, value: Any) -> str:
-    return value if isinstance(value, str) else f"{name}{value:.3g}"
+def _settings(item: Any) -> list[str]:
+    if not isinstance(item, Fit):
+        return []
+    flags = ["Firth" * item.recipe.firth, "with products" * bool(item.encoding.terms)]
+    return [f"l1={item.l1:.3g}", f"l2={item.l2:.3g}", parameters(item.loss), *flags]
 
 
 def parameters(loss: MarginLoss) -> str:
     return " ".join(f"{float(param):.3g}" for param in loss.params if not np.ndim(param))
 
 
+def with_status(name: str, fit: Fit) -> str:
+    return f"{name} ({fit.status.value})" if fit.status in ("stalled", "unbounded") else name
+
+
 def lines_of(named: dict[str, Any]) -> list[dict[str, Any]]:
     items = named.values()
-    return style.lines(style.color(it.loss) if isinstance(it, Fit) else style.PLANE for it in items)
+    return style.lines(style.color(it.loss) if hasattr(it, "loss") else style.PLANE for it in items)

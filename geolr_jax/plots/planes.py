@@ -26,6 +26,7 @@ def plane(
     distances: bool | None = None,
     shading: bool | None = None,
     limits: Any = None,
+    offset: Any = None,
     ax: Axes | None = None,
 ) -> Figure:
     """The points and the planes. With more than two columns this is `projection`.
@@ -35,11 +36,9 @@ def plane(
         distances: Draw each row's distance to the first plane. By default, for one and few rows.
         shading: Show the first's probabilities, or its classes' regions. By default, if alone.
         limits: ((left, right), (bottom, top)). By default, all rows but those far out.
+        offset: The rows' own, which counts toward who is right.
     """
-    scene = Scene.of(fits, X, y)
-    if scene.points.shape[1] == 1:
-        return sigmoids.draw(scene, 0.5, ax)
-    return draw(views.flat(scene), distances, shading, limits, ax)
+    return draw(Scene.of(fits, X, y, offset=offset), distances, shading, limits, ax)
 
 
 def projection(
@@ -50,10 +49,13 @@ def projection(
     distances: bool | None = None,
     shading: bool | None = None,
     limits: Any = None,
+    offset: Any = None,
     ax: Axes | None = None,
 ) -> Figure:
     """`plane`, seen along the normal and the widest direction left. Products count as columns."""
-    return draw(views.projected(Scene.of(fits, X, y)), distances, shading, limits, ax)
+    return draw(
+        views.projected(Scene.of(fits, X, y, offset=offset)), distances, shading, limits, ax
+    )
 
 
 def fan(
@@ -69,9 +71,7 @@ def fan(
     require(result, Bootstrap, "the result of geo.bootstrap")
     usable = result.fits[~result.fits.lacks_a_plane(result.fit)][:count]
     scene = Scene.of(result.fit, X, y).with_resamples(list(map(Plane, *usable.plane)))
-    if scene.points.shape[1] == 1:
-        return sigmoids.draw(scene, 0.5, ax)
-    return draw(views.flat(scene), False, False, limits, ax)
+    return draw(scene, False, False, limits, ax)
 
 
 def draw(
@@ -82,7 +82,9 @@ def draw(
     ax: Axes | None = None,
     most_points: int = MOST_POINTS,
 ) -> Figure:
-    """A flat scene."""
+    if scene.points.shape[1] == 1:
+        return sigmoids.draw(scene, None, limits, ax)
+    scene = views.flat(scene)
     first, alone = scene.models[0], len(scene.models) == 1
     # Where the normal runs along an axis, right angles look right at any scale.
     skewable = any(map(_is_slanted, scene.named))
@@ -102,10 +104,9 @@ def draw(
             raise ValueError("Distances are drawn only to a straight plane between two classes.")
     for model, wrong in zip(scene.named, scene.wrong, strict=True):
         keys += _plane(ax, model, scene, window, "" if alone else f": {wrong.sum():,} wrong")
-    if resamples := scene.resamples:
-        for model in resamples:
-            marks.boundary(ax, model, window, **sigmoids.RESAMPLE)
-        keys.append(key(f"{len(resamples):,} resamples", color=first.color, linewidth=0.6))
+    for model in scene.resamples:
+        marks.boundary(ax, model, window, **marks.RESAMPLE)
+    keys += marks.resamples_key(scene)
 
     ax.set(xlim=window.limits[0], ylim=window.limits[1], aspect=window.aspect or "auto")
     notes = [scene.note, sampled, SKEWED * (skewable and window.aspect is None)]

@@ -16,7 +16,7 @@ from geolr_jax.files import write_atomically
 from geolr_jax.fitting.tabular import printable
 from geolr_jax.inference.metrics import METRICS
 from geolr_jax.losses import BUILT_IN
-from geolr_jax.plots import ablations, margins, planes, sigmoids, style, views
+from geolr_jax.plots import ablations, margins, planes, style
 from geolr_jax.plots.canvas import PLAIN, picture, rendered, require
 from geolr_jax.plots.scenes import Scene
 from geolr_jax.studies.ablation import printing
@@ -53,8 +53,8 @@ def report(
     """The finding, the tables, the pictures and the settings.
 
     Args:
-        X, y: The ablation's rows. With them, the page also shows each loss's plane among a few
-            hundred. A loaded result has no planes.
+        X, y: The ablation's rows. With them, the page also shows each loss's plane among about
+            1,000 of them. A loaded result has no planes.
         out: A file to write the page to.
     """
     require(result, Ablation, "the result of geo.ablate")
@@ -116,9 +116,7 @@ def _turn(result: Ablation, cell: tuple[str, str], condition: Condition, X: Any,
     scene = replace(scene, models=[m.styled(color=style.color(cell[0])) for m in scene.models])
     ax = picture(4.6, 5.2).subplots()
     ax.set_title(title := ablations.label(*cell), **PLAIN)
-    if scene.points.shape[1] == 1:
-        return Image.of(sigmoids.draw(scene, 0.5, ax), title)
-    figure = planes.draw(views.flat(scene), False, False, None, ax, MOST_POINTS)
+    figure = planes.draw(scene, False, False, None, ax, MOST_POINTS)
     return Image.of(figure, f"The planes of {title} among the rows")
 
 

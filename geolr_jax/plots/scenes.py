@@ -29,17 +29,20 @@ class Scene:
     weight: np.ndarray
     models: list[Model]
     wrong: list[np.ndarray]  # For each named model, and each row.
-    note: str = ""
+    offset: Any  # Shaped like scores, or 0.
+    note: str
 
     @classmethod
-    def of(cls, fits: Any, X: Any, y: Any, sample_weight: Any = None) -> "Scene":
+    def of(
+        cls, fits: Any, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+    ) -> "Scene":
         """The first fit says how to read the rows. Those of weight 0 are left out."""
         named = by_name(fits)
         first = next((each for each in named.values() if isinstance(each, Fit)), None)
         if first is None:
-            data = Data.of(X, y, Options(sample_weight=sample_weight))
+            data = Data.of(X, y, Options(sample_weight=sample_weight, offset=offset))
         else:
-            data = Data.like(first, X, y, sample_weight=sample_weight)
+            data = Data.like(first, X, y, offset, sample_weight)
         data.features.require_usable(np.finfo(float).max)
         data, inputs = data.with_weight(0), data.encoding.inputs
         points = data.features.values[:, :inputs] if data.encoding.terms else data.features.values
@@ -50,11 +53,19 @@ class Scene:
             Model(name, *_parts(name, each, data), line)
             for (name, each), line in zip(named.items(), lines_of(named), strict=True)
         ]
-        wrong = [predicted(m.scores(points), data.classes.size) != data.labels for m in models]
+        shift = 0 if data.offset is None else data.offset.T
+        wrong = [
+            predicted(m.scores(points) + shift, data.classes.size) != data.labels for m in models
+        ]
+        note = "Boundaries are those at offset 0." * (offset is not None)
+        if offset is None and first is not None and first.recipe.has_offset:
+            note = "The fit had an offset, which is taken as 0 here."
         scale = np.ones(inputs) if first is None else first.scale
         classes = [style.short(label) for label in data.classes.tolist()]
         titles = titles_of(data.encoding)[:inputs]
-        return cls(points, titles, scale, data.labels, classes, data.weight[0], models, wrong)
+        return cls(
+            points, titles, scale, data.labels, classes, data.weight[0], models, wrong, shift, note
+        )
 
     def with_resamples(self, planes: list[Plane]) -> "Scene":
         """Further planes on the first model's features, which get no name and no errors."""
@@ -97,9 +108,7 @@ class Scene:
 
 
 def titles_of(encoding: Encoding) -> list[str]:
-    return [style.short(name) for name in encoding.names or ()] or [
-        f"x{index}" for index in range(encoding.width)
-    ]
+    return [style.short(name) for name in encoding.names or encoding.column_names]
 
 
 def sample(labels: np.ndarray, most: int) -> np.ndarray:
@@ -115,7 +124,7 @@ def padded(extent: np.ndarray, share: float) -> np.ndarray:
     return extent + share * np.ptp(extent, axis=-1, keepdims=True) * np.array([-1, 1])
 
 
-def _parts(name: str, given: Fit | Plane, data: Data) -> tuple[Plane, Any, Encoding]:
+def _parts(name: str, given: Fit | Plane, data: Data) -> tuple[Plane, float, Any, Encoding]:
     encoding, inputs = data.encoding, data.encoding.inputs
     if isinstance(given, Fit):
         if given.classes.tolist() != data.classes.tolist():
@@ -130,9 +139,10 @@ def _parts(name: str, given: Fit | Plane, data: Data) -> tuple[Plane, Any, Encod
                 f"The fits must have the same columns in the same order, but {name!r} has "
                 f"{listing(theirs)}, not {listing(ours)}."
             )
-        plane, loss, encoding = given.plane, given.loss, given.encoding
+        cutoff, loss, encoding = given.cutoff, given.loss, given.encoding
+        plane = Plane(given.coef, given.intercept - (cutoff := float(np.clip(cutoff, -1e9, 1e9))))
     else:
-        w, loss = np.asarray(given.w, float), None
+        w, cutoff, loss = np.asarray(given.w, float), 0.0, None
         if w.shape[-1:] == (inputs,) and w.shape[:-1] == data.coef_shape[:-1]:
             encoding = replace(encoding, terms=())
         elif w.shape != data.coef_shape:
@@ -140,4 +150,4 @@ def _parts(name: str, given: Fit | Plane, data: Data) -> tuple[Plane, Any, Encod
         plane = Plane(w, np.broadcast_to(np.asarray(given.b, float), w.shape[:-1]))
     if not np.isfinite(plane.w).all() or np.isnan(plane.b).any():
         raise ValueError(f"{name!r} has no finite plane to draw.")
-    return plane, loss, encoding
+    return plane, cutoff, loss, encoding

@@ -8,13 +8,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from geolr_jax.fitting.probabilities import log_probability
 from geolr_jax.plots import marks, style
-from geolr_jax.plots.canvas import PLAIN, finish, key, panel
+from geolr_jax.plots.canvas import as_limits, finish, key, panel
 from geolr_jax.plots.models import Model
 from geolr_jax.plots.scenes import Scene, padded
 from geolr_jax.plots.windows import Window
 
-RESAMPLE: dict[str, Any] = {"linewidth": 0.6, "alpha": 0.2, "zorder": 2}
 HEIGHT = (-0.2, 1.2)
 BINS, BINNED_FROM = 12, 120
 
@@ -24,38 +24,31 @@ def one_feature(
     X: Any,
     y: Any,
     *,
-    threshold: float = 0.5,
+    threshold: float | None = None,
     sample_weight: Any = None,
     ax: Axes | None = None,
 ) -> Figure:
     """The labels, each fit's probability, and the least-squares line through the same rows.
 
-    The first fit also shows its score, and where its probability reaches the threshold.
+    The first fit also shows its score, and where its probability reaches the threshold: by
+    default its own.
     """
-    if not (isinstance(threshold, Real) and 0 < float(threshold) < 1):
+    if not (threshold is None or (isinstance(threshold, Real) and 0 < float(threshold) < 1)):
         raise ValueError(f"threshold must be between 0 and 1, not {threshold!r}.")
     scene = Scene.of(fits, X, y, sample_weight)
     if (count := scene.points.shape[1]) > 1:
         raise ValueError(f"X has {count} features, not one. Draw it with plane.")
-    return draw(scene, threshold, ax)
+    return draw(scene, threshold, None, ax)
 
 
-def draw(scene: Scene, threshold: float, ax: Axes | None) -> Figure:
+def draw(scene: Scene, threshold: float | None, limits: Any, ax: Axes | None) -> Figure:
     ax, first = panel(ax, 6.4, 5), scene.models[0]
-    window = Window(np.array([padded(scene.extent(scene.points)[0], 0.1), HEIGHT]), None)
+    ends = padded(scene.extent(scene.points), 0.1) if limits is None else as_limits(limits, 1)
+    window = Window(np.vstack([ends, HEIGHT]), None)
     grid = window.ticks(801)[0]
     ax.set(xlim=window.limits[0], ylim=HEIGHT, yticks=np.linspace(0, 1, 5))
-    if (classes := len(scene.classes)) > 2:
-        keys, note = _labels(ax, scene, window, -0.03 - 0.14 * scene.labels / (classes - 1))
-        for index, model in enumerate(scene.models):
-            look = {} if index < len(scene.named) else RESAMPLE
-            curves = ax.plot(
-                grid, model.probabilities(grid[:, None]), linestyle=model.line["linestyle"]
-            )
-            for label, curve in enumerate(curves):
-                curve.set(color=style.series(label), **look)
-        keys += [key(m.name, **m.styled(color=style.INK).line) for m in scene.named]
-        return finish(ax, scene.titles[0], "probability", keys, note)
+    if len(scene.classes) > 2:
+        return _several_classes(ax, scene, window, grid)
 
     keys, note = _labels(ax, scene, window, scene.labels)
     keys += _shares(ax, scene)
@@ -63,22 +56,34 @@ def draw(scene: Scene, threshold: float, ax: Axes | None) -> Figure:
         ax.axhline(level, color=style.FAINT, linewidth=0.6, zorder=0)
     for model in scene.named:
         if model.gives_probabilities:
-            keys += ax.plot(grid, _height(model, grid), label=model.name, zorder=4, **model.line)
-    if resamples := scene.resamples:
-        for model in resamples:
-            ax.plot(grid, _height(model, grid), color=model.color, **RESAMPLE)
-        keys.append(key(f"{len(resamples):,} resamples", color=first.color, linewidth=0.6))
-    else:
-        keys += _least_squares(ax, scene, grid)
-    scored = [m for m in scene.named if not m.gives_probabilities or (m is first and not resamples)]
+            keys += ax.plot(grid, _heights(model, grid), label=model.name, zorder=4, **model.line)
+    for model in scene.resamples:
+        ax.plot(grid, _heights(model, grid), color=model.color, **marks.RESAMPLE)
+    keys += marks.resamples_key(scene) or _least_squares(ax, scene, grid)
+    scored = [model for model in scene.named if not model.gives_probabilities]
+    scored = [first] * (first.gives_probabilities and not scene.resamples) + scored
     keys += _scores(ax, scored, grid) + _threshold(ax, first, grid, threshold)
     return finish(ax, scene.titles[0], f"P({scene.classes[1]})", keys, note)
+
+
+def _several_classes(ax: Axes, scene: Scene, window: Window, grid: np.ndarray) -> Figure:
+    """A curve for each, above a line of its rows."""
+    keys, note = _labels(ax, scene, window, -0.03 - 0.14 * scene.labels / (len(scene.classes) - 1))
+    for index, model in enumerate(scene.models):
+        look = {} if index < len(scene.named) else marks.RESAMPLE
+        curves = ax.plot(grid, _heights(model, grid), linestyle=model.line["linestyle"])
+        for label, curve in enumerate(curves):
+            curve.set(color=style.series(label), **look)
+    keys += [key(model.name, **model.styled(color=style.INK).line) for model in scene.named]
+    if not all(model.gives_probabilities for model in scene.named):
+        _score_axis(ax)
+    return finish(ax, scene.titles[0], "probability", keys + marks.resamples_key(scene), note)
 
 
 def _labels(ax: Axes, scene: Scene, window: Window, heights: Any) -> tuple[list[Artist], str]:
     flat = scene.at(np.column_stack([scene.points[:, 0], heights]))
     rows, note = window.shown(flat)
-    return marks.points(ax, flat, window, rows, cases=False), note
+    return marks.points(ax, flat, window, rows, cases=False), f"{scene.note} {note}".strip()
 
 
 def _shares(ax: Axes, scene: Scene) -> list[Artist]:
@@ -109,10 +114,16 @@ def _off_axis(height: Any) -> Any:
     return 4 * height - 2
 
 
-def _height(model: Model, grid: np.ndarray) -> np.ndarray:
-    if model.gives_probabilities:
-        return model.probabilities(grid[:, None])[:, 1]
-    return _on_axis(model.scores(grid[:, None]))
+def _heights(model: Model, grid: np.ndarray) -> np.ndarray:
+    """Of the probability, or else of the score; with several classes, of each one's."""
+    if not model.gives_probabilities:
+        return _on_axis(model.scores(grid[:, None]) + model.cutoff)
+    probabilities = model.probabilities(grid[:, None])
+    return probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities
+
+
+def _score_axis(ax: Axes) -> None:
+    ax.secondary_yaxis("right", (_off_axis, _on_axis)).set_ylabel("score")
 
 
 def _scores(ax: Axes, models: list[Model], grid: np.ndarray) -> list[Artist]:
@@ -120,24 +131,28 @@ def _scores(ax: Axes, models: list[Model], grid: np.ndarray) -> list[Artist]:
     for model in models:
         thin = model.styled(linewidth=1, linestyle="--")
         look = (thin if model.gives_probabilities else model).line
-        height = _on_axis(model.scores(grid[:, None]))
+        height = _on_axis(model.scores(grid[:, None]) + model.cutoff)
         keys += ax.plot(grid, height, label=f"score of {model.name}", **look)
     if models:
-        right = ax.secondary_yaxis("right", (_off_axis, _on_axis))
-        right.set_ylabel("score", **PLAIN)
+        _score_axis(ax)
     return keys
 
 
-def _threshold(ax: Axes, model: Model, grid: np.ndarray, threshold: float) -> list[Artist]:
-    if not model.gives_probabilities and threshold != 0.5:
+def _threshold(ax: Axes, model: Model, grid: np.ndarray, threshold: float | None) -> list[Artist]:
+    if threshold is not None and not model.gives_probabilities:
         raise ValueError(f"{model.name!r} gives no probabilities to set a threshold on.")
-    level = model.scores_at(threshold) if model.gives_probabilities else 0
+    level = 0 if threshold is None else model.scores_at([threshold])[0]
+    height, shown = _on_axis(model.cutoff), model.cutoff
+    if model.loss is not None and model.gives_probabilities:
+        height = shown = np.exp(
+            log_probability(model.loss, np.add([level], model.cutoff), np.ones(1))
+        )[0]
     excess = model.scores(grid[:, None]).clip(-1e150, 1e150) - level
     before = np.flatnonzero(np.diff(excess > 0))
     share = excess[before] / (excess[before] - excess[before + 1])
     places = grid[before] + share * (grid[1] - grid[0])
     look: dict[str, Any] = {"color": style.INK, "linestyle": ":", "linewidth": 1}
-    ax.axhline(threshold, **look)
-    ax.vlines(places, HEIGHT[0], threshold, **look)
+    ax.axhline(height, **look)
+    ax.vlines(places, HEIGHT[0], height, **look)
     where = f", at {', '.join(f'{place:.4g}' for place in places[:3])}" * bool(places.size)
-    return [key(f"threshold {threshold if model.gives_probabilities else 0:g}{where}", **look)]
+    return [key(f"threshold {shown:.3g}{where}", **look)]

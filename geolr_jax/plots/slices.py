@@ -26,7 +26,14 @@ def chosen(fit: Fit, tracks: list[Plane], X: Any, weights: Sequence[Any] | None)
     spread = _spread(X, mean) if fit.recipe.fit_intercept else _spread(X, 0 * mean)
     names, planes = fit.terms + fit.intercept_terms, np.size(fit.intercept)
     moves = fit.recipe.fit_intercept and not fit.loss.linear
-    free = np.flatnonzero(np.append(np.tile(~fit._constant, planes), [moves] * planes))
+    _, lower, upper = (
+        np.append(side, [end] * planes)
+        for side, end in zip(fit.recipe.restrictions, (0, -np.inf, np.inf), strict=True)
+    )
+    free = np.append(np.tile(~fit._constant, planes), [moves] * planes) & (lower < upper)
+    free = np.flatnonzero(free)
+    if not free.size:
+        raise ValueError("The fit has no weight that can move.")
     visited = np.vstack([_flat(fit.plane), *(_flat(track, fit) for track in tracks)])
     visited = visited[np.isfinite(visited).all(axis=1)]
     sizes = np.append(np.tile(np.where(spread > 0, spread, 1), planes), np.ones(planes))
@@ -38,14 +45,15 @@ def chosen(fit: Fit, tracks: list[Plane], X: Any, weights: Sequence[Any] | None)
             raise ValueError(f"weights must name one or two that the fit can move, not {weights}.")
     elif fit.loss.unit_normal and fit.coef.shape == (2,):
         return _by_angle(fit, _plane(visited, fit), mean, spread, moves)
-    elif free.size > 2 and len(visited) > 2:
+    elif free.size > 2 and len(visited) > 2 and np.isinf([lower, upper]).all():
         return _along_track(fit, visited, sizes, mean * moves)
     else:
         importance = np.abs(visited[0] * sizes) * (np.arange(sizes.size) < fit.coef.size)
         axes = sorted(free[np.argsort(-importance[free], kind="stable")[:2]])
     titles = [f"{'weight of ' * int(i < fit.coef.size)}{style.short(names[i])}" for i in axes]
     ends = np.array([[min(0, *column), max(0, *column)] for column in visited[:, axes].T])
-    ends += np.outer(1 / sizes[axes], [-0.5, 0.5])
+    ends = padded(ends + np.outer(1 / sizes[axes], [-0.5, 0.5]), 0.4)
+    ends = ends.clip(lower[axes, None], upper[axes, None])
 
     def planes_at(places: np.ndarray) -> Plane:
         flat = np.tile(visited[0], (len(places), 1))
@@ -53,9 +61,7 @@ def chosen(fit: Fit, tracks: list[Plane], X: Any, weights: Sequence[Any] | None)
         return _plane(flat, fit)
 
     note = "All other weights are held at the fit's." * (free.size > len(axes))
-    return Slice(
-        titles, planes_at, lambda plane: _flat(plane, fit)[:, axes], padded(ends, 0.4), note
-    )
+    return Slice(titles, planes_at, lambda plane: _flat(plane, fit)[:, axes], ends, note)
 
 
 def _by_angle(fit: Fit, visited: Plane, mean: np.ndarray, spread: np.ndarray, moves: bool) -> Slice:

@@ -45,11 +45,14 @@ def marker(index: int) -> str:
 
 
 def lines(colors: Iterable[str]) -> list[dict[str, Any]]:
-    """The styles of lines in these colours. One whose colour comes again gets the next dashes."""
+    """The styles of lines in these colours. A colour that comes again gets other dashes."""
     seen: Counter[str] = Counter()
     looks = []
     for each in colors:
-        looks.append({"color": each, "linestyle": DASHES[seen[each] % len(DASHES)], "linewidth": 2})
+        lap, place = divmod(seen[each], len(DASHES))
+        looks.append(
+            {"color": each, "linestyle": DASHES[place], "linewidth": max(0.5, 2 - 0.7 * lap)}
+        )
         seen[each] += 1
     return looks
 

@@ -8,11 +8,11 @@ from scipy.linalg import orth
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from geolr_jax.fitting.encoding import Encoding
+from geolr_jax.fitting.probabilities import predicted
 from geolr_jax.geometry import Plane
 from geolr_jax.plots.models import Model
 from geolr_jax.plots.scenes import Scene, sample, titles_of
 
-CUT = "Boundaries are drawn where they cut this view, through the rows' mean."
 MOST_ROWS = 5000  # That decide which direction is widest.
 APART = 1e-9  # Normals closer than this, in radians, are one direction.
 
@@ -35,11 +35,13 @@ def projected(scene: Scene) -> Scene:
     scale = np.pad(scene.scale, (0, max(0, X.shape[1] - scene.scale.size)), constant_values=1)
     scale, planes = scale[: X.shape[1]], [_on_features(model, richest) for model in scene.models]
     mean = np.asarray(X.mean(axis=0, dtype=float)).ravel()
-    rows = _Standardized(X[sample(scene.labels, MOST_ROWS)], mean, scale)
+    rows = _Standardized(X[some := sample(scene.labels, MOST_ROWS)], mean, scale)
 
     normals = [_normals(plane) * scale for plane in planes]
     first = normals[0][0] if len(scene.classes) == 2 and normals[0].any() else None
     span = _basis(np.vstack(normals[: len(scene.named)]))
+    if len(span) > 2:
+        span = rows.most_telling(normals[: len(scene.named)], first)
     across = rows.widest(span, None) if first is None else first / np.linalg.norm(first)
     up = rows.widest(span, across)
     axes = np.stack([across, up])
@@ -49,9 +51,12 @@ def projected(scene: Scene) -> Scene:
     if first is not None and np.isfinite(at_mean := mean @ planes[0].w + planes[0].b):
         start[0] = at_mean / np.linalg.norm(first)
     points = X @ (axes / scale).T + (start - axes / scale @ mean)
-    models = []
+    covariances = np.array([rows.covariance_times(axis) for axis in axes])
+    models, guess = [], np.linalg.lstsq(covariances @ axes.T, covariances)[0].T
     for model, (w, b) in zip(scene.models, planes, strict=True):
         seen = w * scale @ axes.T
+        # What the view lacks of a score is guessed from the two coordinates, by least squares.
+        seen = seen + (w * scale - seen @ axes) @ guess
         plane = Plane(seen, b + w @ mean - seen @ start)
         models.append(model._replace(plane=plane, encoding=Encoding(None, 2)))
 
@@ -59,9 +64,15 @@ def projected(scene: Scene) -> Scene:
     if first is not None:
         plane_name = "the plane" if len(scene.named) == 1 else scene.models[0].name
         titles[0] = f"signed distance from {plane_name}{scene.units}"
-    every = np.vstack(normals)
-    exact = np.all(_lengths(every - every @ axes.T @ axes) <= 1e-6 * _lengths(every))
-    note = "" if exact else CUT
+    count, seen_rows, all_rows = len(scene.classes), points[some], scene.points[some]
+    agree = min(
+        np.mean(
+            predicted(seen.scores(seen_rows), count) == predicted(whole.scores(all_rows), count)
+        )
+        for seen, whole in zip(models, scene.models, strict=True)
+    )
+    rough = f" Boundaries are approximate: at worst, {1 - agree:.1%} of rows are drawn across one."
+    note = (scene.note + rough * bool(agree < 1)).strip()
     return replace(scene, points=points, titles=titles, scale=np.ones(2), models=models, note=note)
 
 
@@ -95,6 +106,16 @@ class _Standardized:
         direction = allowed(eigsh(operator, 1, v0=start, tol=1e-8)[1][:, 0])
         return direction / np.linalg.norm(direction) * np.sign(max(direction, key=abs))
 
+    def most_telling(self, normals: list[np.ndarray], first: np.ndarray | None) -> np.ndarray:
+        """Two directions from which these models' scores are best guessed; one of them `first`."""
+        sizes = [np.sqrt(sum(w @ self.covariance_times(w) for w in own)) or 1 for own in normals]
+        every = np.vstack([own / size for own, size in zip(normals, sizes, strict=True)])
+        if first is not None and (variance := first @ (along := self.covariance_times(first))):
+            every -= np.outer(every @ along / variance, first)
+        ways = np.linalg.eigh(every @ np.transpose(list(map(self.covariance_times, every))))[1]
+        ways = ways.T[::-1] @ every
+        return _basis(np.vstack([ways[1] if first is None else first, ways[0]]))
+
     def described(self, direction: np.ndarray, names: list[str]) -> str:
         """By the features that account for most of the variance along it."""
         shares = np.abs(direction * self.covariance_times(direction))
@@ -120,7 +141,7 @@ def _normals(plane: Plane) -> np.ndarray:
     if plane.w.ndim == 1:
         return plane.w[None]
     present = plane.w[np.isfinite(plane.b)]
-    return present - present[:1]
+    return present - present.mean(axis=0) if np.ptp(present, axis=0).any() else 0 * present
 
 
 def _basis(normals: np.ndarray) -> np.ndarray:

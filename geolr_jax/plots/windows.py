@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 from contourpy import contour_generator
 
+from geolr_jax.plots.canvas import as_limits
 from geolr_jax.plots.models import Model
 from geolr_jax.plots.scenes import Scene, padded, sample
 
 MOST_POINTS = 2000
 MOST_FAR = 50  # Of the rows beyond the window, so many are shown even where rows are sampled.
 SIDE = 240  # Of the grid on which a curved boundary is traced.
-SHAPES = (0.6, 0.85)  # A window's least and greatest height, over its width.
-SLIVER = 4  # Rows that are so much wider one way than the other do not get one scale for both.
+GOLDEN = 1j * np.pi * (3 - 5**0.5)  # The angle at which seeds pack a sunflower.
+SHAPES = (0.55, 0.9)  # A window's least and greatest height, over its width.
+SLIVERS = (0.25, 2.5)  # Rows of a shape beyond these do not get one scale on both axes.
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,9 @@ class Window:
         cls, scene: Scene, limits: Any = None, to_scale: bool = True, wide: bool = False
     ) -> "Window":
         scale = scene.scale[:2]
-        if limits is None:
-            ends = padded(scene.extent(scene.points), 0.1)
-        else:
-            ends = np.array(limits, float)
-            if ends.shape != (2, 2) or not np.all(np.isfinite(ends) & (ends[:, :1] < ends[:, 1:])):
-                raise ValueError(f"limits must be ((left, right), (bottom, top)), not {limits!r}.")
+        ends = padded(scene.extent(scene.points), 0.1) if limits is None else as_limits(limits, 2)
         width, height = np.ptp(ends, axis=1) / scale
-        if not (to_scale and 1 / SLIVER <= height / width <= SLIVER):
+        if not (to_scale and SLIVERS[0] <= height / width <= SLIVERS[1]):
             return cls(ends, None)
         if limits is None:
             wanted = np.array(
@@ -66,15 +63,20 @@ class Window:
         far, n = np.flatnonzero(self.beyond(scene.points)), scene.labels.size
         rows, some_far = sample(scene.labels, most), far[:: max(1, -(-far.size // MOST_FAR))]
         rows = np.union1d(rows, some_far) if beyond else np.setdiff1d(rows, far)
-        return rows, f"{rows.size:,} of {n:,} rows are drawn." if rows.size < n else ""
+        notes = [f"{rows.size:,} of {n:,} rows are drawn."] * (rows.size < n)
+        if len(np.unique(scene.points[rows], axis=0)) < rows.size:
+            notes.append("Rows that coincide are spread out.")
+        return rows, " ".join(notes)
 
     def arrow(self, model: Model, scene: Scene, line: np.ndarray) -> tuple[Any, Any]:
         """The ends of a straight plane's normal. Each model's stands lower than the one before."""
         low, high = line[np.argsort(line[:, 1], kind="stable")[[0, -1]]]
         rank = next((index for index, each in enumerate(scene.named) if each is model), 0)
-        start = high + (0.13 + 0.09 * (rank % 8)) * (low - high)
         way = model.plane.w * scene.scale[:2] ** 2
-        return start, start + way * 0.11 / np.linalg.norm(way / self.size)
+        way = way * 0.11 / np.linalg.norm(way / self.size)
+        starts = high + np.outer(np.roll(0.13 + 0.09 * np.arange(9), -rank), low - high)
+        start = starts[self.beyond(starts + way).argmin()]
+        return start, start + way
 
     def ticks(self, count: int) -> np.ndarray:
         """So many along each axis."""
@@ -98,4 +100,19 @@ class Window:
     def boundary(self, model: Model, level: float = 0) -> list[Any]:
         """Lines, each an array of points, along which the score has that level."""
         xs, ys, fields = self.fields(model)
+        if len(fields) > 1:  # An edge belongs to the first of its two classes, so it is drawn once.
+            first = np.argsort(-fields, axis=0)[:2].min(axis=0)
+            fields = np.ma.masked_where(first != np.arange(len(fields))[:, None, None], fields)
         return [line for field in fields for line in contour_generator(xs, ys, field).lines(level)]
+
+    def spread(self, points: np.ndarray) -> np.ndarray:
+        """Held, and those that coincide set in a spiral, so that none hides another."""
+        points = self.held(points)
+        cells = np.round((points - self.limits[:, 0]) / self.size, 6)
+        _, group, counts = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
+        order = np.random.default_rng(0).permutation(len(points))
+        order = order[np.argsort(group[order], kind="stable")]
+        rank = np.empty(len(points))
+        rank[order] = np.arange(len(points)) - (counts.cumsum() - counts).repeat(counts)
+        turn = min(0.009, 0.06 / counts.max(initial=1) ** 0.5) * rank**0.5 * np.exp(GOLDEN * rank)
+        return points + np.column_stack([turn.real, turn.imag]) * self.size

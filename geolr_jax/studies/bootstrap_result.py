@@ -2,24 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from geolr_jax.fitting.probabilities import log_probabilities
-from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe
+from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe, joined
 from geolr_jax.fitting.tabular import Tabular, text_table
+from geolr_jax.inference.intervals import Interval, require_level
 from geolr_jax.solvers.status import Status
 from geolr_jax.studies.resamples import Resampler
 from geolr_jax.trees import take
 
 BLOCK = 2**22  # Predictions held at once.
-
-
-class Interval(NamedTuple):
-    lower: Any
-    upper: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,7 +84,7 @@ class Bootstrap(Tabular):
                 silent[member] |= (collinear := fits._collinear[member]() & unpenalised)
                 absorbed[member] |= collinear.any()
         silent = np.column_stack([silent, absorbed])
-        estimates = _joined(*fits.plane)
+        estimates = joined(*fits.plane)
         estimates = np.where(silent[:, None] if fit.coef.ndim > 1 else silent, np.nan, estimates)
         return np.where(self._usable & np.isfinite(estimates.T), estimates.T, np.nan).T
 
@@ -109,7 +104,7 @@ class Bootstrap(Tabular):
             members = order[outward(tail * (counts - 1)).astype(int), np.arange(counts.size)]
             for member in np.unique(members[self.fits.status[members] == Status.SEPARATED]):
                 if way := self.fits[member].separation:
-                    outwards = np.sign(_joined(*way.plane)).ravel() == side
+                    outwards = np.sign(joined(*way.plane)).ravel() == side
                     end[known & (members == member) & outwards] = side * np.inf
         return Interval(*ends.reshape(2, *estimates.shape[1:]))
 
@@ -145,11 +140,11 @@ class Bootstrap(Tabular):
         """A row for each coefficient, and then for each intercept."""
         lower, upper = self._intervals(None)
         columns = {
-            "estimate": _joined(*self.fit.plane),
+            "estimate": joined(*self.fit.plane),
             "se": self._deviations,
             "lower": lower,
             "upper": upper,
-            "kept": _joined(self.kept, np.nan * self.fit.intercept),
+            "kept": joined(self.kept, np.nan * self.fit.intercept),
             "resamples": np.sum(~np.isnan(self._estimates), axis=0),
         }
         terms = self.fit.terms + self.fit.intercept_terms
@@ -164,13 +159,3 @@ class Bootstrap(Tabular):
             f"Percentile intervals at {100 * self.level:g}%:"
         )
         return "\n".join([heading, text_table(columns, most=60), *self.notes])
-
-
-def _joined(w: np.ndarray, b: Any) -> np.ndarray:
-    """Each plane's weights and then its intercept."""
-    return np.append(w, np.expand_dims(b, -1), axis=-1)
-
-
-def require_level(level: Any) -> None:
-    if not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")

@@ -11,8 +11,9 @@ from geolr_jax.fitting.options import Options, require_count
 from geolr_jax.fitting.slabs import solve_in_slabs
 from geolr_jax.fitting.solving import only
 from geolr_jax.fitting.warning import warn_about
+from geolr_jax.inference.intervals import require_level
 from geolr_jax.losses import MarginLoss
-from geolr_jax.studies.bootstrap_result import Bootstrap, require_level
+from geolr_jax.studies.bootstrap_result import Bootstrap
 from geolr_jax.studies.resamples import Resampler
 
 

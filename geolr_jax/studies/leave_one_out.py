@@ -42,7 +42,7 @@ def leave_one_out(
     **options: Any,
 ) -> LeaveOneOut:
     """`cross_validate` with a fold for each row, at the cost of a few passes for each setting."""
-    settings = Options.of("leave_one_out", options)
+    settings = Options.of("leave_one_out", options, refused=("firth",))
     data = Data.of(X, y, settings)
     batch = Grid.of(data, as_loss(loss), settings, grid_size, grid_depth).on()
     path = solve_in_slabs(batch, progress)

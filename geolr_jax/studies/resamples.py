@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import suggestion
+from geolr_jax.fitting.inputs import require_choice
+from geolr_jax.fitting.options import WEIGHTS_ARE
 from geolr_jax.threads import in_threads
 
-WEIGHT_KINDS = ("sampling", "repeats")
 MOST_REPEATS = 2**62
 RUN, RUN_DRAWS = 32, 2**18  # The most resamples, and draws, that share a random stream.
 
@@ -28,9 +28,7 @@ class Resampler(NamedTuple):
     def of(
         cls, weight: np.ndarray, groups: np.ndarray | None, weights_are: str, seed: int
     ) -> "Resampler":
-        if weights_are not in WEIGHT_KINDS:
-            hint = suggestion(str(weights_are), WEIGHT_KINDS)
-            raise ValueError(f"Unknown weights_are={weights_are!r}. {hint}")
+        require_choice("weights_are", weights_are, WEIGHTS_ARE)
         used = weight > 0
         ids = np.arange(used.sum()) if groups is None else np.unique_inverse(groups[used])[1]
         unit = np.full(used.size, units := int(ids.max()) + 1)

@@ -16,7 +16,7 @@ from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.inputs import distinct_names, suggestion
 from geolr_jax.fitting.options import Options, as_seeds
 from geolr_jax.fitting.progress import progress_bar
-from geolr_jax.fitting.user_losses import as_loss
+from geolr_jax.fitting.user_losses import as_losses
 from geolr_jax.fitting.warning import FitWarning
 from geolr_jax.inference.metrics import as_metric
 from geolr_jax.losses import MarginLoss
@@ -28,7 +28,7 @@ from geolr_jax.studies.ablation.result import Ablation
 
 PENALTIES = ("none", "l1", "l2")
 CORRUPTIONS = MappingProxyType({"outliers": 0.05})
-REFUSED = ("l1", "l2", "init")
+REFUSED = ("l1", "l2", "firth", "init")
 
 
 def ablate(
@@ -47,7 +47,7 @@ def ablate(
     progress: bool | None = None,
     **options: Any,
 ) -> Ablation:
-    """Held-out scores of each loss and penalty. Takes the options of `fit` but l1, l2 and init.
+    """Held-out scores of each loss and penalty. Takes the options of `fit` but those in `REFUSED`.
 
     Strengths, and the widths of unit-normal losses, are chosen on inner folds of each training
     fold, so a test fold is seen once, for its score. Ctrl-C returns the rows that are finished.
@@ -107,12 +107,11 @@ def ablate(
 
 def _cells(losses: Any, penalties: Any, data: Data, options: Options) -> dict[str, Cell]:
     """Each loss, under a name of its own, with the penalties that apply to it."""
-    losses = [losses] if isinstance(losses, str) or callable(losses) else losses
     penalties = [kind or "none" for kind in dict.fromkeys(np.atleast_1d(penalties).tolist())]
     for kind in penalties:
         if kind not in PENALTIES:
             raise ValueError(f"Unknown penalty {kind!r}. {suggestion(str(kind), PENALTIES)}")
-    losses, cells = list(map(as_loss, losses)), {}
+    losses, cells = as_losses(losses), {}
     for name, loss in zip(distinct_names(map(str, losses)), losses, strict=True):
         if kinds := [kind for kind in penalties if kind != "l2" or not loss.unit_normal]:
             cells[name] = Cell(Batch.over(data, loss, options, stacked=False), kinds)

@@ -1,0 +1,70 @@
+"""Each row's loss and its derivatives in the row's scores, as NumPy arrays."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from geolr_jax.fitting.chunks import elementwise
+from geolr_jax.fitting.probabilities import log_probability
+from geolr_jax.losses import MarginLoss
+from geolr_jax.problems.rows import Rows
+from geolr_jax.problems.scoring import Scoring
+from geolr_jax.quick.readings import in_few_lengths
+
+
+def is_likelihood(loss: MarginLoss) -> bool:
+    """Whether it is minus the log of the probability that it gives a row's own class."""
+    if loss.probability is None or loss.unit_normal or not loss.smooth:
+        return False
+    margins = np.linspace(-3, 3, 7)
+    values = elementwise(MarginLoss.__call__, margins, loss)
+    return np.allclose(values, -log_probability(loss, margins, np.ones(1)), 1e-9) and np.allclose(
+        values, -log_probability(loss, -margins, -np.ones(1)), 1e-9
+    )
+
+
+def by_row(
+    what: Callable[..., Array], loss: MarginLoss, labels: np.ndarray, scores: np.ndarray, *more: Any
+) -> np.ndarray:
+    """One of the functions below, for scores of the shape (planes, rows). Rows stay last."""
+    with jax.enable_x64(True):
+        program = partial(_program, what, len(scores), loss)
+        return in_few_lengths(program, [labels, *scores, *more], scores[0])
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _program(what: Callable[..., Array], planes: int, loss: MarginLoss, lines: Array) -> Array:
+    scores, more = lines[1] if planes == 1 else lines[1 : 1 + planes], lines[1 + planes :]
+    rows = Rows(None, lines[0].astype(int), jnp.ones_like(lines[0]))
+    return what(Scoring(loss), scores, rows, *[more] * bool(len(more))).reshape(-1, lines.shape[1])
+
+
+def losses_and_slopes(scoring: Scoring, scores: Array, rows: Rows) -> Array:
+    return jnp.vstack([scoring.terms(scores, rows), jax.grad(scoring.mean_loss)(scores, rows)])
+
+
+def observed(scoring: Scoring, scores: Array, rows: Rows) -> Array:
+    return scoring.bends(scores, rows)
+
+
+def expected(scoring: Scoring, scores: Array, rows: Rows) -> Array:
+    """Fisher's information: the mean square of the slope, over the labels that a row might have."""
+    if scores.ndim > 1:  # Under softmax, the curvature does not depend on the label.
+        return observed(scoring, scores, rows)
+    cases = (rows._replace(labels=jnp.full_like(rows.labels, label)) for label in (0, 1))
+    values, slopes = jnp.stack([losses_and_slopes(scoring, scores, case) for case in cases], axis=1)
+    return jnp.sum(jnp.exp(-values) * slopes**2, axis=0)
+
+
+def information_slopes(scoring: Scoring, scores: Array, rows: Rows, leverages: Array) -> Array:
+    """Those of the information's log-determinant, given the rows' leverages under it."""
+
+    def trace(at: Array) -> Array:
+        return jnp.vdot(expected(scoring, at, rows), leverages)
+
+    return jax.grad(trace)(scores)

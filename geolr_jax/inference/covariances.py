@@ -1,0 +1,151 @@
+"""The covariance of a fit's weights: the inverse information, or a sandwich around it."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag, null_space
+
+from geolr_jax.fitting.designs import Design
+from geolr_jax.fitting.likelihoods import Likelihood
+from geolr_jax.fitting.results import Fit
+from geolr_jax.fitting.spans import NEGLIGIBLE
+from geolr_jax.inference.samples import Sample
+
+FLATTEST = 1e-13
+
+
+class Flat(Exception):
+    """The objective does not curve in some direction."""
+
+
+class Response(NamedTuple):
+    """A row moves some planes' γ by `bread` times its slopes ⊗ its features, and its weight."""
+
+    bread: np.ndarray
+    slopes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Of γ, as a square root, so that no digits cancel in the errors of its combinations."""
+
+    root: np.ndarray  # (planes, d + 1, any)
+    origin: np.ndarray
+    null: np.ndarray
+
+    def error(self, gradients: np.ndarray) -> np.ndarray:
+        """Of functions with gradients (..., planes, d + 1). NaN if the rows leave one open."""
+        errors = np.linalg.norm(np.tensordot(gradients, self.root, 2), axis=-1)
+        return np.where(self.leaves_open(gradients).any(axis=-1), np.nan, errors)
+
+    def leaves_open(self, gradients: np.ndarray) -> np.ndarray:
+        along, terms = np.abs(gradients @ self.null), np.abs(gradients) @ np.abs(self.null)
+        return along.sum(axis=-1) > NEGLIGIBLE * terms.sum(axis=-1)
+
+    @property
+    def terms(self) -> np.ndarray:
+        """(d + 1, d + 1): the gradient of each weight, and of the intercept."""
+        terms = np.eye(self.origin.size + 1)
+        terms[-1, :-1] = -self.origin
+        return terms
+
+    @property
+    def of_terms(self) -> np.ndarray:
+        """The root, for the user's weights and intercepts."""
+        root = self.root.copy()
+        root[:, -1] -= self.origin @ root[:, :-1]
+        root[:, self.leaves_open(self.terms)] = np.nan
+        return root
+
+
+def covariance(
+    fit: Fit, likelihood: Likelihood, sample: Sample, errors: str, expected: bool
+) -> Covariance:
+    """At the likelihood's θ = 0."""
+    design, planes = likelihood.design, len(likelihood.scores)
+    if errors == "model":
+        inner = np.linalg.cholesky(_inverse(likelihood.information(likelihood.scores, expected)))
+        root = _in_gamma(likelihood, inner)
+    else:
+        if planes > 1 and not fit.loss.softmax:
+            parts = [
+                replace(likelihood, labels=1 * (likelihood.labels == k), scores=scores[None])
+                for k, scores in enumerate(likelihood.scores)
+            ]
+        else:
+            parts = [likelihood]
+        normals = np.atleast_2d(fit.coef)
+        breads, slopes = zip(
+            *(_response(fit, *each, expected) for each in zip(parts, normals, strict=False)),
+            strict=True,
+        )
+        values, vectors = np.linalg.eigh(_meat(design, np.vstack(slopes), sample))
+        root = block_diag(*breads) @ (vectors * np.sqrt(values.clip(0)))
+    return Covariance(root.reshape(planes, design.origin.size + 1, -1), design.origin, design.null)
+
+
+def small_sample_factor(sample: Sample, errors: str, weights: int) -> float:
+    """On the variance: n / (n − k), or with G clusters G / (G − 1) · (n − 1) / (n − k)."""
+    if errors != "hc1":
+        return 1
+    n, groups = sample.size, sample.cluster_count
+    return (groups / (groups - 1) * (n - 1) if groups else n) / (n - weights)
+
+
+def _meat(design: Design, slopes: np.ndarray, sample: Sample) -> np.ndarray:
+    slopes = slopes * sample.factors
+    if sample.clusters is None:
+        return design.gram(slopes[:, None] * slopes * sample.counts)
+    sums = np.hstack([design.pull_by_group(s * sample.counts, sample.clusters) for s in slopes])
+    return sums.T @ sums
+
+
+def _response(fit: Fit, part: Likelihood, w: np.ndarray, expected: bool) -> Response:
+    if fit.loss.unit_normal and part.design.null.size:
+        raise Flat
+    if fit.loss.linear and fit.recipe.fit_intercept:
+        return _between_means(part, w, fit.scale)
+    slopes = part.losses_and_slopes(part.scores)[1]
+    curvature = part.information(part.scores, expected)
+    if not fit.loss.unit_normal:
+        return Response(_in_gamma(part, _inverse(curvature)), slopes)
+    # Along the sphere, whose own bend adds to the loss's.
+    stretch = fit.scale[:, None] * part.design.basis[:-1]
+    outward, gradient = (fit.scale * w) @ stretch, part.design.pull(part.weight * slopes)[0]
+    curvature -= (gradient @ outward) / (outward @ outward) * stretch.T @ stretch
+    along = null_space(outward[None])
+    return Response(
+        _in_gamma(part, along @ _inverse(along.T @ curvature @ along) @ along.T), slopes
+    )
+
+
+def _between_means(part: Likelihood, w: np.ndarray, scale: np.ndarray) -> Response:
+    """That plane is a function of the two class means, and a row moves its own class's."""
+    moving, sides = part.design.basis.any(axis=1), np.array([1 - part.labels, part.labels], float)
+    features = np.zeros_like(part.design.basis)  # [x − origin, 1] = features @ z
+    features[moving] = np.linalg.inv(part.design.basis[moving]).T
+    totals = sides @ part.weight
+    means = part.design.pull(sides * part.weight) @ features[:-1].T / totals[:, None]
+    length = np.linalg.norm((means[1] - means[0]) / scale)
+    turn = (np.diag(scale**-2) - np.outer(w, w)) / length
+    breads = []
+    for sign, mean, total in zip((-1, 1), means, totals, strict=True):
+        shift = (features[:-1] - np.outer(mean, features[-1])) / total
+        normal = sign * turn @ shift
+        breads.append(np.vstack([normal, -means.mean(axis=0) @ normal - w @ shift / 2]))
+    return Response(np.hstack(breads), sides)
+
+
+def _in_gamma(likelihood: Likelihood, columns: np.ndarray) -> np.ndarray:
+    basis = likelihood.design.basis
+    moves = np.zeros((len(likelihood.scores), len(basis), columns.shape[1]))
+    moves[likelihood.free] = basis @ columns.reshape(-1, basis.shape[1], columns.shape[1])
+    return moves.reshape(-1, columns.shape[1])
+
+
+def _inverse(curvature: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(curvature)
+    if not np.all(values > FLATTEST * values.max(initial=0)):
+        raise Flat
+    return vectors / values @ vectors.T

@@ -1,0 +1,104 @@
+"""`infer`: from a fit and its rows to the errors that are valid for them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.derivatives import is_likelihood
+from geolr_jax.fitting.designs import Design, require_room
+from geolr_jax.fitting.features import private
+from geolr_jax.fitting.inputs import require_choice
+from geolr_jax.fitting.likelihoods import Likelihood
+from geolr_jax.fitting.results import Fit
+from geolr_jax.fitting.revisiting import batch_behind
+from geolr_jax.inference import covariances, validity
+from geolr_jax.inference.intervals import require_level
+from geolr_jax.inference.profiles import Profile
+from geolr_jax.inference.results import Inference
+from geolr_jax.inference.samples import Sample
+
+ERRORS = ("auto", "model", "hc0", "hc1")
+INFORMATION = ("expected", "observed")
+
+
+def infer(
+    fit: Fit,
+    X: Any,
+    y: Any,
+    *,
+    errors: str = "auto",
+    groups: Any = None,
+    sample_weight: Any = None,
+    weights_are: str = "sampling",
+    offset: Any = None,
+    information: str = "expected",
+    level: float = 0.95,
+) -> Inference:
+    """Standard errors, p-values and intervals. Takes the rows that `fit` was given.
+
+    Args:
+        errors: "model" trusts the likelihood; "hc0" and "hc1" are sandwiches, without and with a
+            factor for small samples. By default "model" where that is valid, and else "hc1".
+        groups: A label for each row, for clustered errors.
+        weights_are: "sampling" if each row is one observation, whatever its `sample_weight`, or
+            "repeats" if that counts its observations.
+        information: "expected", as in R's glm, or "observed". Log-loss has only one.
+        level: Of the intervals, unless one is asked for at another.
+    """
+    require_choice("errors", errors := str(errors).lower(), ERRORS)
+    require_choice("information", information, INFORMATION)
+    require_level(level)
+    batch = batch_behind(fit, X, y, sample_weight, offset, may_diverge=True)
+    sample = Sample.of(batch, weights_are, groups)
+    sample = replace(sample, data=sample.data.with_X(private(sample.data.features.values)))
+    modelled = is_likelihood(fit.loss) and (fit.classes.size == 2 or fit.loss.softmax)
+    errors = _errors(errors, modelled, sample)
+    bare = Inference(
+        fit, level, errors, weights_are, sample, modelled, validity.obstacle(fit, sample)
+    )
+    if bare._obstacle:
+        return bare
+
+    require_room(fit.coef.size, "Inference")
+    rows = validity.overlapping(fit, sample)
+    design = Design.of(
+        rows.data.features.values, np.append(~fit._constant, fit.recipe.fit_intercept)
+    )
+    gamma = design.gamma(fit.plane)
+    likelihood = Likelihood.of(design, rows.data, fit.loss, gamma, fit.recipe.firth)
+    weights = design.rank * (len(gamma) - (fit.loss.softmax and len(gamma) > 1))
+    if not weights or rows.cluster_count == 1:
+        return replace(bare, _obstacle=validity.SEPARATED if fit.separation else validity.CONSTANT)
+    if errors != "model" and rows.size <= weights:
+        return replace(bare, _obstacle=validity.TOO_FEW)
+    if not fit.loss.unit_normal and (len(gamma) == 1 or fit.loss.softmax):
+        # A p-value far in the tail needs more digits than a prediction does.
+        move = likelihood.minimum(likelihood.zero).theta
+        w, b = design.plane(likelihood.moved(gamma, move))
+        fit = replace(fit, coef=w.reshape(fit.coef.shape), intercept=b if len(b) > 1 else b[0])
+        likelihood = replace(likelihood, scores=likelihood.scores_at(move))
+    try:
+        expected = modelled and information == "expected"
+        found = covariances.covariance(fit, likelihood, rows, errors, expected)
+    except covariances.Flat:
+        return replace(bare, _obstacle=validity.FLAT)
+    factor = covariances.small_sample_factor(rows, errors, weights)
+    return replace(
+        bare,
+        fit=fit,
+        _covariance=replace(found, root=found.root * factor**0.5),
+        _profile=Profile(likelihood) if modelled and not sample.is_weighted else None,
+    )
+
+
+def _errors(errors: str, modelled: bool, sample: Sample) -> str:
+    doubts = {
+        "this loss is not a likelihood of all the classes": not modelled,
+        "the rows have sampling or class weights": sample.is_weighted,
+        "the rows are clustered": sample.clusters is not None,
+    }
+    doubt = next((text for text, holds in doubts.items() if holds), None)
+    if errors == "model" and doubt:
+        raise ValueError(f"errors='model' is not valid, as {doubt}. Leave it out for a sandwich.")
+    return errors if errors != "auto" else "hc1" if doubt else "model"

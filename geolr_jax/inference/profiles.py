@@ -1,0 +1,66 @@
+"""Tests and intervals from the likelihood itself, with all other weights refitted."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg import null_space
+
+from geolr_jax.fitting.likelihoods import Likelihood
+
+MOST_TRIES = 100
+
+
+@dataclass(frozen=True)
+class Profile:
+    likelihood: Likelihood  # Its optimum is at θ = 0.
+
+    @cached_property
+    def least(self) -> float:
+        return self.likelihood(self.likelihood.zero)[0]
+
+    def null_value(self, offset: Any, intercept: bool) -> float:
+        """With every weight at 0."""
+        design, scores = self.likelihood.design, np.zeros_like(self.likelihood.scores)
+        if offset is not None:
+            scores += offset - intercept * offset.mean(axis=-1, keepdims=True)
+        null = replace(self.likelihood, scores=scores)
+        if not intercept:
+            return null(null.zero)[0]
+        ones = np.ones((1, 1, scores.shape[1]))
+        level = np.linalg.solve(design.gram(ones), design.pull(ones).ravel())
+        return null.minimum(null.zero, np.kron(np.eye(len(scores[null.free])), level).T).value
+
+    def rise(self, term: np.ndarray, change: float) -> float:
+        """In twice the value, once the term with this gradient in γ has changed by so much."""
+        way, within, _ = self._ways(term)
+        found = self.likelihood.minimum(change * way, within)
+        return 2 * max(found.value - self.least, 0) if found.reached else np.nan
+
+    def reach(self, term: np.ndarray, z: float) -> float:
+        """The change, of the sign of z, at which the rise is z². Newton's method on its root."""
+        way, within, se = self._ways(term)
+        way, z, sign = way * np.sign(z), abs(z), np.sign(z)
+        low, high, change, bend = 0.0, np.inf, z * se, 0 * way
+        for _ in range(MOST_TRIES):
+            found = self.likelihood.minimum(change * way + bend, within)
+            bend, root = found.theta - change * way, np.sqrt(2 * max(found.value - self.least, 0))
+            low, high = (change, high) if root < z else (low, change)
+            slope = found.gradient @ way
+            better = change + (z - root) * root / slope if slope > 0 else np.inf
+            if abs(root - z) < 1e-5 * z:
+                return sign * better if found.reached else np.nan
+            fallback = 2 * change if np.isinf(high) else (low + high) / 2
+            change = better if low < better < min(high, 4 * change) else fallback
+        return np.nan
+
+    @cached_property
+    def _information(self) -> np.ndarray:
+        return self.likelihood.information(self.likelihood.scores, expected=False)
+
+    def _ways(self, term: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """The cheapest move that adds 1 to the term, the moves that keep it, and its error."""
+        gradient = (term[self.likelihood.free] @ self.likelihood.design.basis).ravel()
+        way = np.linalg.solve(self._information, gradient)
+        return way / (way @ gradient), null_space(gradient[None]), np.sqrt(way @ gradient)

@@ -1,0 +1,63 @@
+"""How rows stand for observations, and so which errors are right."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.inputs import require_choice
+from geolr_jax.fitting.labels import group_ids
+from geolr_jax.fitting.options import WEIGHTS_ARE
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A row is `counts` observations, each of which weighs `factors`."""
+
+    data: Data  # Its rows with weight, which is the product of the two.
+    counts: np.ndarray
+    factors: np.ndarray
+    clusters: np.ndarray | None
+
+    @classmethod
+    def of(cls, batch: Batch, weights_are: str, groups: Any) -> "Sample":
+        require_choice("weights_are", weights_are, WEIGHTS_ARE)
+        given, data = batch.data.weight[0].astype(float), batch.class_weighted().data
+        used = data.weight[0] > 0
+        counts = given if weights_are == "repeats" else np.ones(given.size)
+        if np.any(counts != counts.round()):
+            raise ValueError("With weights_are='repeats', sample_weight must be whole numbers.")
+        factors = data.weight[0, used] / counts[used]
+        if not batch.options.firth:  # Whose penalty alone depends on the weights' scale.
+            factors = factors / factors.max()
+        if (ids := group_ids(groups, used.size)) is not None:
+            ids = np.unique(ids[used], return_inverse=True)[1]
+            if not ids.any():
+                raise ValueError("Clustered errors need at least two groups.")
+        data = data.with_weight(0).reweighted((counts[used] * factors)[None])
+        return cls(data, counts[used], factors, ids)
+
+    def of_rows(self, rows: np.ndarray) -> "Sample":
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return replace(
+            self,
+            data=self.data.of_rows(rows),
+            counts=self.counts[rows],
+            factors=self.factors[rows],
+            clusters=clusters,
+        )
+
+    @property
+    def size(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def is_weighted(self) -> bool:
+        """Then the weighted loss is no likelihood."""
+        return not np.allclose(self.factors, 1, rtol=1e-12, atol=0)
+
+    @property
+    def cluster_count(self) -> int:
+        return 0 if self.clusters is None else np.unique(self.clusters).size

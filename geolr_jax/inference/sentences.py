@@ -1,0 +1,76 @@
+"""A fit in plain words. They say what goes with what, and nothing of cause."""
+
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.categories import level_name
+from geolr_jax.fitting.tabular import printable
+from geolr_jax.inference import validity
+from geolr_jax.inference.effects import Change, Effects, arbitrary
+from geolr_jax.inference.estimates import Estimates
+from geolr_jax.inference.intervals import critical
+
+
+def sentences(inference: Estimates) -> list[str]:
+    effects = Effects(inference)
+    return [printable(_sentence(inference, effects, change)) for change in effects.changes()]
+
+
+def _sentence(inference: Estimates, effects: Effects, change: Change) -> str:
+    fit, name = inference.fit, effects.name(change)
+    if why := arbitrary(inference, change):
+        return f"{name} has no effect to report. {why}"
+    if not (shift := effects.shift(change.step)).any():
+        return f"{name} plays no part in this fit."
+
+    column, size = fit.encoding.column_names[change.column], 1.0
+    if change.level is None:
+        size = _round_step(effects.values(fit.encoding.features_of[change.column][0]))
+        subject = f"{size:,.12g} more in {column}"
+    else:
+        first = level_name(fit.encoding.levels[change.column][0])
+        subject = f"{column} = {level_name(change.level)}, rather than {first},"
+    labels = [repr(label) for label in fit.classes.tolist()]
+    if fit.loss.probability is None:
+        scores = size * effects.share @ shift
+        label, score = (
+            (labels[1], scores[0]) if scores.size == 1 else (labels[scores.argmax()], scores.max())
+        )
+        direction = "higher" if score > 0 else "lower"
+        return f"{subject} goes with a score for {label} that is {abs(score):.3g} {direction}."
+
+    chance, log, error = (size * part for part in effects.of(change, size))
+    # Of several classes, the one that gains most is set against the one that loses most.
+    label, rival = (1, 0) if len(labels) == 2 else (chance.argmax(), chance.argmin())
+    ratio = np.exp(np.clip(log[label] - log[rival], -700, 700))
+    typically = "" if inference._has_odds and len(change.step) == 1 else "typically "
+    against = "" if len(labels) == 2 else f" against {labels[rival]}"
+    direction = "higher" if chance[label] > 0 else "lower"
+    return (
+        f"{subject} goes with {typically}{_ratio(ratio)} times the odds of {labels[label]}"
+        f"{against}, and a probability that is on average "
+        f"{100 * abs(chance[label]):.2g} points {direction}."
+    ) + _doubt(inference, change, chance[label], error[label])
+
+
+def _doubt(inference: Estimates, change: Change, effect: float, error: float) -> str:
+    if inference._obstacle:
+        return f" It has no test ({validity.NAMES[inference._obstacle]})."
+    if inference.fit.classes.size == 2 and len(change.step) == 1:  # As the table has it.
+        unsure = inference.p[next(iter(change.step))] > 1 - inference.level
+    else:
+        unsure = not abs(effect) > critical(inference.level) * error
+    return " These rows do not settle its direction." * bool(unsure)
+
+
+def _round_step(values: np.ndarray) -> float:
+    """A power of ten near the column's spread."""
+    step = 10.0 ** np.floor(np.log10(2 * values.std() or 1))
+    return max(step, 1.0) if np.all(values == values.round()) else step
+
+
+def _ratio(ratio: Any) -> str:
+    """With two digits of its distance from 1."""
+    digits = int(np.clip(1 - np.floor(np.log10(abs(ratio - 1) + 1e-9)), 2, 6))
+    return f"{ratio:.{digits}f}" if 0.1 < ratio < 10 else f"{ratio:.3g}"

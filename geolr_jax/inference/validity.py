@@ -1,0 +1,69 @@
+"""When a fit has no valid p-values, and what to use in their place."""
+
+import numpy as np
+
+from geolr_jax.fitting.results import Fit
+from geolr_jax.fitting.spans import Margins
+from geolr_jax.inference.samples import Sample
+
+PENALISED = (
+    "A penalty shrinks the weights, so they have no valid p-values. Refit without it, with "
+    "firth=True if the classes separate, or see how the penalised weights vary with geo.bootstrap."
+)
+AT_BOUND = (
+    "A weight lies on its bound, so the estimates are not normal and have no valid p-values. Refit "
+    "without that bound, or use geo.bootstrap."
+)
+KINKED = "This loss has a kink, so its curvature gives no errors. Use geo.bootstrap."
+FLAT = "The objective is flat in some direction, so there are no errors. Use geo.bootstrap."
+TOO_FEW = "There are no more observations than weights, so nothing measures their errors."
+SEPARATED = (
+    "Classes are separated, so a weight that diverges has no estimate or p-value. Use firth=True."
+)
+COLLINEAR = (
+    "Collinear columns share their effect in any proportion, so their weights have no estimate "
+    "or p-value. Drop one of them."
+)
+CONSTANT = "A constant column tells nothing, and has no p-value. Drop it."
+NO_SPREAD = "These rows, or the unit normal, leave such a weight no spread, so it has no p-value."
+FIRTH_WEIGHTED = (
+    "Firth's correction counts weights as repeats, so with sampling or class weights it has no "
+    "valid p-values. Pass weights_are='repeats' if they are counts, or use geo.bootstrap."
+)
+NAMES = {
+    PENALISED: "penalised",
+    AT_BOUND: "bounded",
+    KINKED: "kinked",
+    FLAT: "flat",
+    TOO_FEW: "too few rows",
+    SEPARATED: "diverges",
+    COLLINEAR: "collinear",
+    CONSTANT: "constant",
+    NO_SPREAD: "no spread",
+    FIRTH_WEIGHTED: "weighted",
+}
+
+
+def obstacle(fit: Fit, sample: Sample) -> str:
+    """What leaves every weight without a p-value, if anything does."""
+    factor, *bounds = fit.recipe.restrictions
+    first = int(fit.classes.size > 2 and fit.loss.softmax)  # Softmax's first class is held at 0.
+    if np.any((fit.l1 + fit.l2) * factor):
+        return PENALISED
+    if any(np.any((np.atleast_2d(fit.coef) == side)[first:] & ~fit._constant) for side in bounds):
+        return AT_BOUND
+    if not fit.loss.smooth:
+        return KINKED
+    if fit.status == "separated":
+        is_partial = fit.separation and fit.separation.kind == "quasi" and fit.classes.size == 2
+        return "" if is_partial and fit.loss.convex else SEPARATED
+    return FIRTH_WEIGHTED * (fit.recipe.firth and sample.is_weighted)
+
+
+def overlapping(fit: Fit, sample: Sample) -> Sample:
+    """The rows that separation leaves in doubt. In the limit, the others tell nothing."""
+    if not fit.separation:
+        return sample
+    w, b = fit.separation.plane
+    margins = Margins.of(sample.data, fit.recipe.fit_intercept, np.ones((1, w.size + 1), bool))
+    return sample.of_rows(margins.signs(np.append(w, b + w @ margins.origin)[None]) == 0)

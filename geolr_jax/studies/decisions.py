@@ -1,0 +1,167 @@
+"""From held-out predictions to scores, a threshold, or probabilities."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from geolr_jax import losses
+from geolr_jax.fitting import fits
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.inputs import as_nonnegative
+from geolr_jax.fitting.results import Calibrated, Fit, joined
+from geolr_jax.fitting.revisiting import is_at_home, posed
+from geolr_jax.inference.evaluation import Evaluation
+from geolr_jax.inference.metrics import Curve, Predictions
+from geolr_jax.studies.cross_validation import cross_validate
+from geolr_jax.studies.validation import Validation
+
+
+def evaluate(
+    model: Fit | Validation, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None
+) -> Evaluation:
+    """The confusion matrix, metrics and curves of a fit on these rows.
+
+    Given a cross-validation and its rows, they are those of its out-of-fold predictions.
+    """
+    fit = _fit_of(model)
+    return Evaluation(
+        fit.classes, _predictions(fit, model, X, y, sample_weight, offset), fit.cutoff
+    )
+
+
+def choose_threshold(
+    model: Fit | Validation,
+    X: Any,
+    y: Any,
+    *,
+    cost_fp: float | None = None,
+    cost_fn: float | None = None,
+    precision: float | None = None,
+    recall: float | None = None,
+    folds: Any = 5,
+    groups: Any = None,
+    seed: int = 0,
+    sample_weight: Any = None,
+    offset: Any = None,
+) -> Fit:
+    """The fit with the threshold that does best on out-of-fold predictions of its rows.
+
+    Args:
+        model: A fit, which is cross-validated here, or a cross-validation, which gives its `best`.
+        cost_fp, cost_fn: Of a false positive and a false negative. One that is left out is 1.
+        precision, recall: In their place, a least value of one. The other is made the highest.
+        folds, groups, seed: As for `cross_validate`. With `folds=None` the rows are held out
+            already, and the fit's own predictions are used.
+    """
+    costs = cost_fp is not None or cost_fn is not None
+    if costs + (precision is not None) + (recall is not None) != 1:
+        raise ValueError("Give one aim: cost_fp and cost_fn, or precision, or recall.")
+    for name, share in (("precision", precision), ("recall", recall)):
+        if not (share is None or (isinstance(share, Real) and 0 < float(share) <= 1)):
+            raise ValueError(f"{name} must be above 0 and at most 1, not {share!r}.")
+    fp, fn = (as_nonnegative(1 if c is None else c, "A cost", 0) for c in (cost_fp, cost_fn))
+    _fit_of(model).require_two_classes()
+    fit, rows = _held_out(model, X, y, sample_weight, offset, folds, groups, seed)
+    curve = Curve.of(rows.scores[0], rows.labels == 1, rows.weight)
+
+    if precision is not None:
+        if not (met := curve.precision >= precision - 1e-12).any():
+            most = np.nanmax(curve.precision)
+            raise ValueError(
+                f"No threshold gives a precision of {precision}; the most is {most:.3g}."
+            )
+        merit = np.where(met, curve.recall - 1e-12 * curve.false_positive_rate, -1)
+    elif recall is not None:
+        merit = np.where(curve.recall >= recall - 1e-12, curve.precision, -1)
+    else:
+        merit = fn * curve.true_positives - fp * curve.false_positives
+    best = np.flatnonzero(merit == np.nanmax(merit))
+    levels = np.append(curve.threshold, -np.inf)  # The cutoff goes midway to the next score.
+    return replace(fit, cutoff=float(levels[best[best.size // 2] + np.arange(2)].mean()))
+
+
+def calibrate(
+    model: Fit | Validation,
+    X: Any,
+    y: Any,
+    *,
+    folds: Any = None,
+    groups: Any = None,
+    seed: int = 0,
+    sample_weight: Any = None,
+) -> Calibrated:
+    """Probabilities for any loss, from a logistic fit to its scores on held-out rows.
+
+    With `folds`, or given a cross-validation, they are the fit's own rows, scored out of fold.
+    """
+    fit, rows = _held_out(model, X, y, sample_weight, None, folds, groups, seed)
+    scores, weight = rows.scores[0].reshape(rows.labels.size, -1), rows.weight / rows.weight.mean()
+    if fit.classes.size > 2:  # Only their differences decide.
+        scores = scores[:, 1:] - scores[:, :1]
+    link = fits.fit(scores, rows.labels, sample_weight=weight, firth=True)  # Always finite.
+    plane = np.atleast_2d(joined(*fit.plane))
+    plane = link.coef @ (plane[1:] - plane[:1] if fit.classes.size > 2 else plane)
+    parts: dict[str, Any] = {name: getattr(fit, name) for name in Fit.__dataclass_fields__} | {
+        "coef": plane[..., :-1],
+        "intercept": plane[..., -1] + link.intercept,
+        "loss": replace(losses.log, name=f"{fit.loss}, calibrated"),
+        "cutoff": float(link.decision_function([[fit.cutoff]])[0]) if fit.cutoff else 0.0,
+    }
+    return Calibrated(**parts, original=fit)
+
+
+def _fit_of(model: Any) -> Fit:
+    if not isinstance(model, Fit | Validation):
+        raise TypeError(f"Expected one Fit or a cross-validation, not {type(model).__name__}.")
+    return model.best if isinstance(model, Validation) else model
+
+
+def _predictions(
+    fit: Fit, model: Any, X: Any, y: Any, sample_weight: Any, offset: Any
+) -> Predictions:
+    """Of the rows that have weight and a score. Repeated folds give a row once for each."""
+    data = Data.like(fit, X, y, offset, sample_weight)
+    if isinstance(model, Validation):
+        scores, used = model.out_of_fold.score, model.out_of_fold.scored
+        if used.shape[-1] != data.labels.size:
+            raise ValueError(f"X must have the {used.shape[-1]} rows that were cross-validated.")
+    else:
+        scores = fit.on_features().decision_function(data.features.values, offset=offset)
+        used = np.ones(len(scores), bool)
+    if not (used := used & (data.weight[0] > 0)).any():
+        raise ValueError("sample_weight is zero for every row.")
+    labels, weight = (
+        np.broadcast_to(part, used.shape)[used] for part in (data.labels, data.weight[0])
+    )
+    return Predictions(fit.loss, scores[used][None], labels, weight.astype(float))
+
+
+def _held_out(
+    model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, folds: Any, groups: Any, seed: int
+) -> tuple[Fit, Predictions]:
+    fit = _fit_of(model)
+    if model is fit and folds is not None:
+        if isinstance(fit, Calibrated):
+            raise ValueError(
+                "A calibrated fit cannot be refitted. Pass held-out rows, and folds=None."
+            )
+        batch = posed(fit, X, y, sample_weight, offset)
+        options: Any = vars(batch.options) | {"init": None, "seed": seed, "offset": offset}
+        options["sample_weight"] = sample_weight
+        options["positive"] = fit.classes[1] if fit.classes.size == 2 else None
+        loss = batch.loss  # Its parameters have a batch axis.
+        model = cross_validate(batch.data.features, y, loss, folds=folds, groups=groups, **options)
+    elif model is fit and _has_seen(fit, X, y, sample_weight, offset):
+        raise ValueError("The fit has seen these rows. Pass held-out ones, or folds=5 to refit.")
+    rows = _predictions(fit, model, X, y, sample_weight, offset)
+    if np.unique(rows.labels).size < fit.classes.size:
+        raise ValueError("The held-out rows must include every class.")
+    return fit, rows
+
+
+def _has_seen(fit: Fit, *rows: Any) -> bool:
+    while isinstance(fit, Calibrated):
+        fit = fit.original
+    return is_at_home(fit, posed(fit, *rows))

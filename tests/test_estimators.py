@@ -1,0 +1,68 @@
+"""scikit-learn's own checks, and the estimators in its tools."""
+
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import geolr_jax as geo
+
+
+def outcomes(estimator):
+    results = check_estimator(estimator, on_skip=None, on_fail=None)
+    failures = {
+        each["check_name"]: each["exception"] for each in results if each["status"] == "failed"
+    }
+    return {each["check_name"] for each in results if each["status"] == "passed"}, failures
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "estimator", [geo.GeoClassifier(), geo.GeoClassifierCV(grid_size=4, cv=3)], ids=str
+)
+def test_every_check_that_logistic_regression_passes(estimator):
+    passed, failures = outcomes(estimator)
+    assert failures == {}
+    assert outcomes(LogisticRegression())[0] - passed == set()
+
+
+def test_a_pipeline_in_a_parallel_grid_search_and_through_pickle(data):
+    X, y = data
+    mine = geo.MarginLoss(lambda m: jnp.square(jax.nn.softplus(-m)), convex=True, name="mine")
+    grid = {"geoclassifier__loss": [mine, "log"], "geoclassifier__l2": [1e-3, 10]}
+    pipeline = make_pipeline(StandardScaler(), geo.GeoClassifier())
+    search = GridSearchCV(pipeline, grid, cv=2, n_jobs=2, error_score="raise").fit(X, y)
+    assert search.best_params_["geoclassifier__l2"] == 1e-3
+    again = pickle.loads(pickle.dumps(pipeline.fit(X, y)))
+    assert_allclose(
+        again.predict_proba(X), geo.fit(X, y, l2=1e-4, standardize=True).predict_proba(X)
+    )
+
+
+@pytest.mark.parametrize("loss", ["distance", "squared", "probit"])
+def test_any_loss_on_a_table_with_categories(data, loss):
+    table = pd.DataFrame({"dose": data[0][:, 0], "site": np.array(list("abc"))[np.arange(200) % 3]})
+    estimator = clone(geo.GeoClassifier(loss, threshold=0.3)).fit(table, data[1])
+    fit = geo.fit(table, data[1], loss, l2=1e-4 * (loss != "distance")).with_threshold(0.3)
+    assert_array_equal(estimator.predict(table), fit.predict(table))
+    assert_array_equal(estimator.predict(table), estimator.decision_function(table) > 0)
+    assert list(estimator.feature_names_in_) == ["dose", "site"]
+    assert hasattr(estimator, "predict_proba") == (loss == "probit")
+
+
+def test_the_cross_validated_estimator_keeps_the_choice(data):
+    folds = StratifiedKFold(4)
+    estimator = geo.GeoClassifierCV(l1="auto", cv=folds, one_se=True).fit(*data)
+    chosen = geo.cross_validate(*data, l1="auto", folds=folds).one_se
+    assert (estimator.l1_, estimator.l2_) == (chosen.l1, 0)
+    assert_array_equal(estimator.coef_, [chosen.coef])
