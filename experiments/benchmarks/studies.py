@@ -30,9 +30,16 @@ def groups(count, rng):
     return partial(geo.fit_many, *gaussian(labels.size, 8, rng), groups=labels, l2=0.01)
 
 
-def influence(n, rng):
-    X, y = gaussian(n, 100, rng)
-    return partial(geo.influence, geo.fit(X, y, l2=1e-3), X, y)
+def after_a_fit(call, **options):
+    def make(n, rng):
+        X, y = gaussian(n, 100, rng)
+        return partial(call, geo.fit(X, y, **options), X, y)
+
+    return make
+
+
+def effects(*rows):
+    return geo.infer(*rows).marginal_effects()
 
 
 def study(call, columns, data=gaussian, **options):
@@ -42,7 +49,11 @@ def study(call, columns, data=gaussian, **options):
 STUDIES = {  # Each with its size, and how many warm calls to time.
     "fit": (20_000, 5, study(geo.fit, 100, l2=1e-3)),
     "leave_one_out": (20_000, 5, study(geo.leave_one_out, 100, l2=1e-3)),
-    "influence": (20_000, 5, influence),
+    "influence": (20_000, 5, after_a_fit(geo.influence, l2=1e-3)),
+    "infer": (20_000, 5, after_a_fit(lambda *rows: str(geo.infer(*rows)))),
+    "marginal_effects": (20_000, 5, after_a_fit(effects)),
+    "firth": (20_000, 5, study(geo.fit, 100, firth=True)),
+    "choose_threshold": (20_000, 5, after_a_fit(partial(geo.choose_threshold, cost_fn=3))),
     "path": (20_000, 5, study(geo.path, 100)),
     "bootstrap_100000": (5000, 0, study(geo.bootstrap, 20, raw, resamples=100_000)),
     "permutation_test": (5000, 5, study(geo.permutation_test, 20, raw)),

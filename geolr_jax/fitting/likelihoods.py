@@ -8,7 +8,7 @@ import numpy as np
 from geolr_jax.fitting import derivatives
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.derivatives import by_row
-from geolr_jax.fitting.designs import Design, block_of
+from geolr_jax.fitting.designs import Design
 from geolr_jax.losses import MarginLoss
 
 ROUNDS, STEPS = 60, 25
@@ -39,7 +39,7 @@ class Likelihood:
     def of(
         cls, design: Design, data: Data, loss: MarginLoss, gamma: np.ndarray, firth: bool
     ) -> "Likelihood":
-        scores = block_of(data.features.values, design.origin).times(gamma)
+        scores = design.plain.times(gamma)
         scores = scores if data.offset is None else scores + data.offset
         return cls(design, loss, data.labels, data.weight[0].astype(float), scores, firth)
 

@@ -16,20 +16,22 @@ from geolr_jax.geometry import Plane
 from geolr_jax.problems.problem import Problem
 from geolr_jax.solvers.status import Status
 
+ELSEWHERE = (
+    "The fit is not the optimum for these rows. Pass the X, y, sample_weight and offset that it "
+    "was fitted to."
+)
+
 
 def batch_behind(
     fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any, may_diverge: bool = False
 ) -> Batch:
-    """The fit's problem, with its plane as the start."""
+    """The fit's problem, with its plane as the start. See also `require_optimum`."""
     batch = posed(fit, X, y, sample_weight, offset)
     if fit.status != Status.CONVERGED and not (may_diverge and fit.status == Status.SEPARATED):
         cause = fit.separation or "it is not at an optimum"
         raise ValueError(f"The fit's status is {fit.status.value!r}: {cause}.")
-    if not (is_at_home(fit, batch) and (fit.status == Status.SEPARATED or _is_optimal(fit, batch))):
-        raise ValueError(
-            "The fit is not the optimum for these rows. Pass the X, y, sample_weight and offset "
-            "that it was fitted to."
-        )
+    if not is_at_home(fit, batch):
+        raise ValueError(ELSEWHERE)
     return batch
 
 
@@ -46,19 +48,30 @@ def posed(fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any) -> Batch:
 
 def is_at_home(fit: Fit, batch: Batch) -> bool:
     """Whether the fit's plane has the fit's objective on these rows, as it has on its own."""
+    if fit.recipe.firth:  # Its objective is known only at its optimum.
+        return _is_found_again(fit, batch)
     assert batch.start is not None
-    here = solve_batch(batch).objective if fit.recipe.firth else objectives_at(batch, batch.start)
-    return bool(abs(here[0] - fit.objective) <= fit.recipe.tie(fit.objective))
+    return _ties(objectives_at(batch, batch.start)[0], fit)
 
 
-def _is_optimal(fit: Fit, batch: Batch) -> bool:
+def require_optimum(fit: Fit, batch: Batch) -> None:
+    """Rows can keep the objective and move the optimum, as by a column whose weight is 0."""
+    if fit.status == Status.CONVERGED and not _is_found_again(fit, batch):
+        raise ValueError(ELSEWHERE)
+
+
+def _is_found_again(fit: Fit, batch: Batch) -> bool:
     again = solve_batch(batch)[0]
-    # A linear loss places its plane by definition, and Firth's objective is known only at its end.
+    # A linear loss places its plane by definition, and Firth's objective ignores the labels' order.
     if fit.loss.linear or fit.recipe.firth:
         ours, theirs = (joined(each.coef * fit.scale, each.intercept) for each in (again, fit))
         if not np.allclose(ours, theirs, fit.recipe.slack**0.5):
             return False
-    return abs(again.objective - fit.objective) <= fit.recipe.tie(fit.objective)
+    return _ties(again.objective, fit)
+
+
+def _ties(objective: float, fit: Fit) -> bool:
+    return bool(abs(objective - fit.objective) <= fit.recipe.tie(fit.objective))
 
 
 def objectives_at(batch: Batch, planes: Plane) -> np.ndarray:

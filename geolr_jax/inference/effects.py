@@ -10,7 +10,6 @@ import numpy as np
 
 from geolr_jax.fitting.categories import level_name
 from geolr_jax.fitting.chunks import elementwise
-from geolr_jax.fitting.designs import block_of
 from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.probabilities import log_probabilities
 from geolr_jax.fitting.tabular import Page, Tabular
@@ -18,6 +17,7 @@ from geolr_jax.inference import printing, validity
 from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import Interval, two_sided
 from geolr_jax.losses import MarginLoss
+from geolr_jax.matrices.strips import Strips
 
 NUDGE = 1e-4  # Of a score. A central difference over it is the slope to about nine digits.
 
@@ -89,7 +89,7 @@ class Effects:
         offset = None if data.offset is None else data.offset.T
         scores = self.fit.on_features().decision_function(X, offset=offset)
         self.scores = scores.reshape(len(scores), -1)
-        self.block = self.covariance and block_of(X, self.covariance.origin)
+        self.block = self.covariance and Strips.of(X, self.covariance.origin)
         self.products: dict[int, list[int]] = {}
         for index, term in enumerate(self.fit.encoding.terms):
             for factor in set(term):

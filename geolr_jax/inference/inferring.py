@@ -11,7 +11,7 @@ from geolr_jax.fitting.features import private
 from geolr_jax.fitting.inputs import require_choice
 from geolr_jax.fitting.likelihoods import Likelihood
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.revisiting import batch_behind
+from geolr_jax.fitting.revisiting import ELSEWHERE, batch_behind, require_optimum
 from geolr_jax.inference import covariances, validity
 from geolr_jax.inference.intervals import require_level
 from geolr_jax.inference.profiles import Profile
@@ -57,6 +57,9 @@ def infer(
     bare = Inference(
         fit, level, errors, weights_are, sample, modelled, validity.obstacle(fit, sample)
     )
+    polishes = not fit.loss.unit_normal and (fit.classes.size == 2 or fit.loss.softmax)
+    if bare._obstacle or not polishes:
+        require_optimum(fit, batch)
     if bare._obstacle:
         return bare
 
@@ -72,9 +75,11 @@ def infer(
         return replace(bare, _obstacle=validity.SEPARATED if fit.separation else validity.CONSTANT)
     if errors != "model" and rows.size <= weights:
         return replace(bare, _obstacle=validity.TOO_FEW)
-    if not fit.loss.unit_normal and (len(gamma) == 1 or fit.loss.softmax):
-        # A p-value far in the tail needs more digits than a prediction does.
-        move = likelihood.minimum(likelihood.zero).theta
+    if polishes:  # A p-value far in the tail needs more digits than a prediction does.
+        move, value, *_ = likelihood.minimum(likelihood.zero)
+        gain = fit.objective - value / likelihood.weight.sum()
+        if gain > fit.recipe.tie(fit.objective) and not fit.separation:
+            raise ValueError(ELSEWHERE)
         w, b = design.plane(likelihood.moved(gamma, move))
         fit = replace(fit, coef=w.reshape(fit.coef.shape), intercept=b if len(b) > 1 else b[0])
         likelihood = replace(likelihood, scores=likelihood.scores_at(move))

@@ -11,7 +11,7 @@ from geolr_jax.fitting.deletions import Deleter, Deletions
 from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.revisiting import batch_behind
+from geolr_jax.fitting.revisiting import batch_behind, require_optimum
 from geolr_jax.fitting.tabular import Tabular, text_table
 from geolr_jax.geometry import Plane
 from geolr_jax.inference.metrics import Predictions, default_costs
@@ -66,6 +66,7 @@ def influence(
     given = batch_behind(fit, X, y, sample_weight, offset)
     if fit.recipe.firth:
         raise ValueError("Firth's correction couples all rows, so influence cannot delete one.")
+    require_optimum(fit, given)
     batch, data = given.class_weighted(), given.data
     values, n = data.features.values, data.labels.size
     fits_in_memory = n * fit.coef.size <= max(MOST_CHANGES, 0 if is_sparse(values) else values.size)

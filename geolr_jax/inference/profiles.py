@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import null_space
 
+from geolr_jax.fitting.designs import Design
 from geolr_jax.fitting.likelihoods import Likelihood
 
 MOST_TRIES = 100
@@ -25,7 +26,9 @@ class Profile:
         design, scores = self.likelihood.design, np.zeros_like(self.likelihood.scores)
         if offset is not None:
             scores += offset - intercept * offset.mean(axis=-1, keepdims=True)
-        null = replace(self.likelihood, scores=scores)
+        if not self.likelihood.firth:  # Only that penalty needs the columns.
+            design = Design.of(np.zeros((scores.shape[1], 0)), np.ones(1, bool))
+        null = replace(self.likelihood, design=design, scores=scores)
         if not intercept:
             return null(null.zero)[0]
         ones = np.ones((1, 1, scores.shape[1]))

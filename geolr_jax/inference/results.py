@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from geolr_jax.fitting.designs import block_of
 from geolr_jax.fitting.probabilities import log_probabilities
 from geolr_jax.inference import printing
 from geolr_jax.inference.effects import MarginalEffects, log_slopes, marginal_effects
 from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import Interval, Test
 from geolr_jax.inference.sentences import sentences
+from geolr_jax.matrices.strips import Strips
 
 BLOCK = 2**22
 
@@ -121,7 +121,7 @@ class Inference(Estimates):
         n, roots = values.shape[0], covariance.root.mT
         errors = np.empty(slopes.shape[:2])
         for rows in np.array_split(np.arange(n), 1 + n * roots[..., 0].size // BLOCK) if n else ():
-            block = block_of(values[rows], covariance.origin)
+            block = Strips.of(values[rows], covariance.origin)
             moves = slopes[rows] @ block.times(roots).transpose(2, 0, 1)
             errors[rows] = np.linalg.norm(moves, axis=-1)
             if covariance.null.size:
