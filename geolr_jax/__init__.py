@@ -36,6 +36,9 @@ if TYPE_CHECKING:
     from geolr_jax.studies.paths import Path, path
     from geolr_jax.studies.permutation import PermutationTest, permutation_test
     from geolr_jax.studies.sweeps import Sweep, sweep
+    from geolr_jax.tables.reading import read
+    from geolr_jax.tables.saving import load, save
+    from geolr_jax.tables.table import Table
 
 __all__ = [
     "Ablation",
@@ -62,6 +65,7 @@ __all__ = [
     "Solution",
     "Status",
     "Sweep",
+    "Table",
     "ablate",
     "bootstrap",
     "cache_programs",
@@ -75,12 +79,15 @@ __all__ = [
     "infer",
     "influence",
     "leave_one_out",
+    "load",
     "losses",
     "objective",
     "path",
     "penalties",
     "permutation_test",
     "plots",
+    "read",
+    "save",
     "solve",
     "sweep",
     "train",
@@ -110,6 +117,9 @@ _MODULES = {
     "studies.leave_one_out": ("LeaveOneOut", "leave_one_out"),
     "inference.influences": ("Influence", "influence"),
     "fitting.named": ("NamedFits",),
+    "tables.reading": ("read",),
+    "tables.saving": ("load", "save"),
+    "tables.table": ("Table",),
     "inference.inferring": ("infer",),
     "inference.results": ("Inference",),
     "inference.evaluation": ("Evaluation",),

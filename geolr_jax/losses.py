@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +10,8 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from geolr_jax import special
+
+TRAITS = ("convex", "smooth", "unit_normal", "linear", "softmax")
 
 
 def _static(default: Any) -> Any:
@@ -117,20 +118,27 @@ def _brier(m: Array) -> Array:
     return special.sigmoid(-m) ** 2
 
 
-def _link(log_loss: Callable[[Array], Array], stretch: float = 1.0) -> dict[str, Any]:
-    """The probabilities under which `log_loss(stretch × margin)` is the negative log-likelihood."""
-    return {
-        "probability": partial(_probability, log_loss, stretch),
-        "log_probability": partial(_log_probability, log_loss, stretch),
-    }
+@dataclass(frozen=True)
+class Link:
+    """log P(positive) from the score: minus a likelihood's loss of `stretch` × the score."""
+
+    name: str
+    stretch: float = 1.0
+
+    def __call__(self, score: Array) -> Array:
+        return -{"logit": _log_loss, "probit": _probit}[self.name](self.stretch * score)
+
+    @property
+    def traits(self) -> dict[str, Any]:
+        return {"probability": _Exponential(self), "log_probability": self}
 
 
-def _log_probability(log_loss: Callable[[Array], Array], stretch: float, score: Array) -> Array:
-    return -log_loss(stretch * score)
+@dataclass(frozen=True)
+class _Exponential:
+    link: Link
 
-
-def _probability(log_loss: Callable[[Array], Array], stretch: float, score: Array) -> Array:
-    return jnp.exp(_log_probability(log_loss, stretch, score))
+    def __call__(self, score: Array) -> Array:
+        return jnp.exp(self.link(score))
 
 
 distance = MarginLoss(_raw_distance, name="distance", convex=True, unit_normal=True, linear=True)
@@ -139,13 +147,13 @@ distance = MarginLoss(_raw_distance, name="distance", convex=True, unit_normal=T
 squashed = MarginLoss(_squashed_distance, params=(1.0,), name="squashed", unit_normal=True)
 """σ(−m / width): a far point counts at most 1. Not convex."""
 
-log = MarginLoss(_log_loss, name="log", convex=True, softmax=True, **_link(_log_loss))
+log = MarginLoss(_log_loss, name="log", convex=True, softmax=True, **Link("logit").traits)
 """log(1 + e^−m): logistic regression."""
 
 sigmoid = MarginLoss(_squashed_distance, name="sigmoid")
 """σ(−m): `squashed` with a free width. Not convex, and rarely bounded without a penalty."""
 
-probit = MarginLoss(_probit, name="probit", convex=True, **_link(_probit))
+probit = MarginLoss(_probit, name="probit", convex=True, **Link("probit").traits)
 """−log Φ(m)"""
 
 hinge = MarginLoss(_hinge, name="hinge", convex=True, smooth=False)
@@ -154,13 +162,13 @@ hinge = MarginLoss(_hinge, name="hinge", convex=True, smooth=False)
 squared_hinge = MarginLoss(_squared_hinge, name="squared_hinge", convex=True)
 """max(0, 1 − m)²"""
 
-exponential = MarginLoss(_exponential, name="exponential", convex=True, **_link(_log_loss, 2.0))
+exponential = MarginLoss(_exponential, name="exponential", convex=True, **Link("logit", 2.0).traits)
 """e^−m: the least tolerant of wrong labels."""
 
 squared = MarginLoss(_squared, name="squared", convex=True)
 """(1 − m)²: the linear probability model."""
 
-brier = MarginLoss(_brier, name="brier", **_link(_log_loss))
+brier = MarginLoss(_brier, name="brier", **Link("logit").traits)
 """σ(−m)²: squared error on the sigmoid. Not convex."""
 
 BUILT_IN = {str(loss): loss for loss in list(globals().values()) if isinstance(loss, MarginLoss)}

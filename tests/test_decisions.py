@@ -130,6 +130,16 @@ def test_calibration_recovers_the_true_probabilities():
     )
 
 
+def test_a_far_row_on_the_right_side_does_not_flatten_a_calibration():
+    fit, rows = geo.fit(X[:100], Y[:100]), X[100:].copy()
+    plain, far = (
+        geo.calibrate(fit, rows, Y[100:]),
+        np.argmax(fit.predict_proba(rows)[:, 1] * Y[100:]),
+    )
+    rows[far] += 100 * (rows[far] - rows.mean(0))
+    assert_allclose(geo.calibrate(fit, rows, Y[100:]).coef, plain.coef, 0.05)
+
+
 def test_calibration_of_several_classes_out_of_fold():
     calibrated = geo.calibrate(geo.fit(X, Y3, "squared"), X, Y3, folds=FOLDS)
     assert_allclose(calibrated.predict_proba(X).mean(0), np.bincount(Y3) / 200, atol=0.01)
@@ -148,6 +158,10 @@ def test_calibration_of_several_classes_out_of_fold():
         (lambda fit: geo.choose_threshold(geo.fit(X, Y3), X, Y3, recall=0.9), "two classes"),
         (lambda fit: geo.calibrate(fit, X[Y == 1], Y[Y == 1]), "class"),
         (lambda fit: geo.infer(geo.calibrate(fit, X[:50], Y[:50]), X, Y), "original"),
+        (lambda fit: geo.choose_threshold(fit, X[1:], Y[1:], recall=0.9), "folds=None"),
+        (lambda fit: geo.calibrate(fit, X[1:], Y[1:], groups=Y[1:]), "need a fit, and folds"),
+        (lambda fit: geo.evaluate(geo.cross_validate(X, Y), X[::-1], Y[::-1]), "in their order"),
+        (lambda fit: geo.evaluate(geo.fit(X, Y, offset=WEIGHT), X, Y), "had an offset"),
         (lambda fit: fit.with_threshold(1.5), "between 0 and 1"),
         (lambda fit: geo.evaluate(fit, X, Y + 1), "labels must be"),
     ],

@@ -35,7 +35,9 @@ def no_programme(monkeypatch):
 @pytest.mark.usefixtures("no_programme")
 @pytest.mark.parametrize("loss", ["log", "probit", "brier"])
 def test_quasi_separation_names_its_column(loss):
-    with pytest.warns(geo.FitWarning, match="column 'flag' diverges to −infinity.* Set l2 > 0"):
+    with pytest.warns(
+        geo.FitWarning, match="column 'flag' diverges to −infinity.* Set firth=True, l2 > 0"
+    ):
         fit = geo.fit(FLAGGED, Y, loss)
     assert (fit.status, fit.separation.kind) == ("separated", "quasi")
     assert (fit.separation.columns, fit.collinear) == (("flag",), ())

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize, sparse, stats
+from scipy import optimize, signal, sparse, stats
 from scipy.special import expit, log_softmax, softmax
 from support import simulate, three_classes
 
@@ -228,6 +228,37 @@ def test_firth_adds_a_half_to_each_cell_of_a_table_in_any_batch():
     assert not geo.bootstrap(X[:15], Y[:15], firth=True, resamples=5).failed
 
 
+@pytest.mark.parametrize("far", [30, 100])
+def test_firth_finds_the_better_of_two_maxima(far):
+    x = np.array([-3, -2, -1, 1, 2, 3, far], float)
+    design, y = np.column_stack([x, np.ones(7)]), 1 * (x > 0)
+    weights = np.geomspace(1e-2, 2, 600)
+    profile = np.array(
+        [
+            -optimize.minimize_scalar(
+                lambda b, w=w: -penalised_likelihood(np.array([w, b]), design, y, np.ones(7))
+            ).fun
+            for w in weights
+        ]
+    )
+    peaks = profile[signal.argrelmax(profile)]
+    assert np.ptp(peaks) > 0.3
+    assert -7 * geo.fit(x[:, None], y, firth=True).objective == pytest.approx(max(peaks), abs=1e-4)
+
+
+def test_a_weight_that_rests_on_one_group_has_no_clustered_p_value():
+    found = inferred(np.column_stack([X, GROUPS == 1]), groups=GROUPS)
+    assert list(found.reasons) == ["x4"]
+    assert_array_equal(np.isnan(found.marginal_effects().p), [0, 0, 0, 0, 1])
+    assert np.isnan(inferred(groups=GROUPS % 3).p).all()
+
+
+def test_rounding_errors_of_collinear_columns_explain_nothing():
+    rounded = np.column_stack([X, X[:, 0] + X[:, 1]]).astype(np.float32)
+    with pytest.warns(geo.FitWarning, match="collinear"):
+        assert_allclose(inferred(rounded).lr_test, inferred().lr_test, 1e-3)
+
+
 def test_only_a_diverging_weight_loses_its_p_value():
     marked = (np.arange(200) < 20) & (Y == 1)
     with pytest.warns(geo.FitWarning, match="firth=True"):
@@ -289,9 +320,7 @@ def test_printing_and_sentences():
     assert found.to_polars()["term"].to_list() == [*found.fit.terms, "intercept"]
 
     age, *_, site = found.sentences()
-    shifted = [
-        found.fit.predict_proba(table.assign(age=table.age + s))[:, 1] for s in (-0.05, 0.05)
-    ]
+    shifted = [found.fit.predict_proba(table.assign(age=table.age + s))[:, 1] for s in (0, 0.1)]
     rise = np.diff(shifted, axis=0).mean()
     assert age == (
         f"0.1 more in age goes with {np.exp(found.coef[0] / 10):.2f} times the odds of '<i>ill', "

@@ -71,7 +71,7 @@ def test_a_file_and_json(folder):
         ("ablation.csv", "--target"),
         ("absent.csv --target ill", "no file 'absent.csv'"),
         ("ablation.csv --target il", "Did you mean 'ill'"),
-        ("ablation.csv --target a", "'a' has 200 classes"),
+        ("ablation.csv --target a", "200 different values"),
         ("ablation.csv --target ill --losses lgo", "Unknown loss 'lgo'"),
         ("ablation.csv --target ill --out .", "would overwrite"),
         ("ablation.csv --target ill --out ablation.csv", "must be a folder"),
@@ -82,6 +82,17 @@ def test_a_mistake_gets_a_message_and_writes_nothing(folder, arguments, message)
     assert message in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
     assert [path.name for path in folder.iterdir()] == ["ablation.csv"]
+
+
+def test_a_pipe_from_a_file_to_predictions_compiles_nothing_to_predict(folder, monkeypatch):
+    fit = f"gzip < ablation.csv | {GEOLR} fit - --target ill --loss probit --out m.json"
+    assert "200 rows used" in run("sh", "-c", fit, cwd=folder).stderr
+    monkeypatch.setenv("JAX_LOG_COMPILES", "1")
+    done = run("sh", "-c", f"{GEOLR} predict m.json - < ablation.csv", cwd=folder)
+    assert done.stderr == "Scored 200 rows; 0 could not be scored.\n"
+    assert done.stdout.startswith("prediction,probability,distance,note\n")
+    again = f"{GEOLR} predict m.json - --out ablation.csv < ablation.csv"
+    assert "would overwrite" in run("sh", "-c", again, cwd=folder, succeeds=False).stderr
 
 
 def test_spambase(shared, tmp_path):
@@ -108,6 +119,7 @@ def test_libraries_load_only_when_needed(tmp_path):
     script = """
 import sys
 import geolr_jax.cli, geolr_jax as geo
+geolr_jax.cli.app(["fit", "--help"], standalone_mode=False)
 assert "jax" not in sys.modules
 geo.fit, geo.cross_validate, geo.ablate, geo.bootstrap, geo.influence
 assert not {"duckdb", "matplotlib", "narwhals", "optax", "sklearn"} & set(sys.modules)
@@ -130,6 +142,8 @@ def test_an_experiment_prints_its_numbers_and_saves_its_figure(tmp_path):
 def test_the_benchmarks_at_a_tiny_size(tmp_path):
     script = BENCHMARKS / "studies.py"
     assert "| fit |" in run(sys.executable, script, "fit", "--size", "0.01", cwd=tmp_path).stdout
+    tiny = "--rows", "300", "--repeats", "1", "--engines", "c"
+    assert "| 300 |" in run(sys.executable, BENCHMARKS / "files.py", *tiny, cwd=tmp_path).stdout
     script = BENCHMARKS / "run.py"
     done = run(sys.executable, script, "--quick", "tall_raw", "--size", "0.002", cwd=tmp_path)
     assert "| tall, raw | 1,000 × 50 |" in done.stdout

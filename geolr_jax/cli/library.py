@@ -7,8 +7,10 @@ from typing import Any
 def load() -> Any:
     """With its compiled programs kept for the next run, unless JAX is told otherwise."""
     import jax
+    import scipy.linalg  # noqa: F401  The solver needs it, and here it loads beside the file.
 
     import geolr_jax as geo
+    import geolr_jax.fitting.fits
 
     if jax.config.jax_enable_compilation_cache and not jax.config.jax_compilation_cache_dir:
         try:

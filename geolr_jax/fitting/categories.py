@@ -1,5 +1,6 @@
 """A categorical column's levels, and each row's level as a number."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ FEW_LEVELS = 20  # Text with no more than these is taken for a category without 
 
 def levels_of(column: Column, used: np.ndarray, declared: bool) -> tuple[Any, ...]:
     """Those of the rows in use, in their declared order or else sorted."""
+    if column.is_coded:
+        counts = np.bincount(column.values[used] + 1, minlength=1 + len(column.order))[1:]
+        return tuple(compress(column.order, counts))
     found = {level for level in set(column.values[used].tolist()) if not is_missing(level)}
     if column.is_text and not (declared or column.is_categorical):
         _require_category(column, found)
@@ -20,20 +24,26 @@ def levels_of(column: Column, used: np.ndarray, declared: bool) -> tuple[Any, ..
     return tuple(sorted(found, key=lambda level: (isinstance(level, str), level)))
 
 
-def codes_of(column: Column, levels: tuple[Any, ...], may_be_unseen: Any) -> np.ndarray:
-    """A row that may have an unseen level, and does, gets the first."""
+def codes_of(
+    column: Column, levels: tuple[Any, ...], may_be_unseen: Any, fill: Any = None
+) -> np.ndarray:
+    """A row that may have an unseen level, and does, gets the first. A missing one gets `fill`."""
     code = {level: index for index, level in enumerate(levels)}
-    values = column.values.tolist()
+    values = [*column.order, None] if column.is_coded else column.values.tolist()
     codes = np.array([code.get(value, -1) for value in values], int)
+    codes = codes[column.values] if column.is_coded else codes
     may_be_unseen = np.broadcast_to(may_be_unseen, codes.shape)
     for row in np.flatnonzero(codes < 0):
-        if is_missing(values[row]):
+        if is_missing(value := values[column.values[row] if column.is_coded else row]):
+            if fill is None:
+                raise ValueError(
+                    f"X has a missing value in {column.title}, row {row}. Drop or replace such "
+                    "values, or fit with impute=True."
+                )
+            codes[row] = code[fill]
+        elif not may_be_unseen[row]:
             raise ValueError(
-                f"X has a missing value in {column.title}, row {row}. Drop or replace such values."
-            )
-        if not may_be_unseen[row]:
-            raise ValueError(
-                f"X's {column.title} has the level {values[row]!r} in row {row}, which the fit "
+                f"X's {column.title} has the level {value!r} in row {row}, which the fit "
                 f"has not seen. It knows {listing(levels)}. Pass unseen='reference' to treat new "
                 f"levels as {levels[0]!r}."
             )

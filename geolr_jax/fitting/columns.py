@@ -1,13 +1,15 @@
 """The user's X, whatever holds it, as a matrix of numbers or as columns of any kind."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from geolr_jax.fitting.features import Features, is_sparse
-from geolr_jax.fitting.inputs import suggestion
+from geolr_jax.fitting.inputs import is_missing, suggestion
+from geolr_jax.fitting.tabular import Tabular, text_table
 
 
 class Column(NamedTuple):
@@ -15,6 +17,23 @@ class Column(NamedTuple):
     values: np.ndarray
     is_categorical: bool = False  # By its type.
     order: Sequence[Any] = ()  # Of its levels, if its type declares one.
+    is_coded: bool = False  # Its values are places in `order`, or −1 for a missing one.
+
+    @property
+    def missing(self) -> np.ndarray:
+        if self.is_coded or self.values.dtype.kind == "f":
+            return self.values < 0 if self.is_coded else np.isnan(self.values)
+        return np.array(list(map(is_missing, self.values.tolist())), bool)
+
+    def of_rows(self, rows: Any) -> "Column":
+        return self._replace(values=self.values[rows])
+
+    def labels(self) -> np.ndarray:
+        """Its values, none of which is missing: as text, or as whole numbers if they all are."""
+        if self.is_coded:
+            return np.array(self.order, str)[self.values]
+        whole = np.all((self.values % 1 == 0) & (np.abs(self.values) < 2**53))
+        return self.values.astype(int) if whole else self.values
 
     @property
     def is_text(self) -> bool:
@@ -22,6 +41,8 @@ class Column(NamedTuple):
         return kind in "UT" or (kind == "O" and any(isinstance(x, str) for x in self.values))
 
     def numbers(self) -> np.ndarray:
+        if self.is_coded:
+            raise ValueError(f"X's {self.title} is not numeric.")
         if self.values.dtype.kind in "cmM":
             raise ValueError(
                 f"X's {self.title} must hold real numbers, not {self.values.dtype}. "
@@ -33,12 +54,40 @@ class Column(NamedTuple):
             raise ValueError(f"X's {self.title} is not numeric: {cause}.") from None
 
 
+@dataclass(frozen=True, repr=False)
+class Columns(Tabular):
+    """A table that was read from a file."""
+
+    columns: dict[str, Column]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.columns)
+
+    def __len__(self) -> int:
+        return next(iter(self.columns.values())).values.size
+
+    def __getitem__(self, rows: Any) -> "Columns":
+        return Columns({name: column.of_rows(rows) for name, column in self.columns.items()})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            name: np.array([*c.order, None], object)[c.values] if c.is_coded else c.values
+            for name, c in self.columns.items()
+        }
+
+    def __repr__(self) -> str:
+        return text_table(self.to_dict(), most=10)
+
+
 def is_table(X: Any) -> bool:
     return hasattr(X, "columns")
 
 
 def table_columns(X: Any, wanted: Sequence[str] | None) -> dict[str, Column]:
     """Those named, in that order, or else all."""
+    if isinstance(X, Columns):
+        return {name: X.columns[_known(name, X.columns)] for name in wanted or X.columns}
     import narwhals as nw
 
     table = nw.from_native(X, eager_only=True)
@@ -46,9 +95,7 @@ def table_columns(X: Any, wanted: Sequence[str] | None) -> dict[str, Column]:
     if len(known) < len(table.columns):
         raise ValueError("Two of X's columns have names that read the same. Rename one.")
     for name in wanted or known:
-        if name not in known:
-            raise ValueError(f"X has no column {name!r}. {suggestion(name, known)}")
-        series = table.get_column(known[name])
+        series = table.get_column(known[_known(name, known)])
         kind = series.dtype
         whole = kind.is_integer() and not series.null_count()  # Large codes must stay apart.
         if (kind.is_numeric() or kind == nw.Boolean) and not whole:
@@ -60,8 +107,15 @@ def table_columns(X: Any, wanted: Sequence[str] | None) -> dict[str, Column]:
     return columns
 
 
+def _known(name: str, names: Any) -> str:
+    if name not in names:
+        raise ValueError(f"X has no column {name!r}. {suggestion(name, names)}")
+    return name
+
+
 def as_array(X: Any, stacked: bool, mixed: bool = False) -> Any:
     """Any X but a table. If `mixed`, its columns keep their own kinds."""
+    X = X.values if isinstance(X, Features) else X
     if is_sparse(X):
         from scipy import sparse
 
@@ -72,7 +126,7 @@ def as_array(X: Any, stacked: bool, mixed: bool = False) -> Any:
     elif np.ma.isMaskedArray(X):
         values = np.ma.filled(X.astype(float), np.nan)
     else:
-        values = np.asarray(X.values if isinstance(X, Features) else X, object if mixed else None)
+        values = np.asarray(X, object if mixed else None)
     if values.ndim not in (2, 2 + stacked):
         hint = " For a single feature, pass X.reshape(-1, 1)." if values.ndim == 1 else ""
         raise ValueError(f"X must have the shape (rows, columns), not {values.shape}.{hint}")

@@ -25,6 +25,7 @@ class Design:
     origin: np.ndarray
     basis: np.ndarray  # (d + 1, rank): γ = basis @ θ.
     null: np.ndarray  # (d + 1, rest): the directions of γ that move no score.
+    sizes: np.ndarray  # Of the columns.
     log_volume: float  # The log-determinant of a Gram matrix in γ, less that in θ.
 
     @classmethod
@@ -44,8 +45,10 @@ class Design:
         basis = directions[:, kept] / np.sqrt(values[kept])
         delicate = plain.is_dense and np.any(values[kept] < DELICATE * values.max(initial=0))
         orthonormal = plain.transformed(basis) if delicate else None
+        lengths = np.zeros(movable.size)
+        lengths[movable] = sizes
         volume = np.log(values[kept]).sum() + 2 * np.log(sizes).sum()
-        return cls(plain, orthonormal, origin, basis, directions[:, ~kept], volume)
+        return cls(plain, orthonormal, origin, basis, directions[:, ~kept], lengths, volume)
 
     @property
     def rank(self) -> int:
@@ -74,6 +77,10 @@ class Design:
         """(planes, d + 1)"""
         w = np.atleast_2d(plane.w)
         return np.column_stack([w, plane.b + w @ self.origin])
+
+    def determined(self, gamma: np.ndarray) -> np.ndarray:
+        """Without its part along `null`, where a huge weight could still move the scores."""
+        return gamma - (gamma * self.sizes**2) @ self.null @ self.null.T
 
     def plane(self, gamma: np.ndarray) -> Plane:
         return Plane(gamma[..., :-1], gamma[..., -1] - gamma[..., :-1] @ self.origin)

@@ -19,7 +19,9 @@ from geolr_jax.fitting.columns import (
 from geolr_jax.fitting.features import Features, is_sparse
 from geolr_jax.fitting.inputs import require_choice
 from geolr_jax.fitting.options import UNSEEN, Options
+from geolr_jax.threads import WORKERS, in_threads
 
+SHARED_FROM = 2**21  # Cells. Most of the time goes to touching new memory, which threads share.
 SPARSE_FROM = 2**24  # Cells. A larger encoding that is mostly zeros is built sparse.
 
 
@@ -34,6 +36,7 @@ class Encoding:
     terms: tuple[products.Term, ...] = ()
     centers: dict[int, float] = field(default_factory=dict)  # Of features, within products.
     unseen: str = "error"
+    fills: dict[int, Any] = field(default_factory=dict)  # For each column's missing values.
 
     @cached_property
     def features_of(self) -> list[range]:
@@ -66,7 +69,7 @@ class Encoding:
     def features(self, X: Any, stacked: bool = False, unseen: str | None = None) -> Features:
         """The features of new rows. A table's columns are matched by name."""
         require_choice("unseen", unseen or self.unseen, UNSEEN)
-        source = _read(X, self.columns, stacked, mixed=bool(self.levels))[1]
+        source = _read(X, self.columns, stacked, mixed=bool(self.levels or self.fills))[1]
         found = len(source) if isinstance(source, list) else source.shape[-1]
         if found != self.width:
             raise ValueError(f"X has {found} columns, but the fit has {self.width}.")
@@ -92,16 +95,26 @@ class Encoding:
         cells: list[Any] = []  # For each column, the rows, features and values that it fills.
         for index, (column, place) in enumerate(zip(source, self.features_of, strict=True)):
             if index in self.levels:
-                codes = categories.codes_of(column, self.levels[index], may_be_unseen)
+                codes = categories.codes_of(
+                    column, self.levels[index], may_be_unseen, self.fills.get(index)
+                )
                 codes -= index != self.complete
                 rows = np.flatnonzero(codes >= 0)
                 cells.append((rows, place.start + codes[rows], 1.0))
             else:
-                cells.append((rows_of_all, place.start, column.numbers()))
+                values = column.numbers()
+                if index in self.fills:
+                    values = np.where(np.isnan(values), self.fills[index], values)
+                cells.append((rows_of_all, place.start, values))
         if stays_dense:
             X = np.zeros((n, d), order="F")
-            for rows, features, values in cells:
-                X[rows, features] = values
+
+            def fill(parts: list[Any]) -> None:
+                for rows, features, values in parts:
+                    X[rows, features] = values
+
+            shares = WORKERS if X.size > SHARED_FROM else 1
+            in_threads(fill, [cells[start::shares] for start in range(shares)])
             return X
         from scipy import sparse
 
@@ -122,7 +135,7 @@ class Source:
 
     def __init__(self, X: Any, options: Options, stacked: bool) -> None:
         self.options, self.declared = options, _listed(options.categorical)
-        self.names, self.held = _read(X, None, stacked, mixed=bool(self.declared))
+        self.names, self.held = _read(X, None, stacked, mixed=bool(self.declared or options.impute))
         self.shape = np.shape(self.held) if not isinstance(self.held, list) else (0, 0)
         if isinstance(self.held, list) and self.held:
             self.shape = (self.held[0].values.size, len(self.held))
@@ -138,6 +151,9 @@ class Source:
         }
         complete = None if options.fit_intercept else min(levels, default=None)
         encoding = Encoding(self.names, width, levels, complete, unseen=options.unseen)
+        if options.impute:
+            fills = (_typical(self.held[at].of_rows(used), levels.get(at)) for at in range(width))
+            encoding = replace(encoding, fills=dict(enumerate(fills)))
         X = encoding._indicated(self.held, ~used)
         if X.shape[-1] == 0:
             raise ValueError("X has no features: each of its columns has only one level.")
@@ -167,10 +183,23 @@ def _read(X: Any, wanted: Any, stacked: bool, mixed: bool) -> tuple[Any, list[Co
     if is_table(X):
         columns = table_columns(X, wanted)
         return tuple(columns), list(columns.values())
-    if mixed and (is_sparse(X) or np.ndim(X) > 2):
-        raise ValueError("Categories need a table or a 2-D array, not a sparse or stacked X.")
+    if mixed and (
+        is_sparse(cells := X.values if isinstance(X, Features) else X) or np.ndim(cells) > 2
+    ):
+        raise ValueError(
+            "Categories and impute need a table or a 2-D array, not a sparse or stacked X."
+        )
     values = as_array(X, stacked, mixed)
     return X.names if isinstance(X, Features) else None, array_columns(values) if mixed else values
+
+
+def _typical(column: Column, levels: tuple[Any, ...] | None) -> Any:
+    """The median, or the commonest level."""
+    if not (column := column.of_rows(~column.missing)).values.size:
+        raise ValueError(f"X's {column.title} has no value to impute from. Drop it.")
+    if levels is None:
+        return float(np.median(column.numbers()))
+    return levels[np.bincount(categories.codes_of(column, levels, False)).argmax()]
 
 
 def _listed(given: Any) -> list[Any]:

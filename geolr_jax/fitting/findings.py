@@ -58,6 +58,10 @@ class Deferred:
         self._find: Callable[[], Any] | None = find
         self._found = None
 
+    @classmethod
+    def of(cls, found: Any) -> "Deferred":
+        return cls(lambda: found)
+
     def __call__(self) -> Any:
         if self._find is not None:
             self._found, self._find = self._find(), None

@@ -4,7 +4,6 @@ That couples all rows, so it is no loss of the margin, and its members are solve
 """
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -34,13 +33,17 @@ def _solve(fits: Fits, engine: Engine, member: int) -> None:
 
     movable = np.append(~fits._constant[member], batch.options.fit_intercept)
     design, gamma = Design.of(data.features.values, movable), np.zeros((len(planes), movable.size))
-    if batch.start is not None:
-        gamma = design.gamma(take(batch.start, member))[planes] * movable
-    elif offset is not None:
+    if offset is not None:
         gamma[:, -1] = -offset.mean(axis=1) * movable[-1]
-    gamma -= gamma[0] * (data.planes > 1)
+        gamma -= gamma[0] * (data.planes > 1)
     likelihood = Likelihood.of(design, data, take(batch.loss, member), gamma, firth=True)
-    found = likelihood.minimum(likelihood.zero, most_steps=batch.options.max_steps)
+    found = likelihood.lowest(likelihood.zero, most_steps=batch.options.max_steps)
+    if batch.start is not None:  # It competes with the others.
+        start = design.gamma(take(batch.start, member))[planes] * movable
+        move = (start - start[0] * (data.planes > 1) - gamma)[likelihood.free]
+        theta = design.pull(design.plain.times(move)).ravel()
+        other = likelihood.minimum(theta, most_steps=batch.options.max_steps)
+        found = other if other.reached and other.value < found.value else found
 
     w, b = design.plane(likelihood.moved(gamma, found.theta))
     place = (member, planes) if data.planes > 1 else [member]
@@ -53,4 +56,4 @@ def _solve(fits: Fits, engine: Engine, member: int) -> None:
         ran_out = found.steps >= batch.options.max_steps
         fits.status[member] = Status.MAX_STEPS if ran_out else Status.STALLED
     if design.null.size:
-        fits._collinear[member] = Deferred(partial(np.any, design.null[:-1], axis=1))
+        fits._collinear[member] = Deferred.of(design.null[:-1].any(axis=1))

@@ -1,6 +1,7 @@
 """The summed loss of one sample, with Firth's penalty if asked, as a function of a move θ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from geolr_jax.losses import MarginLoss
 
 ROUNDS, STEPS = 60, 25
 FLATTEST = 1e-15  # Of the largest curvature.
+DELICATE = 0.02  # A leverage.
+SURE = 15  # A score. A plain fit that has a larger one may be on its way to infinity.
 CELLS = 2**22
 
 
@@ -117,6 +120,30 @@ class Likelihood:
             theta, steps = theta + ways @ found.x * gain**0.5, steps + found.nit
             value, gradient = self(theta)
         return Minimum(theta, value, gradient, steps, False)
+
+    def lowest(self, rest: np.ndarray, within: Any = None, most_steps: float = np.inf) -> Minimum:
+        """Under Firth's penalty, the best of several minima. `rest` is where the scores are least.
+
+        The penalty rewards a plane that passes near a far row, so there can be a minimum for each
+        length of the normal. They are sought along the way to the plain fit.
+        """
+        way = replace(self, firth=False).minimum(rest, within, 2 * STEPS).theta - rest
+        if not self.is_delicate and np.abs(self.scores_at(rest + way)).max() < SURE:
+            return self.minimum(rest + way, within, most_steps)
+        longest = max(2, np.abs(self.design.times(self._by_plane(way))).max())
+        shares = np.append(0, np.geomspace(0.5 / longest, 1, int(2 * np.log2(longest)) + 3))
+        values = np.array([np.inf, *(self(rest + share * way)[0] for share in shares), np.inf])
+        dips = (values[1:-1] < values[:-2]) & (values[1:-1] <= values[2:])
+        dips[0] = True
+        found = [self.minimum(rest + share * way, within, most_steps) for share in shares[dips]]
+        return min(found, key=lambda each: (not each.reached, each.value))
+
+    @cached_property
+    def is_delicate(self) -> bool:
+        """Whether some row has much say in its own score."""
+        gram = self.design.gram(self.weight[None, None])
+        root = np.kron(np.eye(len(self.scores[self.free]), 1), _inverse_root(gram)[1])
+        return bool(np.max(self.weight * self._leverages(root)) > DELICATE)
 
     def _by_plane(self, theta: np.ndarray) -> np.ndarray:
         return theta.reshape(*theta.shape[:-1], len(self.scores[self.free]), self.design.rank)

@@ -30,6 +30,7 @@ class Options:
         bounds: (lower, upper), each a number or one for each feature, or a dict of such pairs.
         categorical: Columns to treat as categories, beside those of text or a categorical type.
         unseen: At prediction, a new category is an "error", or counts as the "reference" level.
+        impute: Fill a missing value with its column's median, or commonest level.
         degree: Add the columns' powers and products up to this degree.
         interactions: Products to add, each a tuple of columns. True adds every pair.
         standardize: Measure distances and penalties in standard deviations of the columns.
@@ -53,6 +54,7 @@ class Options:
     bounds: Any = None
     categorical: Any = ()
     unseen: str = "error"
+    impute: bool = False
     degree: int = 1
     interactions: Any = ()
     standardize: bool = False

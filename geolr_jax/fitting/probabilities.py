@@ -3,7 +3,20 @@
 import numpy as np
 
 from geolr_jax.fitting.chunks import elementwise
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Link, MarginLoss
+
+
+def _log_sigmoid(scores: np.ndarray) -> np.ndarray:
+    return np.minimum(scores, 0) - np.log1p(np.exp(-np.abs(scores)))
+
+
+def _log_normal_cdf(scores: np.ndarray) -> np.ndarray:
+    from scipy.special import log_ndtr
+
+    return log_ndtr(scores)
+
+
+ON_HOST = {"logit": _log_sigmoid, "probit": _log_normal_cdf}
 
 
 def predicted(scores: np.ndarray, classes: int, cutoff: float = 0) -> np.ndarray:
@@ -44,6 +57,8 @@ def log_probabilities(loss: MarginLoss, scores: np.ndarray, classes: int) -> np.
 
 def log_probability(loss: MarginLoss, scores: np.ndarray, signs: np.ndarray) -> np.ndarray:
     """Of the class with that sign."""
+    if isinstance(link := loss.log_probability, Link):  # So that predicting compiles nothing.
+        return ON_HOST[link.name](link.stretch * signs * scores)
     if loss.log_probability is not None:
         return elementwise(loss.log_probability, signs * scores)
     assert loss.probability is not None

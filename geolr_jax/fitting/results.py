@@ -75,7 +75,8 @@ class _Planes:
     @property
     def local(self) -> bool:
         """Whether an optimum is only known to be local, as the problem is not convex."""
-        return not self.loss.convex or (self.loss.unit_normal and not self.loss.linear)
+        on_sphere = self.loss.unit_normal and not self.loss.linear
+        return not self.loss.convex or on_sphere or self.recipe.firth
 
     def decision_function(
         self, X: Any, *, offset: Any = None, unseen: str | None = None
@@ -140,6 +141,7 @@ class Fit(_Planes):
     """One fitted model. Columns are given by name, or else by position."""
 
     cutoff: float = field(default=0.0, kw_only=True)  # A higher score is predicted positive.
+    target: str | None = field(default=None, kw_only=True)  # The labels' column, in a file.
 
     @property
     def threshold(self) -> float | None:

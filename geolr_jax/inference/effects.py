@@ -128,12 +128,12 @@ class Effects:
     def of(self, change: Change, span: float = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each class: the effect on its probability, on its mean log, and the first's error.
 
-        For a numeric column they are slopes, or the rates over a span around each row's value.
+        For a numeric column they are slopes, or the rates over a span from each row's value.
         """
         ends = 0.0, 1.0
         if change.level is None:
-            span = span or NUDGE / (np.abs(self.shift(change.step)).max() or 1)
-            ends = -span / 2, span / 2
+            nudge = NUDGE / (np.abs(self.shift(change.step)).max() or 1)
+            ends = (0.0, span) if span else (-nudge, nudge)
         before, after = (self._means(_sum(change.start, change.step, end)) for end in ends)
         chance, log, gradient = ((b - a) / np.ptp(ends) for a, b in zip(before, after, strict=True))
         error = self.covariance.error(gradient) if self.covariance else np.nan * chance
@@ -167,13 +167,17 @@ class Effects:
 
 def marginal_effects(inference: Estimates, level: float) -> MarginalEffects:
     fit = inference.fit
-    if fit.status == "separated":
-        raise ValueError(validity.SEPARATED)
     effects, names, found = Effects(inference), [], []
     for change in effects.changes():
         names.append(effects.name(change))
         chance, _, error = effects.of(change)
-        found.append([chance * (np.nan if arbitrary(inference, change) else 1), error])
+        untested = np.any(inference._why[..., list(change.step)] == validity.FEW_GROUPS)
+        found.append(
+            [
+                chance * (np.nan if arbitrary(inference, change) else 1),
+                error * (np.nan if untested else 1),
+            ]
+        )
     effect, se = np.transpose(found, (1, 2, 0))[:, 1 if fit.classes.size == 2 else slice(None)]
     notes = printing.references(inference) + printing.reasons(inference)
     return MarginalEffects(names, effect, se, level, fit.classes, notes)

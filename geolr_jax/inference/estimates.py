@@ -8,6 +8,7 @@ import numpy as np
 
 from geolr_jax.fitting.inputs import require_choice
 from geolr_jax.fitting.probabilities import is_logistic
+from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.results import Fit, joined
 from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.inference import validity
@@ -42,6 +43,7 @@ class Estimates(Tabular):
     _obstacle: str
     _covariance: Covariance | None = None
     _profile: Profile | None = None
+    _few_groups: Any = False
 
     coef, intercept = _of_weights("_estimate"), _of_intercept("_estimate")
     se, intercept_se = _of_weights("_se"), _of_intercept("_se")
@@ -61,9 +63,8 @@ class Estimates(Tabular):
     @property
     def reasons(self) -> dict[str, str]:
         """For each term without a p-value: why, and what to use."""
-        return {
-            term: why for term, why in zip(self._terms, self._rows(self._why), strict=True) if why
-        }
+        whys = np.where((self._why == "") & np.isnan(self._p), validity.NO_PROFILE, self._why)
+        return {term: why for term, why in zip(self._terms, self._rows(whys), strict=True) if why}
 
     @property
     def covariance(self) -> np.ndarray:
@@ -96,7 +97,9 @@ class Estimates(Tabular):
         if self._has_odds:
             columns["odds_ratio"] = self._as_odds(self._estimate)
             columns |= {"odds_lower": self._as_odds(lower), "odds_upper": self._as_odds(upper)}
-        notes = [validity.NAMES.get(why, "") for why in self._rows(self._why)]
+        failed = (self._why == "") & np.isnan([self._p, lower, upper]).any(axis=0)
+        whys = self._rows(np.where(failed, validity.NO_PROFILE, self._why))
+        notes = [validity.NAMES.get(why, "") for why in whys]
         return (
             {"term": self._terms} | {n: self._rows(c) for n, c in columns.items()} | {"note": notes}
         )
@@ -136,6 +139,7 @@ class Estimates(Tabular):
         fit, why = self.fit, np.full(self._shown.shape, self._obstacle, object)
         if self._obstacle == validity.SEPARATED or not self._obstacle:
             estimate = np.abs(joined(*fit.plane))
+            why[..., self._few_groups] = validity.FEW_GROUPS
             why[self._spread <= 1e-9 * estimate] = validity.NO_SPREAD
             diverges = joined(*fit.separation.plane) != 0 if fit.separation else False
             unknown = np.isnan(self._spread)
@@ -195,8 +199,10 @@ class Estimates(Tabular):
     def _profiled(self, measure: Any) -> np.ndarray:
         estimate = np.atleast_2d(self._estimate)
         found = np.full(estimate.shape, np.nan)
-        with single_threaded_blas():
-            for plane, place in np.argwhere(~np.isnan(np.atleast_2d(self._se))):
+        places = np.argwhere(~np.isnan(np.atleast_2d(self._se)))
+        with single_threaded_blas(), progress_bar(len(places), "profiles", None) as advance:
+            for plane, place in places:
+                advance(1)
                 term = np.outer(np.arange(len(found)) == plane, self._required().terms[place])
                 found[plane, place] = measure(self._profile, term, estimate[plane, place])
         return found.reshape(self._estimate.shape)

@@ -69,6 +69,7 @@ def infer(
         rows.data.features.values, np.append(~fit._constant, fit.recipe.fit_intercept)
     )
     gamma = design.gamma(fit.plane)
+    gamma = design.determined(gamma) if polishes and not fit.separation else gamma
     likelihood = Likelihood.of(design, rows.data, fit.loss, gamma, fit.recipe.firth)
     weights = design.rank * (len(gamma) - (fit.loss.softmax and len(gamma) > 1))
     if not weights or rows.cluster_count == 1:
@@ -93,6 +94,7 @@ def infer(
         bare,
         fit=fit,
         _covariance=replace(found, root=found.root * factor**0.5),
+        _few_groups=validity.rests_on_few_groups(design, found.terms, rows),
         _profile=Profile(likelihood) if modelled and not sample.is_weighted else None,
     )
 

@@ -8,6 +8,7 @@ from geolr_jax.fitting.categories import level_name
 from geolr_jax.fitting.tabular import Page
 from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import Test
+from geolr_jax.inference.validity import NAMES, NO_PROFILE
 
 if TYPE_CHECKING:
     from geolr_jax.inference.results import Inference
@@ -36,7 +37,8 @@ def page(inference: "Inference") -> Page:
         heading.append(_method(inference))
     columns = inference.to_dict()
     columns = {n: c for n, c in columns.items() if n not in ("odds_lower", "odds_upper")}
-    return Page(heading, legible(columns), _measures(inference) + reasons(inference))
+    notes = reasons(inference) + [NO_PROFILE] * (NAMES[NO_PROFILE] in columns["note"])
+    return Page(heading, legible(columns), _measures(inference) + list(dict.fromkeys(notes)))
 
 
 def references(inference: Estimates) -> list[str]:
@@ -45,7 +47,7 @@ def references(inference: Estimates) -> list[str]:
 
 
 def reasons(inference: Estimates) -> list[str]:
-    notes = list(dict.fromkeys(inference.reasons.values()))
+    notes = list(dict.fromkeys(filter(None, inference._rows(inference._why))))
     if inference.fit.separation and not inference._obstacle:
         notes.append("The other weights are those of the rows that are not separated.")
     if 0 < (groups := inference._sample.cluster_count) < FEW_CLUSTERS and not inference._obstacle:

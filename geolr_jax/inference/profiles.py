@@ -8,9 +8,11 @@ import numpy as np
 from scipy.linalg import null_space
 
 from geolr_jax.fitting.designs import Design
-from geolr_jax.fitting.likelihoods import Likelihood
+from geolr_jax.fitting.likelihoods import Likelihood, Minimum
 
 MOST_TRIES = 100
+CLOSE = 1e-5
+SMALL = 2**16  # Rows × weights².
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Profile:
         """In twice the value, once the term with this gradient in γ has changed by so much."""
         way, within, _ = self._ways(term)
         found = self.likelihood.minimum(change * way, within)
-        return 2 * max(found.value - self.least, 0) if found.reached else np.nan
+        return self._rise(self._or_lower(found, within))
 
     def reach(self, term: np.ndarray, z: float) -> float:
         """The change, of the sign of z, at which the rise is z². Newton's method on its root."""
@@ -48,15 +50,42 @@ class Profile:
         low, high, change, bend = 0.0, np.inf, z * se, 0 * way
         for _ in range(MOST_TRIES):
             found = self.likelihood.minimum(change * way + bend, within)
-            bend, root = found.theta - change * way, np.sqrt(2 * max(found.value - self.least, 0))
+            if (rise := self._rise(found)) > (z * (1 - CLOSE)) ** 2:
+                rise = self._rise(found := self._or_lower(found, within))
+            if np.isnan(rise):
+                break
+            bend, root, slope = found.theta - change * way, np.sqrt(rise), found.gradient @ way
             low, high = (change, high) if root < z else (low, change)
-            slope = found.gradient @ way
             better = change + (z - root) * root / slope if slope > 0 else np.inf
-            if abs(root - z) < 1e-5 * z:
-                return sign * better if found.reached else np.nan
+            if abs(root - z) < CLOSE * z:
+                return sign * better
+            high = high if high - low > 1e-6 * low else np.inf  # It stood on a higher branch.
             fallback = 2 * change if np.isinf(high) else (low + high) / 2
             change = better if low < better < min(high, 4 * change) else fallback
         return np.nan
+
+    def _rise(self, found: Minimum) -> float:
+        """NaN if the refit failed, or beats what was taken for the optimum."""
+        rise = 2 * (found.value - self.least)
+        return max(rise, 0) if found.reached and rise > -1e-6 else np.nan
+
+    def _or_lower(self, found: Minimum, within: np.ndarray) -> Minimum:
+        """Firth's objective can have several minima. On small data, others are sought."""
+        rows = self.likelihood
+        if (
+            not (rows.firth and within.size and rows.is_delicate)
+            or rows.labels.size * within.size > SMALL
+        ):
+            return found
+        scores = rows.scores_at(found.theta)
+        rest = found.theta - within @ (
+            rows.design.pull((scores - scores[0] * rows.free.start)[rows.free]).ravel() @ within
+        )
+        others = [rows.lowest(rest, within)]
+        others += [
+            rows.minimum(rest + stretch * (found.theta - rest), within) for stretch in (0.3, 3)
+        ]
+        return min([found, *others], key=lambda each: (not each.reached, each.value))
 
     @cached_property
     def _information(self) -> np.ndarray:

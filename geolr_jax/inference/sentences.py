@@ -21,13 +21,19 @@ def _sentence(inference: Estimates, effects: Effects, change: Change) -> str:
     fit, name = inference.fit, effects.name(change)
     if why := arbitrary(inference, change):
         return f"{name} has no effect to report. {why}"
-    if not (shift := effects.shift(change.step)).any():
+    if (
+        np.abs(shift := effects.shift(change.step)).max() * _spread(effects, change)
+        <= 1e-8 * effects.scores.std()
+    ):
         return f"{name} plays no part in this fit."
 
     column, size = fit.encoding.column_names[change.column], 1.0
     if change.level is None:
-        size = _round_step(effects.values(fit.encoding.features_of[change.column][0]))
+        size = _round_step(values := effects.values(next(iter(change.step))))
         subject = f"{size:,.12g} more in {column}"
+        if np.all((values == 0) | (values == 1)):
+            subject = f"{column} = 1, rather than 0,"
+            change = change._replace(start={at: -values * step for at, step in change.step.items()})
     else:
         first = level_name(fit.encoding.levels[change.column][0])
         subject = f"{column} = {level_name(change.level)}, rather than {first},"
@@ -38,7 +44,10 @@ def _sentence(inference: Estimates, effects: Effects, change: Change) -> str:
             (labels[1], scores[0]) if scores.size == 1 else (labels[scores.argmax()], scores.max())
         )
         direction = "higher" if score > 0 else "lower"
-        return f"{subject} goes with a score for {label} that is {abs(score):.3g} {direction}."
+        return (
+            f"{subject} goes with a score for {label} that is {abs(score):.3g} {direction}."
+            + _doubt(inference, change, np.nan, np.nan)
+        )
 
     chance, log, error = (size * part for part in effects.of(change, size))
     # Of several classes, the one that gains most is set against the one that loses most.
@@ -58,10 +67,16 @@ def _doubt(inference: Estimates, change: Change, effect: float, error: float) ->
     if inference._obstacle:
         return f" It has no test ({validity.NAMES[inference._obstacle]})."
     if inference.fit.classes.size == 2 and len(change.step) == 1:  # As the table has it.
-        unsure = inference.p[next(iter(change.step))] > 1 - inference.level
+        unsure = not inference.p[next(iter(change.step))] < 1 - inference.level
+    elif np.isnan(error):
+        return " It has no test."
     else:
         unsure = not abs(effect) > critical(inference.level) * error
     return " These rows do not settle its direction." * bool(unsure)
+
+
+def _spread(effects: Effects, change: Change) -> float:
+    return np.abs(effects.values(next(iter(change.step)))).max() if change.level is None else 1
 
 
 def _round_step(values: np.ndarray) -> float:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from geolr_jax.fitting.designs import Design
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.spans import Margins
 from geolr_jax.inference.samples import Sample
@@ -30,9 +31,19 @@ FIRTH_WEIGHTED = (
     "Firth's correction counts weights as repeats, so with sampling or class weights it has no "
     "valid p-values. Pass weights_are='repeats' if they are counts, or use geo.bootstrap."
 )
+FEW_GROUPS = (
+    "Such a weight rests on three groups or fewer, whose spread cannot be measured, so it has no "
+    "valid p-value. Leave out groups=, or that column."
+)
+NO_PROFILE = (
+    "A refit for the profile failed, or beat the fit, whose optimum is then only local. Use "
+    "method='wald' or geo.bootstrap for that weight."
+)
 NAMES = {
+    FEW_GROUPS: "few groups",
+    NO_PROFILE: "no profile",
     PENALISED: "penalised",
-    AT_BOUND: "bounded",
+    AT_BOUND: "bounds",
     KINKED: "kinked",
     FLAT: "flat",
     TOO_FEW: "too few rows",
@@ -58,6 +69,17 @@ def obstacle(fit: Fit, sample: Sample) -> str:
         is_partial = fit.separation and fit.separation.kind == "quasi" and fit.classes.size == 2
         return "" if is_partial and fit.loss.convex else SEPARATED
     return FIRTH_WEIGHTED * (fit.recipe.firth and sample.is_weighted)
+
+
+def rests_on_few_groups(design: Design, terms: np.ndarray, sample: Sample) -> np.ndarray:
+    """For each term: whether the groups' shares in its variance make three equal ones or fewer."""
+    if sample.clusters is None:
+        return np.zeros(len(terms), bool)
+    shares = (
+        np.bincount(sample.clusters, sample.data.weight[0] * design.times(term @ design.basis) ** 2)
+        for term in terms
+    )
+    return np.array([0 < each.sum() ** 2 <= 3.001 * each @ each for each in shares])
 
 
 def overlapping(fit: Fit, sample: Sample) -> Sample:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -43,7 +44,7 @@ class Strips:
         return np.sum(self._each(lambda block, own: block.pull(values[..., own])), axis=0)
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
-        return sum(self._each(lambda block, own: block.gram(weights[..., own])))
+        return reduce(np.add, self._each(lambda block, own: block.gram(weights[..., own])))
 
     def pull_by_group(self, values: np.ndarray, ids: np.ndarray) -> np.ndarray:
         """`pull` over each group's rows: (groups, columns)."""

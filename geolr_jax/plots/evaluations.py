@@ -26,7 +26,11 @@ def confusion(result: Evaluation, *, ax: Axes | None = None) -> Figure:
     ax, counts = panel(ax, 5.6, 4.6), result.confusion
     shares = share(counts, counts.sum(axis=1, keepdims=True))
     tints = LinearSegmentedColormap.from_list("tints", ["white", style.color(result.loss)])
-    color_bar(ax, ax.imshow(shares, tints, vmin=0, vmax=1, alpha=0.6), "share of the true class")
+    color_bar(
+        ax,
+        ax.imshow(shares, tints, vmin=0, vmax=1, alpha=0.6, aspect="auto"),
+        "share of the true class",
+    )
     for (true, called), count in np.ndenumerate(counts) if len(counts) <= MOST_WRITTEN else ():
         text = f"{count:,.4g}" if count % 1 else f"{count:,.0f}"
         ax.text(called, true, text, ha="center", va="center", size=min(14, 70 / len(counts)))

@@ -43,7 +43,10 @@ def _draw(
     estimate, lower, upper = ((v * fit.scale).ravel() for v in (coef, *interval))
     with np.errstate(all="ignore"):
         sureness = np.nan_to_num(np.abs(coef / se).ravel(), posinf=1e300)
-    terms = np.sort(np.argsort(-sureness, kind="stable")[:most])
+    baseline = fit.loss.softmax and coef.ndim > 1 and not fit.l1 + fit.l2
+    ranked = np.argsort(-sureness, kind="stable")
+    ranked = ranked[ranked >= baseline * coef.shape[-1]]  # Softmax's first class is held at 0.
+    terms = np.sort(ranked[:most])
     estimate, ends, lines = (
         estimate[terms],
         np.array([lower, upper])[:, terms],
@@ -70,9 +73,7 @@ def _draw(
     ax.set(xlim=limits, ylim=(terms.size - 0.4, -0.6))
     ax.grid(axis="y", color="0.94")
     ax.set_axisbelow(True)
-    notes = [f"The {terms.size} surest of {fit.coef.size:,} weights."] * (
-        terms.size < fit.coef.size
-    )
+    notes = [f"The {terms.size} surest of {ranked.size:,} weights."] * (terms.size < ranked.size)
     notes += ["An empty line has no interval."] * bool(np.isnan(ends).any())
     notes += ["An arrow is an infinite end."] * bool(np.isinf(ends).any())
     return finish(ax, weight_title(fit), "", keys, " ".join(notes))

@@ -98,7 +98,7 @@ def cross_validate(
     offset = 0 if data.offset is None else data.offset
     best = _out_of_fold(fits[:, np.nanargmin(mean)], split, flags, data.features.values, offset)
     result = CrossValidation(
-        path, scoring.cost_title, mean, error, best, fits, losses, split, flags
+        path, scoring.cost_title, mean, error, best, data.labels, fits, losses, split, flags
     )
     warn_about(all_fits, *_notes(result))
     return result

@@ -11,11 +11,14 @@ from geolr_jax.fitting import fits
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.inputs import as_nonnegative
 from geolr_jax.fitting.results import Calibrated, Fit, joined
-from geolr_jax.fitting.revisiting import is_at_home, posed
+from geolr_jax.fitting.revisiting import ELSEWHERE, is_at_home, posed
 from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Curve, Predictions
 from geolr_jax.studies.cross_validation import cross_validate
 from geolr_jax.studies.validation import Validation
+
+FOLDS = 5
+RIDGE = 0.04  # On the summed loss: a prior of 5 log-odds per median deviation of the scores.
 
 
 def evaluate(
@@ -40,7 +43,7 @@ def choose_threshold(
     cost_fn: float | None = None,
     precision: float | None = None,
     recall: float | None = None,
-    folds: Any = 5,
+    folds: Any = FOLDS,
     groups: Any = None,
     seed: int = 0,
     sample_weight: Any = None,
@@ -61,7 +64,10 @@ def choose_threshold(
     for name, share in (("precision", precision), ("recall", recall)):
         if not (share is None or (isinstance(share, Real) and 0 < float(share) <= 1)):
             raise ValueError(f"{name} must be above 0 and at most 1, not {share!r}.")
-    fp, fn = (as_nonnegative(1 if c is None else c, "A cost", 0) for c in (cost_fp, cost_fn))
+    named = {"cost_fp": cost_fp, "cost_fn": cost_fn}
+    fp, fn = (as_nonnegative(1 if c is None else c, name, 0) for name, c in named.items())
+    if not fp + fn:
+        raise ValueError("cost_fp and cost_fn cannot both be 0.")
     _fit_of(model).require_two_classes()
     fit, rows = _held_out(model, X, y, sample_weight, offset, folds, groups, seed)
     curve = Curve.of(rows.scores[0], rows.labels == 1, rows.weight)
@@ -96,13 +102,14 @@ def calibrate(
 
     With `folds`, or given a cross-validation, they are the fit's own rows, scored out of fold.
     """
+    if _fit_of(model).recipe.has_offset:
+        raise ValueError("A fit with an offset cannot be calibrated, as that would rescale it.")
     fit, rows = _held_out(model, X, y, sample_weight, None, folds, groups, seed)
     scores, weight = rows.scores[0].reshape(rows.labels.size, -1), rows.weight / rows.weight.mean()
-    if fit.classes.size > 2:  # Only their differences decide.
-        scores = scores[:, 1:] - scores[:, :1]
-    link = fits.fit(scores, rows.labels, sample_weight=weight, firth=True)  # Always finite.
+    spread = np.median(np.abs(scores - np.median(scores, axis=0))) or scores.std() or 1.0
+    link = fits.fit(scores, rows.labels, sample_weight=weight, l2=RIDGE * spread**2 / weight.size)
     plane = np.atleast_2d(joined(*fit.plane))
-    plane = link.coef @ (plane[1:] - plane[:1] if fit.classes.size > 2 else plane)
+    plane = link.coef @ plane
     parts: dict[str, Any] = {name: getattr(fit, name) for name in Fit.__dataclass_fields__} | {
         "coef": plane[..., :-1],
         "intercept": plane[..., -1] + link.intercept,
@@ -125,8 +132,10 @@ def _predictions(
     data = Data.like(fit, X, y, offset, sample_weight)
     if isinstance(model, Validation):
         scores, used = model.out_of_fold.score, model.out_of_fold.scored
-        if used.shape[-1] != data.labels.size:
-            raise ValueError(f"X must have the {used.shape[-1]} rows that were cross-validated.")
+        if not np.array_equal(data.labels, model.labels):
+            raise ValueError("X and y must be the rows that were cross-validated, in their order.")
+    elif fit.recipe.has_offset and offset is None:
+        raise ValueError("The fit had an offset, so pass these rows' offset too.")
     else:
         scores = fit.on_features().decision_function(data.features.values, offset=offset)
         used = np.ones(len(scores), bool)
@@ -142,19 +151,28 @@ def _held_out(
     model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, folds: Any, groups: Any, seed: int
 ) -> tuple[Fit, Predictions]:
     fit = _fit_of(model)
-    if model is fit and folds is not None:
-        if isinstance(fit, Calibrated):
+    if (model is not fit or folds is None) and (groups is not None or seed):
+        raise ValueError("groups and seed are for new folds, so they need a fit, and folds.")
+    if model is not fit:
+        if not (folds is None or np.array_equal(folds, FOLDS)):
+            raise ValueError("A cross-validation has its folds already. Leave out folds.")
+        if not _has_seen(fit, X, y, sample_weight, offset):
+            raise ValueError(ELSEWHERE)
+    elif folds is None:
+        if _has_seen(fit, X, y, sample_weight, offset):
             raise ValueError(
-                "A calibrated fit cannot be refitted. Pass held-out rows, and folds=None."
+                "The fit has seen these rows. Pass held-out ones, or folds=5 to refit."
             )
-        batch = posed(fit, X, y, sample_weight, offset)
+    elif isinstance(fit, Calibrated):
+        raise ValueError("A calibrated fit cannot be refitted. Pass held-out rows, and folds=None.")
+    else:
+        if not is_at_home(fit, batch := posed(fit, X, y, sample_weight, offset)):
+            raise ValueError(f"{ELSEWHERE} For rows that are held out already, pass folds=None.")
         options: Any = vars(batch.options) | {"init": None, "seed": seed, "offset": offset}
         options["sample_weight"] = sample_weight
         options["positive"] = fit.classes[1] if fit.classes.size == 2 else None
         loss = batch.loss  # Its parameters have a batch axis.
         model = cross_validate(batch.data.features, y, loss, folds=folds, groups=groups, **options)
-    elif model is fit and _has_seen(fit, X, y, sample_weight, offset):
-        raise ValueError("The fit has seen these rows. Pass held-out ones, or folds=5 to refit.")
     rows = _predictions(fit, model, X, y, sample_weight, offset)
     if np.unique(rows.labels).size < fit.classes.size:
         raise ValueError("The held-out rows must include every class.")

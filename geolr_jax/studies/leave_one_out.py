@@ -66,4 +66,4 @@ def leave_one_out(
             error[setting] = np.linalg.norm(deviations) * np.sqrt(used.sum() / (used.sum() - 1))
             if not mean[setting] >= np.fmin.reduce(mean[:setting], initial=np.inf):
                 best = OutOfFold(scores, path.loss, data.classes)
-    return LeaveOneOut(path, metric, mean, error, best)
+    return LeaveOneOut(path, metric, mean, error, best, data.labels)

@@ -19,6 +19,7 @@ class Validation(Tabular):
     mean: np.ndarray
     standard_error: np.ndarray
     out_of_fold: OutOfFold  # At the best setting.
+    labels: np.ndarray  # Of the rows, as places among the classes.
 
     @property
     def best_index(self) -> int:

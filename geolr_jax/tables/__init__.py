@@ -1,1 +1,1 @@
-"""Files in and out."""
+"""Files in and out: tables, models and predictions."""

@@ -11,10 +11,9 @@ import numpy as np
 
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.options import Options
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import TRAITS, MarginLoss
 
 BY_ROW = ("sample_weight", "offset")
-TRAITS = ("convex", "smooth", "unit_normal", "linear", "softmax")
 
 
 def versions() -> dict[str, str]:

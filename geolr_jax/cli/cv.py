@@ -1,0 +1,67 @@
+"""`geolr cv`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from geolr_jax.cli import options as o
+from geolr_jax.cli.jobs import Job, weights_table
+from geolr_jax.cli.output import require_apart
+
+
+def cv(
+    file: o.File,
+    layout: o.Layout,
+    columns: o.Selection,
+    fitting: o.Fitting,
+    deciding: o.Deciding,
+    loss: o.Loss = "log",
+    l1: Annotated[str, Option(help="A strength, several as 0.1,0.01, or auto.")] = "",
+    l2: Annotated[
+        str, Option(help="The same. With neither, l2 is auto; for a unit normal, l1.")
+    ] = "",
+    grid_size: Annotated[int | None, Option(help="The length of an automatic grid.")] = None,
+    folds: Annotated[int, Option(help="Stratified folds.")] = 5,
+    repeats: Annotated[int, Option(help="How often to draw them.")] = 1,
+    groups: o.Groups = None,
+    metric: Annotated[
+        str | None, Option(help="log_loss, brier, accuracy, balanced_accuracy or auc.")
+    ] = None,
+    one_se: Annotated[
+        bool, Option("--one-se", help="Choose the simplest within a standard error.")
+    ] = False,
+    out: Annotated[Path | None, Option(help="Save the chosen model here, as JSON.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Choose a penalty by cross-validation."""
+    from geolr_jax.tables import writing
+
+    require_apart(out, file)
+    grid = {"l1": _grid(l1, "--l1"), "l2": _grid(l2, "--l2")}
+    job = Job.of(file, layout, columns, fitting, groups)
+    if not (l1 or l2):
+        unit_normal = getattr(job.geo.losses.BUILT_IN.get(loss.lower()), "unit_normal", False)
+        grid["l1" if unit_normal else "l2"] = "auto"
+    job.say_units(True)
+    design = {"folds": folds, "repeats": repeats, "groups": job.groups, "grid_size": grid_size}
+    found = job.geo.cross_validate(
+        *job.rows, loss.lower(), metric=metric and metric.lower(), **design, **grid, **job.options
+    )
+    chosen = (
+        job.decided(found.one_se, deciding) if one_se else job.decided(found.best, deciding, found)
+    )
+    job.save(chosen, out)
+    scores = {"metric": found.metric, "rows": writing.records(found.to_dict())}
+    print(
+        writing.as_json(job.described(chosen) | scores)
+        if as_json
+        else f"{found}\n\n{weights_table(chosen)}"
+    )
+
+
+def _grid(text: str, option: str) -> Any:
+    if text.strip().lower() == "auto":
+        return "auto"
+    values = [o.number(each, option) for each in o.names(text)] or [0.0]
+    return values if values[1:] else values[0]

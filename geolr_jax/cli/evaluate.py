@@ -1,0 +1,33 @@
+"""`geolr evaluate`"""
+
+from collections import Counter
+from typing import Annotated
+
+from typer import Option
+
+from geolr_jax.cli import options as o
+from geolr_jax.cli.predict import loaded, scored, tally
+
+
+def evaluate(
+    model: o.Model,
+    file: o.File,
+    layout: o.Layout,
+    target: Annotated[
+        str | None, Option(help="The column of true labels. Default: the model's.")
+    ] = None,
+    weights: o.Weights = None,
+    offset: o.Offset = None,
+    as_json: o.Json = False,
+) -> None:
+    """Score a saved model on labelled rows."""
+    from geolr_jax.tables import predictions, writing
+
+    fit, problems = loaded(model, offset), Counter[str]()
+    if not (target := target or fit.target):
+        raise ValueError("Name the column that holds the true labels with --target.")
+    rows = scored(fit, file, layout, problems, [weights, offset], [target])
+    found = predictions.evaluation(fit, rows, target, weights, offset, layout.dialect["na"])
+    report = tally(problems) | writing.records(found.to_dict())[0]
+    report |= {"classes": found.classes, "confusion": found.confusion}
+    print(writing.as_json(report) if as_json else found)

@@ -1,0 +1,44 @@
+"""`geolr fit`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from geolr_jax.cli import options as o
+from geolr_jax.cli.jobs import Job, weights_table
+from geolr_jax.cli.output import require_apart
+
+
+def fit(
+    file: o.File,
+    layout: o.Layout,
+    columns: o.Selection,
+    fitting: o.Fitting,
+    deciding: o.Deciding,
+    loss: o.Loss = "log",
+    l1: o.L1 = 0.0,
+    l2: o.L2 = 0.0,
+    firth: o.Firth = False,
+    infer: Annotated[bool, Option("--infer", help="Add errors, p-values and intervals.")] = False,
+    errors: Annotated[str, Option(help="For --infer: auto, model, hc0 or hc1.")] = "auto",
+    weights_are: o.WeightsAre = "sampling",
+    groups: o.Groups = None,
+    out: Annotated[Path | None, Option(help="Save the model here, as JSON.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Fit a model to a table, and perhaps save it."""
+    from geolr_jax.tables import writing
+
+    require_apart(out, file)
+    job = Job.of(file, layout, columns, fitting, groups)
+    found = job.geo.fit(*job.rows, loss.lower(), l1=l1, l2=l2, firth=firth, **job.options)
+    job.say_units(bool(l1 or l2 or found.loss.unit_normal))
+    job.save(model := job.decided(found, deciding), out)
+    report, text = job.described(model), weights_table(model)
+    if infer or groups or (errors, weights_are) != ("auto", "sampling"):
+        how = {"errors": errors, "groups": job.groups, "weights_are": weights_are}
+        inference = job.geo.infer(found, *job.rows, **how, **job.by_row)
+        report["inference"] = writing.records(inference.to_dict())
+        text = f"{text}\n\n{inference}" if deciding != o.Deciding() else str(inference)
+    print(writing.as_json(report) if as_json else text)

@@ -1,0 +1,146 @@
+"""Options that several commands share, each defined once."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+FILE = "CSV or TSV, Parquet, LIBSVM or .npz, perhaps gzipped; or - for standard input."
+File = Annotated[Path, Argument(help=FILE)]
+Model = Annotated[Path, Argument(help="A model that --out has saved.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Loss = Annotated[
+    str, Option(help="log, probit, hinge, squashed, distance, or another built-in one.")
+]
+L1 = Annotated[float, Option(help="The lasso's strength.")]
+L2 = Annotated[float, Option(help="The ridge's strength.")]
+Firth = Annotated[bool, Option("--firth", help="Firth's correction, for separated classes.")]
+Groups = Annotated[
+    str | None, Option(help="A column whose rows belong together, such as a patient's.")
+]
+Weights = Annotated[str | None, Option(help="A column of sample weights.")]
+WeightsAre = Annotated[str, Option(help="sampling, or repeats if the weights count observations.")]
+Offset = Annotated[str | None, Option(help="A column that is added to the score.")]
+
+
+def _in(panel: str, help: str, *names: str) -> Any:
+    return Option(*names, help=help, rich_help_panel=panel, show_default=False)
+
+
+@dataclass
+class Layout:
+    separator: Annotated[
+        str | None, _in("The file", "Between cells: a character, tab or space.")
+    ] = None
+    decimal: Annotated[str | None, _in("The file", "The decimal mark: . or ,")] = None
+    header: Annotated[
+        bool | None, _in("The file", "Whether a row names the columns.", "--header/--no-header")
+    ] = None
+    encoding: Annotated[str | None, _in("The file", "Such as cp1250 or shift_jis.")] = None
+    na: Annotated[str, _in("The file", "More marks of a missing value, as -999,unknown.")] = ""
+
+    @property
+    def dialect(self) -> dict[str, Any]:
+        separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(
+            self.separator or "", self.separator
+        )
+        return vars(self) | {"separator": separator, "na": names(self.na)}
+
+
+@dataclass
+class Selection:
+    target: Annotated[str | None, _in("Columns", "The column that holds the classes.")] = None
+    positive: Annotated[str | None, _in("Columns", "The positive label. Default: the larger.")] = (
+        None
+    )
+    features: Annotated[str, _in("Columns", "Those to use, as a,b. Default: all that suit.")] = ""
+    drop: Annotated[str, _in("Columns", "Those to leave out, as a,b.")] = ""
+    categorical: Annotated[str, _in("Columns", "Those that are categories whatever they hold.")] = (
+        ""
+    )
+    weights: Annotated[str | None, _in("Columns", "A column of sample weights.")] = None
+    offset: Annotated[str | None, _in("Columns", "A column that is added to the score.")] = None
+    impute: Annotated[
+        bool, _in("Columns", "Fill in missing values, and keep their rows.", "--impute")
+    ] = False
+
+
+@dataclass
+class Fitting:
+    standardize: Annotated[
+        bool,
+        Option(
+            help="Penalties and distances are in standard deviations.", rich_help_panel="The model"
+        ),
+    ] = True
+    intercept: Annotated[bool, Option(help="Fit an intercept.", rich_help_panel="The model")] = True
+    class_weight: Annotated[str, _in("The model", "balanced, or weights by label, as yes=3.")] = ""
+    degree: Annotated[int, _in("The model", "Add powers and products up to this degree.")] = 1
+    interactions: Annotated[str, _in("The model", "Products to add, as a*b,a*c; or all pairs.")] = (
+        ""
+    )
+    penalty_factor: Annotated[
+        str, _in("The model", "Multiplies a column's penalty, as a=0,b=2.")
+    ] = ""
+    bounds: Annotated[str, _in("The model", "On weights, as a=0:,b=-1:1.")] = ""
+    unseen: Annotated[
+        str, _in("The model", "A new level is an error (default), or the reference.")
+    ] = "error"
+    solver: Annotated[str, _in("The model", "auto (default), newton or newton-cg.")] = "auto"
+    tol: Annotated[float | None, _in("The model", "The relative gap at which to stop.")] = None
+    max_steps: Annotated[int | None, _in("The model", "The most steps of one fit.")] = None
+    seed: Annotated[int, _in("The model", "For folds and resamples. Default: 0.")] = 0
+
+
+@dataclass
+class Deciding:
+    threshold: Annotated[float | None, _in("The threshold", "Predict positive above this.")] = None
+    cost_fp: Annotated[float | None, _in("The threshold", "The cost of a false positive.")] = None
+    cost_fn: Annotated[float | None, _in("The threshold", "The cost of a false negative.")] = None
+    precision: Annotated[float | None, _in("The threshold", "The least precision wanted.")] = None
+    recall: Annotated[float | None, _in("The threshold", "The least recall wanted.")] = None
+    calibrate: Annotated[
+        bool, _in("The threshold", "Get probabilities from out-of-fold scores.", "--calibrate")
+    ] = False
+
+
+def flattened(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with each dataclass among its parameters spelt out, as Typer needs them."""
+    own = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {
+        each.name: each.annotation for each in own if is_dataclass(each.annotation)
+    }
+    parameters = [each for each in own if each.name not in groups]
+    parameters += [
+        each for group in groups.values() for each in inspect.signature(group).parameters.values()
+    ]
+
+    @wraps(command, assigned=("__name__", "__doc__"))
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field: given.pop(field) for field in group.__dataclass_fields__})
+        command(**given)
+
+    keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+def names(text: str) -> list[str]:
+    """Split at commas. A name that holds one is written in double quotes."""
+    import csv
+
+    cells = next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
+    return [name.strip() for name in cells if name.strip()]
+
+
+def number(text: str, option: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{option} needs a number, not {text!r}.") from None

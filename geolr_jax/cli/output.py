@@ -1,0 +1,27 @@
+"""What commands print and write."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+
+def note(text: str) -> None:
+    from geolr_jax.fitting.tabular import printable
+
+    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
+
+
+def require_apart(out: Path | None, *inputs: Path | None) -> None:
+    """Before any work is done: the output has a place, and is none of the inputs."""
+    if out is None:
+        return
+    if out.is_dir() or not out.parent.is_dir():
+        raise ValueError(f"--out must be a file in a folder that exists, not {str(out)!r}.")
+    for given in filter(None, inputs):
+        with suppress(OSError):
+            status = os.fstat(0) if str(given) == "-" else given.stat()
+            if out.is_file() and os.path.samestat(status, out.stat()):
+                raise ValueError(
+                    f"The results would overwrite {str(given)!r}. Choose another --out."
+                )

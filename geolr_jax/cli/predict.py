@@ -1,0 +1,82 @@
+"""`geolr predict`"""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from geolr_jax.cli import options as o
+from geolr_jax.cli.output import note, require_apart
+from geolr_jax.files import replacing
+
+
+def predict(
+    model: o.Model,
+    file: o.File,
+    layout: o.Layout,
+    id: Annotated[str, Option(help="Columns to carry into the output, as a,b.")] = "",
+    offset: o.Offset = None,
+    out: Annotated[Path | None, Option(help="Write the CSV here, not to standard output.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Predict every row of a file, in order. A row that cannot be scored gets a note."""
+    from geolr_jax.tables import predictions, writing
+
+    require_apart(out, model, file)
+    fit, problems = loaded(model, offset), Counter[str]()
+    rows = scored(fit, file, layout, problems, [offset], o.names(id))
+    with replacing(out) if out else nullcontext(sys.stdout.buffer) as stream:
+        lists = as_json and not out
+        for index, chunk in enumerate(rows):
+            columns = predictions.columns(fit, chunk, offset)
+            columns = {
+                f"{n} (input)" if n in columns else n: c for n, c in chunk.texts.items()
+            } | columns
+            if lists:
+                text = (", " if index else '{"rows": [') + writing.as_json(
+                    writing.records(columns), None
+                )[1:-1]
+            else:
+                text = writing.as_csv(columns, header=not index)
+            stream.write(text.encode())
+    counts = tally(problems)
+    if as_json:
+        print("], " + writing.as_json(counts, None)[1:] if lists else writing.as_json(counts))
+
+
+def loaded(model: Path, offset: str | None) -> Any:
+    from geolr_jax.tables.saving import load
+
+    if (fit := load(model)).recipe.has_offset and not offset:
+        raise ValueError("The model was fitted with an offset. Name its column with --offset.")
+    return fit
+
+
+def scored(
+    fit: Any,
+    file: Path,
+    layout: o.Layout,
+    problems: Counter[str],
+    numbers: list[Any],
+    texts: list[str],
+) -> Iterator[Any]:
+    """The file's chunks. Their rows are counted into `problems`."""
+    from geolr_jax.tables import matching, sheets
+
+    dialect = sheets.Dialect(**layout.dialect)
+    for chunk in matching.chunks(file, fit.encoding, dialect, list(filter(None, numbers)), texts):
+        yield chunk
+        problems.update(chunk.problems.tolist())
+    if not problems:
+        raise ValueError("The file has a header, but no rows.")
+
+
+def tally(problems: Counter[str]) -> dict[str, Any]:
+    done = problems.pop("", 0)
+    causes = "".join(f" {count:,}: {cause}." for cause, count in problems.most_common(10))
+    note(f"Scored {done:,} rows; {problems.total():,} could not be scored.{causes}")
+    return {"rows_scored": done, "rows_not_scored": problems.total(), "problems": dict(problems)}

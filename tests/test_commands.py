@@ -1,0 +1,195 @@
+"""The commands, called in this process. Whole processes are in test_programs."""
+
+import csv
+import io
+import json
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import simulate, three_classes
+
+import geolr_jax as geo
+from geolr_jax import cli
+from geolr_jax.tables import libsvm, sheets
+
+X, Y = simulate(200, 2)
+FRAME = pd.DataFrame({"dose": X[:, 0], "age": X[:, 1], "site": np.tile(["a", "b", "=c", "d"], 50)})
+LABELS = np.array(["no", "yes"])[Y]
+
+
+@pytest.fixture
+def geolr(tmp_path, monkeypatch, capfd):
+    """Runs a command in a folder that holds rows.csv, and gives its output and its notes."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(geo, "cache_programs", lambda: None, raising=False)
+    monkeypatch.setattr(cli.gc, "freeze", lambda: None)
+    extras = {"w": 1 + np.arange(200) % 3, "clinic": np.arange(200) // 5}
+    FRAME.assign(ill=LABELS).to_csv("rows.csv", index=False)
+    FRAME.assign(ill=LABELS, **extras).to_csv("more.csv", index=False)
+
+    def run(command, status=0):
+        monkeypatch.setattr(sys, "argv", ["geolr", *command.split()])
+        with warnings.catch_warnings(action="always"), pytest.raises(SystemExit) as ended:
+            cli.main()
+        out, err = capfd.readouterr()
+        assert (ended.value.code or 0) == status, err
+        return json.loads(out) if "--json" in command and not status else out, err
+
+    return run
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_the_reference_fits(geolr, shared):
+    entries = json.loads((shared / "data/reference.json").read_text())
+    chosen = [e for e in entries if e["name"].split("_")[0] in ("titanic", "bank", "adult")]
+    assert len(chosen) == 14
+    for entry in chosen:
+        command = f"fit {shared}/data/{entry['file']} --target {entry['target']} --json"
+        command += (
+            f" --features {','.join(entry['features'])} --l1 {entry['l1']} --l2 {entry['l2']}"
+        )
+        found, _ = geolr(
+            f"{command} --no-standardize" + " --loss probit" * (entry["model"] == "probit")
+        )
+        assert (found["rows_used"], found["positive"]) == (entry["rows_used"], entry["positive"])
+        assert found["objective"] == pytest.approx(entry["objective"], 1e-9)
+        largest = max(map(abs, entry["coef"].values())) * (
+            1e-4 if entry["l1"] or entry["l2"] else 1e-6
+        )
+        assert found["coef"] == pytest.approx(entry["coef"], abs=largest), entry["name"]
+
+    raw, notes = geolr(f"fit {shared}/data/adult_raw.data.gz --target column14 --l2 1e-4 --json")
+    clean, _ = geolr(f"fit {shared}/data/adult.csv.gz --target income --l2 1e-4 --json")
+    assert list(raw["coef"].values()) == list(clean["coef"].values())
+    assert "30,162 rows used, 2,399 dropped" in notes
+
+
+def test_the_library_options(geolr):
+    command = "fit more.csv --target ILL --positive No --drop clinic --weights W --l2 0.1 --json"
+    command += (
+        " --class-weight YES=2 --interactions Dose*age --penalty-factor site=0 --bounds age=:-2"
+    )
+    found, notes = geolr(command)
+    options = {"class_weight": {"yes": 2}, "interactions": [("dose", "age")], "positive": "no"}
+    options |= {"penalty_factor": {"site": 0}, "bounds": {"age": (None, -2)}, "standardize": True}
+    fit = geo.fit(FRAME, LABELS, l2=0.1, sample_weight=1 + np.arange(200) % 3, **options)
+    assert found["coef"] == pytest.approx(dict(zip(fit.terms, fit.coef, strict=True)))
+    assert all(words in notes for words in ("standard deviations", "Categories: site.", "'no'"))
+
+    found, _ = geolr("fit more.csv --target ill --drop w --groups clinic --json")
+    expected = geo.infer(geo.fit(FRAME, LABELS), FRAME, LABELS, groups=np.arange(200) // 5)
+    assert_allclose([row["se"] for row in found["inference"]], expected.to_dict()["se"])
+
+
+def test_studies(geolr):
+    found, _ = geolr("cv rows.csv --target ill --l2 1,0.01 --recall 0.9 --out m.json --json")
+    cv = geo.cross_validate(FRAME, LABELS, l2=[1, 0.01], standardize=True)
+    assert_allclose([row["mean"] for row in found["rows"]], cv.mean)
+    assert geo.load("m.json").threshold == pytest.approx(
+        geo.choose_threshold(cv, FRAME, LABELS, recall=0.9).threshold
+    )
+    found, _ = geolr("bootstrap rows.csv --target ill --resamples 20 --seed 3 --out b.csv --json")
+    expected = geo.bootstrap(FRAME, LABELS, resamples=20, seed=3).to_dict()["upper"]
+    assert_allclose(
+        [[row["upper"] for row in found["rows"]], pd.read_csv("b.csv").upper], [expected] * 2
+    )
+
+
+def test_predictions_keep_the_order_and_mark_what_cannot_be_scored(geolr, monkeypatch):
+    geolr("fit rows.csv --target ill --threshold 0.3 --out m.json")
+    fit, new = (
+        geo.load("m.json"),
+        FRAME.astype(object).assign(key=[f"{row:05}" for row in range(200)]),
+    )
+    new.loc[3, "dose"], new.loc[150, "site"], new.loc[199, "age"] = None, "z", "old"
+    new.loc[0, "site"], new.loc[1, "key"] = " A ", "=1+1"
+    new.iloc[:, ::-1].rename(columns=str.upper).to_csv("new.csv", sep=";", index=False)
+    monkeypatch.setattr(sheets, "CHUNK_CELLS", 1)
+    out, notes = geolr("predict m.json new.csv --id key")
+    rows = rows_of(out)
+    assert [row["key"] for row in rows] == ["00000", "'=1+1", *new.key[2:]]
+    marked = {at: row["note"] for at, row in enumerate(rows) if not row["prediction"]}
+    assert marked == {3: "missing dose", 150: "unseen level of site", 199: "no number in age"}
+    assert "Scored 197 rows; 3 could not" in notes
+    good, scored = FRAME.drop(list(marked)), [row for row in rows if row["prediction"]]
+    assert_array_equal([row["prediction"] for row in scored], fit.predict(good))
+    assert_allclose(
+        [float(row["probability"]) for row in scored], fit.predict_proba(good)[:, 1], 1e-13
+    )
+    assert_allclose([float(row["distance"]) for row in scored], fit.signed_distance(good), 1e-10)
+    listed, _ = geolr("predict m.json new.csv --json")
+    assert (len(listed["rows"]), listed["rows_not_scored"], listed["rows"][3]["probability"]) == (
+        200,
+        3,
+        None,
+    )
+
+
+def test_imputation_several_classes_and_evaluation(geolr):
+    frame = FRAME.assign(
+        kind=three_classes(200), dose=FRAME.dose.where(FRAME.index > 9), site=np.arange(200) % 2
+    )
+    frame.to_csv("kinds.csv", index=False)
+    found, _ = geolr("fit kinds.csv --target kind --categorical site --impute --out m.json --json")
+    assert (found["rows_used"], list(found["coef"]["2"])) == (200, ["dose", "age", "site[1]"])
+    fit, rows = geo.load("m.json"), pd.DataFrame(rows_of(geolr("predict m.json kinds.csv")[0]))
+    assert_allclose(rows.filter(like="probability[").astype(float), fit.predict_proba(frame))
+    frame.assign(kind=frame.kind.where(frame.index > 0)).to_csv("kinds.csv", index=False)
+    found, _ = geolr("evaluate m.json kinds.csv --json")
+    expected = geo.evaluate(fit, frame[1:], frame.kind[1:])
+    assert (found["log_loss"], found["problems"]) == (
+        pytest.approx(expected.log_loss),
+        {"missing kind": 1},
+    )
+
+
+def test_a_single_column_keeps_its_empty_rows_and_libsvm_streams(geolr, tmp_path, monkeypatch):
+    geolr("fit rows.csv --target ill --features dose --out m.json")
+    (tmp_path / "one.csv").write_text("dose\n1.5\n\n0.5\n")
+    assert [row["note"] for row in rows_of(geolr("predict m.json one.csv")[0])] == [
+        "",
+        "missing dose",
+        "",
+    ]
+    (tmp_path / "a.svm").write_text(
+        "".join(f"{2 * y - 1} 1:{a} 5:{b}\n" for (a, b), y in zip(X, Y, strict=True))
+    )
+    geolr("fit a.svm --recall 0.5 --out m.json")
+    monkeypatch.setattr(libsvm, "CHUNK_BYTES", 999)
+    found = [float(row["probability"]) for row in rows_of(geolr("predict m.json a.svm")[0])]
+    assert_allclose(found, geo.fit(X, Y).predict_proba(X)[:, 1])
+
+
+@pytest.mark.parametrize(
+    ("command", "message", "status"),
+    [
+        ("fit rows.csv --target ill --features doze", "Did you mean 'dose'", 1),
+        ("fit rows.csv --target ill --out rows.csv", "would overwrite", 1),
+        ("predict m.json rows.csv --out ./m.json", "would overwrite", 1),
+        ("fit rows.csv --target ill --out no/m.json", "folder that exists", 1),
+        ("fit rows.csv --target ill --positive maybe --out m.json", "not a label", 1),
+        ("fit rows.csv --target ill --bounds dose=1", "low:high", 1),
+        ("cv rows.csv --target ill --l1 some", "needs a number", 1),
+        ("predict m.json rows.csv", "not a saved model", 1),
+        ("predict absent.json rows.csv", "No such file", 1),
+        ("fit rows.csv --tagret ill", "--target", 2),
+        ("fit rows.csv --l1 much", "'--l1'", 2),
+    ],
+)
+def test_a_mistake_gets_one_line_and_loses_nothing(geolr, tmp_path, command, message, status):
+    (tmp_path / "m.json").write_text("old")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    out, notes = geolr(command, status)
+    assert (out, notes.splitlines()[-1][:6], message in notes.splitlines()[-1]) == (
+        "",
+        "geolr:",
+        True,
+    )
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
