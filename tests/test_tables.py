@@ -87,6 +87,11 @@ def test_wide_files_and_cells_that_span_lines(read, monkeypatch):
     assert columns(read(CLEAN.replace("bern", '"be\nrn"')))["site"][1] == "be\nrn"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be"])
+def test_signs_that_several_encodings_could_hold(read, encoding):
+    assert columns(read("x,ill\n€a,no\nŒ,yes\n€a,no\n".encode(encoding)))["x"] == ["€a", "Œ", "€a"]
+
+
 def test_no_header(read):
     table = read(CLEAN.partition("\n")[2], "column3")
     assert columns(table) == {f"column{at}": values for at, values in enumerate(COLUMNS.values())}

@@ -1,6 +1,7 @@
 """A path or standard input, as a plain file of a known kind under a name of our own."""
 
 import gzip
+import json
 import re
 import shutil
 import sys
@@ -15,7 +16,6 @@ from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
 HEAD = 2**20  # Bytes, from which a file's encoding and layout are judged.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
 _LIBSVM = re.compile(
     rb"(?:(?:#.*|[-+.\d]*)[ \r]*\n)*+[-+.\de]+(?: qid:\d+)?[ \t]+\d+:[-+.\d]+[\seE]"
 )
@@ -32,15 +32,16 @@ class File:
     def encoding(self) -> str:
         if self.given_encoding:
             return self.given_encoding
-        from charset_normalizer import from_bytes
+        from bs4 import UnicodeDammit
 
         with self.path.open("rb") as source:
             head = source.read(HEAD) + source.readline(HEAD)
         whole = head[:-1] if len(head) % 2 and head.endswith(b"\n") else head  # In UTF-16 too.
-        best = from_bytes(
-            whole, cp_isolation=ENCODINGS, threshold=1, preemptive_behaviour=False
-        ).best()
-        return "utf_8" if best is None or best.encoding == "ascii" else best.encoding
+        # The first of these that fits. A guess by statistics takes some UTF-8 for Windows-1252.
+        return (
+            UnicodeDammit(whole, [json.detect_encoding(head), "cp1252"]).original_encoding
+            or "utf-8"
+        )
 
     @contextmanager
     def text(self) -> Iterator[TextIO]:

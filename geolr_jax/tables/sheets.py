@@ -166,7 +166,9 @@ class Sheet:
     def _as_it_is(self, numeric: Mapping[int, bool]) -> dict[int, np.ndarray] | None:
         """A large file that needs no tidying is parsed in place, twice as fast. None for others."""
         if not (
-            self.layout and self.file.encoding == "utf_8" and self.file.path.stat().st_size > HEAD
+            self.layout
+            and self.file.encoding.startswith("utf-8")
+            and self.file.path.stat().st_size > HEAD
         ):
             return None
         if self._decimal_mark([at for at in numeric if numeric[at]]) == ",":
