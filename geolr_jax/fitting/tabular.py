@@ -55,6 +55,19 @@ class Page(NamedTuple):
         return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
 
 
+class Paged(Tabular):
+    """A result that prints as a page."""
+
+    @abstractmethod
+    def _page(self) -> Page: ...
+
+    def __repr__(self) -> str:
+        return self._page().text()
+
+    def _repr_html_(self) -> str:
+        return self._page().html()
+
+
 def text_table(columns: Mapping[str, Any], most: int | None = 20, keep: Any = ()) -> str:
     """A longer table shows evenly spaced rows, and those in `keep`."""
     cells, cut = _cells(columns, most, keep)

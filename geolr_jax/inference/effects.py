@@ -12,7 +12,7 @@ from geolr_jax.fitting.categories import level_name
 from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.probabilities import log_probabilities
-from geolr_jax.fitting.tabular import Page, Tabular
+from geolr_jax.fitting.tabular import Page, Paged
 from geolr_jax.inference import printing, validity
 from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import Interval, two_sided
@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MarginalEffects(Tabular):
+class MarginalEffects(Paged):
     """On P(positive). With several classes, on each one's, as a leading axis."""
 
     terms: list[str]
@@ -61,13 +61,6 @@ class MarginalEffects(Tabular):
         columns = {"effect": self.effect, "se": self.se, "z": self.z, "p": self.p}
         return names | {n: c.ravel() for n, c in (columns | self.interval()._asdict()).items()}
 
-    def __repr__(self) -> str:
-        return self._page.text()
-
-    def _repr_html_(self) -> str:
-        return self._page.html()
-
-    @property
     def _page(self) -> Page:
         heading = (
             f"Average marginal effects on the probability, with {100 * self.level:g}% intervals"

@@ -187,7 +187,9 @@ class Estimates(Tabular):
         z = critical(self._level(level))
         if z not in self._reaches:
             self._reaches[z] = [
-                self._profiled(lambda profile, term, _, end=end: profile.reach(term, end))
+                self._profiled(
+                    lambda profile, term, value, end=end: profile.reach(term, value, end)
+                )
                 for end in (-z, z)
             ]
         return Interval(*(self._estimate + reach for reach in self._reaches[z]))

@@ -9,7 +9,7 @@ import numpy as np
 from geolr_jax.fitting.inputs import listing
 from geolr_jax.fitting.options import require_count
 from geolr_jax.fitting.probabilities import log_probabilities, predicted
-from geolr_jax.fitting.tabular import Page, Tabular
+from geolr_jax.fitting.tabular import Page, Paged
 from geolr_jax.inference import metrics
 from geolr_jax.inference.metrics import Curve, Predictions, share
 from geolr_jax.losses import MarginLoss
@@ -27,7 +27,7 @@ class Calibration(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation(Tabular):
+class Evaluation(Paged):
     """With two classes a measure is of the positive one, and with more a mean over those present.
 
     What is not defined is NaN.
@@ -133,13 +133,6 @@ class Evaluation(Tabular):
         """One row."""
         return {name: [getattr(self, name)] for name in SUMMARY}
 
-    def __repr__(self) -> str:
-        return self._page.text()
-
-    def _repr_html_(self) -> str:
-        return self._page.html()
-
-    @property
     def _page(self) -> Page:
         labels = self.classes.tolist()
         counts = {

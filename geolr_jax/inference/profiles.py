@@ -43,11 +43,15 @@ class Profile:
         found = self.likelihood.minimum(change * way, within)
         return self._rise(self._or_lower(found, within))
 
-    def reach(self, term: np.ndarray, z: float) -> float:
+    def reach(self, term: np.ndarray, estimate: float, z: float) -> float:
         """The change, of the sign of z, at which the rise is z². Newton's method on its root."""
         way, within, se = self._ways(term)
-        way, z, sign = way * np.sign(z), abs(z), np.sign(z)
-        low, high, change, bend = 0.0, np.inf, z * se, 0 * way
+        # Firth's profile can fall again, and an interval must hold 0 if the test accepts that.
+        holds_zero = (
+            self.likelihood.firth and estimate * z < 0 and self.rise(term, -estimate) < z**2
+        )
+        way, z, sign, low = way * np.sign(z), abs(z), np.sign(z), holds_zero * abs(estimate)
+        high, change, bend = np.inf, max(z * se, 1.1 * low), 0 * way
         for _ in range(MOST_TRIES):
             found = self.likelihood.minimum(change * way + bend, within)
             if (rise := self._rise(found)) > (z * (1 - CLOSE)) ** 2:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from geolr_jax.fitting.probabilities import log_probabilities
+from geolr_jax.fitting.tabular import Page, Paged
 from geolr_jax.inference import printing
 from geolr_jax.inference.effects import MarginalEffects, log_slopes, marginal_effects
 from geolr_jax.inference.estimates import Estimates
@@ -19,7 +20,7 @@ BLOCK = 2**22
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Inference(Estimates):
+class Inference(Estimates, Paged):
     """A measure or a test that is not valid for this fit is None."""
 
     @cached_property
@@ -99,11 +100,8 @@ class Inference(Estimates):
         """For each column or level: its direction, and its size in odds and in probability."""
         return sentences(self)
 
-    def __repr__(self) -> str:
-        return printing.page(self).text()
-
-    def _repr_html_(self) -> str:
-        return printing.page(self).html()
+    def _page(self) -> Page:
+        return printing.page(self)
 
     @cached_property
     def _null_value(self) -> float:

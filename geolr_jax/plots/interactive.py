@@ -48,7 +48,7 @@ def surface(fit: Fit, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
     sheet = {"type": "surface", "showscale": False, "hoverinfo": "skip"}
     hill = sheet | {"x": xs, "y": ys, "z": model.probabilities(grid)[:, 1].reshape(SIDE, SIDE)}
     hill |= {"colorscale": [style.series(0), "white", style.series(1)], "cmin": 0, "cmax": 1}
-    spread = window.spread(scene.points[rows])
+    spread = window.spread(scene.points[rows], scene.labels[rows])
     dots = sliders.classes(scene, np.column_stack([spread, chance[rows]]), rows, 5)
 
     def state(threshold: float, score: float) -> State:
@@ -105,7 +105,7 @@ def moving_plane(run: Run, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
         for at, model in zip(shown, scene.resamples, strict=True)
     ]
     best = scene.models[0].styled(color=style.FAINT, linestyle=":")
-    still = sliders.classes(scene, window.spread(scene.points[rows]), rows, 10)
+    still = sliders.classes(scene, window.spread(scene.points[rows], scene.labels[rows]), rows, 10)
     still.append(sliders.plane(best, scene, window, "the best plane"))
     return sliders.with_player(still, states, "step ", sliders.flat_layout(scene, window, note))
 
@@ -165,7 +165,7 @@ def moving_outlier(
 
     rows, note = window.shown(last, sliders.MOST_POINTS)
     rows = rows[others[rows]]
-    still = sliders.classes(last, window.spread(points[rows]), rows, 11)
+    still = sliders.classes(last, window.spread(points[rows], last.labels[rows]), rows, 11)
     layout = sliders.flat_layout(last, window, note)
     states = list(map(state, scenes, np.transpose([fits.status for fits in batches])))
     return sliders.with_slider(still, states, "dragged by ", 0, layout | {"margin_r": 240})

@@ -45,7 +45,7 @@ def points(ax: Axes, scene: Scene, window: Window, rows: np.ndarray, cases: bool
     """With `cases`, those that the first model gets wrong are hollow. Counts are of all rows."""
     keys: list[Artist] = []
     wrong, two = scene.wrong[0] & cases, len(scene.classes) == 2
-    places = window.spread(scene.points[rows])
+    places = window.spread(scene.points[rows], 2 * scene.labels[rows].astype(int) - wrong[rows])
     for label, name in enumerate(scene.classes):
         own = scene.labels == label
         for is_wrong in (False, True)[: 1 + cases]:

@@ -105,13 +105,12 @@ class Window:
             fields = np.ma.masked_where(first != np.arange(len(fields))[:, None, None], fields)
         return [line for field in fields for line in contour_generator(xs, ys, field).lines(level)]
 
-    def spread(self, points: np.ndarray) -> np.ndarray:
-        """Held, and those that coincide set in a spiral, so that none hides another."""
+    def spread(self, points: np.ndarray, cases: np.ndarray) -> np.ndarray:
+        """Held, and those that coincide set in a spiral, where each case gets its share of area."""
         points = self.held(points)
         cells = np.round((points - self.limits[:, 0]) / self.size, 6)
         _, group, counts = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
-        order = np.random.default_rng(0).permutation(len(points))
-        order = order[np.argsort(group[order], kind="stable")]
+        order = np.lexsort((cases, group))
         rank = np.empty(len(points))
         rank[order] = np.arange(len(points)) - (counts.cumsum() - counts).repeat(counts)
         turn = min(0.009, 0.06 / counts.max(initial=1) ** 0.5) * rank**0.5 * np.exp(GOLDEN * rank)
