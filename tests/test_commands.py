@@ -193,3 +193,24 @@ def test_a_mistake_gets_one_line_and_loses_nothing(geolr, tmp_path, command, mes
         True,
     )
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_model_from_python_scores_the_csv_of_its_own_rows(geolr):
+    frame = FRAME.assign(
+        site=np.tile(["a", "A", "NA", "A"], 50), old=FRAME.age > 90, step=np.arange(200) % 3 / 2
+    )
+    geo.save(fit := geo.fit(frame, Y == 1, categorical="step"), "m.json")
+    frame.assign(y=Y).to_csv("own.csv", sep=";", decimal=",", index=False)
+    found = [float(row["probability"]) for row in rows_of(geolr("predict m.json own.csv")[0])]
+    assert_allclose(found, fit.predict_proba(frame)[:, 1])
+    assert geolr("evaluate m.json own.csv --target y --json")[0]["log_loss"] == pytest.approx(
+        fit.objective
+    )
+
+
+def test_a_model_remembers_its_missing_marks(geolr):
+    FRAME.assign(ill=LABELS, age=FRAME.age.where(FRAME.index > 0, -999)).to_csv(
+        "a.csv", index=False
+    )
+    geolr("fit a.csv --target ill --na -999 --out m.json")
+    assert rows_of(geolr("predict m.json a.csv")[0])[0]["note"] == "missing age"

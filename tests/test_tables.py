@@ -92,6 +92,29 @@ def test_signs_that_several_encodings_could_hold(read, encoding):
     assert columns(read("x,ill\n€a,no\nŒ,yes\n€a,no\n".encode(encoding)))["x"] == ["€a", "Œ", "€a"]
 
 
+def test_decimal_commas_in_every_cell(read):
+    for text, target in (
+        ("a;b;ill\n1,5;2,5;0,0\n3,5;4,5;1,0\n", "ill"),
+        ("1,5;2,5;0\n3,5;4,5;1\n", "column2"),
+    ):
+        for separator in ";\t":
+            table = read(text.replace(";", separator), target)
+            assert list(columns(table).values()) == [[1.5, 3.5], [2.5, 4.5]]
+
+
+def test_where_the_rows_begin(read):
+    assert read("My data,,\nNA,5,no\n1,2,yes\n3,4,no\n", "column2").rows_in_file == 3
+    assert read("Target,y\na,b,y\n1,2,0\n3,4,1\n", "y").rows_in_file == 2
+    assert read("smoker,sex,y\n" + "y,f,n\nn,m,y\n" * 4, "y").rows_in_file == 8
+    assert read("Title\r\n" + LONG).rows_in_file == 100_004
+
+
+def test_a_missing_mark_that_is_a_number_and_codes_that_only_look_like_numbers(read):
+    assert read(CLEAN.replace("4000", "-999.0"), na="-999").missing == {"mass": 2}
+    table = read("z,ill\n1.1,no\n1.10,yes\n01,no\n1,yes\n", categorical="z")
+    assert columns(table)["z"] == ["1.1", "1.10", "01", "1"]
+
+
 def test_no_header(read):
     table = read(CLEAN.partition("\n")[2], "column3")
     assert columns(table) == {f"column{at}": values for at, values in enumerate(COLUMNS.values())}
@@ -195,6 +218,15 @@ LONG = CLEAN + "1,2,bern,no\n" * 100_000
         (CLEAN.replace("-3", "heavy"), "'mass' looks numeric, but holds 'heavy' in data row 2"),
         (CLEAN.replace("-3", "inf"), "'mass' looks numeric, but holds 'inf'"),
         ("x,ill\n$1,no\n$2,yes\n", r"holds '\$1'"),
+        (CLEAN.replace("-3,bern", '-3,"bern'), "quotes"),
+        (CLEAN.replace("-3,bern", '-3,"5" wide"'), "quotes"),
+        pytest.param(LONG + '1,2,"bern,no\n' + LONG, "Cannot read", id="late quote"),
+        pytest.param(
+            "x;ill\n" + "1;no\n" * 6000 + "1.200;yes\n",
+            "'1.200' in data row 6,001",
+            id="late point",
+        ),
+        ("x,ill\n" + "".join(f".,no\n.,no\n{x}.5,yes\n" for x in range(30)), "holds '.'"),
         (CLEAN.replace("yes", "yes,7"), "row 2 has more cells"),
         (CLEAN.replace("ill", "ill,").replace("yes", "yes,7"), "Column 5 has no name"),
         pytest.param(LONG + "1,2,bern,no,7\n", "row 100,005 has more cells", id="late cell"),

@@ -27,7 +27,9 @@ def evaluate(
     if not (target := target or fit.target):
         raise ValueError("Name the column that holds the true labels with --target.")
     rows = scored(fit, file, layout, problems, [weights, offset], [target])
-    found = predictions.evaluation(fit, rows, target, weights, offset, layout.dialect["na"])
+    found = predictions.evaluation(
+        fit, rows, target, weights, offset, [*o.names(layout.na), *fit.na]
+    )
     report = tally(problems) | writing.records(found.to_dict())[0]
     report |= {"classes": found.classes, "confusion": found.confusion}
     print(writing.as_json(report) if as_json else found)

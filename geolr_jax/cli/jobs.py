@@ -16,6 +16,7 @@ class Job:
     table: Any
     options: dict[str, Any]  # Of `geo.fit`.
     groups: Any
+    na: tuple[str, ...]
 
     @classmethod
     def of(
@@ -55,7 +56,7 @@ class Job:
             "sample_weight": found.extras.get(columns.weights or ""),
             "offset": found.extras.get(columns.offset or ""),
         }
-        return cls(geo, found, options, found.extras.get(groups or ""))
+        return cls(geo, found, options, found.extras.get(groups or ""), tuple(names(layout.na)))
 
     @property
     def rows(self) -> tuple[Any, Any]:
@@ -83,7 +84,7 @@ class Job:
                 fit, *self.rows, **folds, sample_weight=self.options["sample_weight"]
             )
         fit = fit if deciding.threshold is None else fit.with_threshold(deciding.threshold)
-        return replace(fit, target=self.table.target)
+        return replace(fit, target=self.table.target, na=self.na)
 
     def save(self, fit: Any, out: Path | None) -> None:
         if out is not None:

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -67,7 +68,7 @@ def scored(
     """The file's chunks. Their rows are counted into `problems`."""
     from geolr_jax.tables import matching, sheets
 
-    dialect = sheets.Dialect(**layout.dialect)
+    dialect = replace(sheets.Dialect(**layout.dialect), na=[*o.names(layout.na), *fit.na])
     for chunk in matching.chunks(file, fit.encoding, dialect, list(filter(None, numbers)), texts):
         yield chunk
         problems.update(chunk.problems.tolist())

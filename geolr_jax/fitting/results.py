@@ -142,6 +142,7 @@ class Fit(_Planes):
 
     cutoff: float = field(default=0.0, kw_only=True)  # A higher score is predicted positive.
     target: str | None = field(default=None, kw_only=True)  # The labels' column, in a file.
+    na: tuple[str, ...] = field(default=(), kw_only=True)  # That file's own missing marks.
 
     @property
     def threshold(self) -> float | None:

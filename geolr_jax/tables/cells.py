@@ -18,13 +18,18 @@ def _number(point: str, marks: str) -> str:
 
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}  # By decimal mark.
 _READS = {point: re.compile(pattern, re.ASCII).fullmatch for point, pattern in NUMBER.items()}
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-is_date = re.compile(
-    r"(?:\d{4}[-/.]\d\d?(?:[-/.]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?|\d\d?:\d\d(?::\d\d)?"
-    rf"|(?:\w+,? )?(?:\d\d?[-. ]+{_MONTH}|{_MONTH}[-. ]+\d\d?)[-., ]+\d\d(?:\d\d)?)(?:[ t.].*)?",
-    re.IGNORECASE,
-).fullmatch
+_MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+_DATES = (
+    r"\d{4}[-/.]\d\d?(?:[-/.]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?|\d\d?/\d{4}|\d\d?:\d\d(?::\d\d)?",
+    rf"(?:\w+,? )?(?:\d\d?(?:st|nd|rd|th)?[-. ]+{_MONTH}|{_MONTH}[-. ]+\d{{1,4}}(?:st|nd|rd|th)?)",
+    r"\d\d?\.? [^\W\d]+\.? \d{4}",
+)
+is_date = re.compile(rf"(?:{'|'.join(_DATES)})(?:[-,. t].*)?", re.IGNORECASE).fullmatch
 has_unit = re.compile(r"[-+]?(?:[$€£¥] ?[\d., ]+|[\d., ]+[$€£¥%])").fullmatch
+is_quantity = re.compile(r"[-+(]?\d[\d., ]*(?:\)|[^\W\d]{1,4})?").fullmatch
 
 
 def key(text: str) -> str:
@@ -54,19 +59,20 @@ class Marks(NamedTuple):
         return cls(point, comma, found.get((True, True), []))
 
 
-def number_sql(column: str, point: str | None, missing: str, marks_numbers: bool) -> str:
-    """NaN for a missing cell, and infinity for one that is no number. `missing` is a parameter.
+def number_sql(column: str, point: str | None, truths: bool) -> str:
+    """NaN for a cell in the parameter `missing`, and infinity for one that is no number.
 
-    Without a known decimal mark, a comma is not read. `marks_numbers` says that some marks of a
-    missing cell, such as -999, are numbers too.
+    With no known decimal mark, one such as 1.200 is not read. With `truths`, true is 1 and false 0.
     """
     text = f"trim({column}::VARCHAR, '{SPACES}')"
-    marks = {".": ",", ",": ".", None: ""}[point]
-    bare = f"translate({text}, '{MINUS}{point or '.'}{marks}''’{SPACES}', '-.')"
-    pattern = (NUMBER[point] if point else _number(".", "")).replace("'", "''")
-    careful = (
-        f"CASE WHEN {column} IS NULL OR list_contains({missing}, lower({text})) THEN 'nan'::DOUBLE "
-        f"WHEN regexp_full_match({text}, '{pattern}') THEN try_cast({bare} AS DOUBLE) END"
+    bare = (
+        f"translate({text}, '{MINUS}{point or '.'}{',' if point != ',' else '.'}''’{SPACES}', '-.')"
     )
-    plain = f"try_cast({column} AS DOUBLE), " * (point != "," and not marks_numbers)
-    return f"coalesce({plain}{careful}, 'inf'::DOUBLE)"
+    pattern = (NUMBER[point] if point else _number(".", "")).replace("'", "''")
+    cases = [f"{column} IS NULL OR list_contains($missing, lower({text})) THEN 'nan'::DOUBLE"]
+    cases += [rf"regexp_full_match({text}, '\D?[1-9]\d?\d?\.\d\d\d') THEN NULL"] * (not point)
+    cases += [f"regexp_full_match({text}, '{pattern}') THEN try_cast({bare} AS DOUBLE)"]
+    cases += [f"lower({text}) IN ('true', 'false') THEN (lower({text}) = 'true')::DOUBLE"] * truths
+    plain = f"try_cast({column} AS DOUBLE)"
+    plain = plain if point == "." else f"CASE WHEN NOT contains({column}, '.') THEN {plain} END"
+    return f"coalesce({plain}, CASE WHEN {' WHEN '.join(cases)} END, 'inf'::DOUBLE)"

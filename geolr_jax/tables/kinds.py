@@ -18,20 +18,54 @@ NAMES_A_DATE = re.compile(
 )
 PROSE = 5  # Words in a cell, on average.
 NAMES_A_ROW = re.compile(
-    r"(?i:^|.*[\W_])(?i:id|uuid|key|index|row|no|nr)\W*|.*[a-z]I[dD]|__index.*|Unnamed: \d+"
+    r"(?i:(?:.*[\W_])?(?:id\d*|uuid|key|index|row|no|nr)\W*|__index.*|unnamed: \d+"
+    r"|(?:customer|client|user|patient|person|subject|member|order|account).?(?:id|no|number))"
+    r"|.*[a-z]I[dD]"
 )
+
+
+def spellings_of(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The different texts, trimmed, and each row's place among them."""
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(numbers.__getitem__, texts), np.int32, len(texts))
+    trimmed = (text.strip() for text in numbers)
+    return [
+        text[1:-1] if text[1:] and text[0] == text[-1] == '"' else text for text in trimmed
+    ], codes
 
 
 def coded(name: str, texts: np.ndarray, missing: Sequence[str]) -> Column:
     """Spellings of one level become the commonest, and levels are sorted without regard to case."""
-    numbers: dict[str, int] = defaultdict(count().__next__)
-    codes = np.fromiter(map(numbers.__getitem__, texts), np.int32, len(texts))
-    spellings, uses = [text.strip().strip('"') for text in numbers], np.bincount(codes)
-    keys, absent = list(map(key, spellings)), set(missing)
-    commonest = {keys[at]: spellings[at] for at in np.argsort(-uses, kind="stable")[::-1].tolist()}
-    place = {level: at for at, level in enumerate(sorted(commonest.keys() - absent))}
+    spellings, codes = spellings_of(texts)
+    keys, rarest_first = (
+        list(map(key, spellings)),
+        np.argsort(-np.bincount(codes), kind="stable")[::-1],
+    )
+    commonest = {keys[at]: spellings[at] for at in rarest_first.tolist()}
+    place = {level: at for at, level in enumerate(sorted(commonest.keys() - set(missing)))}
     codes = np.array([place.get(level, -1) for level in keys], np.int32)[codes]
     return Column(f"column {name!r}", codes, True, [commonest[level] for level in place], True)
+
+
+def declared(column: Column) -> Column:
+    """A category of numbers is read as numbers, unless that would merge codes like 1 and 01."""
+    if not all(re.fullmatch(r"-?\d{1,15}(?:\.\d+)?", level) for level in column.order):
+        return column
+    numbers = np.array([*column.order, "nan"], float)
+    if len(set(numbers[:-1])) < len({level.removesuffix(".0") for level in column.order}):
+        return column
+    return Column(column.title, numbers[column.values], is_categorical=True)
+
+
+def stray_row(column: Column) -> int | None:
+    """In text that is mostly numbers, by its cells or by its many levels: one that is not."""
+    some = column.order[:: 1 + len(column.order) // 500]
+    many = 2 * sum(bool(cells.is_quantity(level)) for level in some) > len(some) > FEW_LEVELS
+    if mostly(column, cells.is_date):
+        return None
+    if many or mostly(column, cells.is_number) or mostly(column, cells.has_unit):
+        return first_row(column, lambda cell: not cells.is_number(cell))
+    return None
 
 
 def mostly(column: Column, holds: Callable[[str], object]) -> bool:
@@ -67,11 +101,14 @@ def _unfit_numbers(name: str, values: np.ndarray) -> str:
         return "a date"
     if np.any(values[:100] % 1) or np.any(values % 1):
         return ""
-    counts_rows = values.size > FEW_LEVELS and values[0] in (0, 1) and np.all(np.diff(values) == 1)
+    counts_rows = (
+        values.size > FEW_LEVELS and not 1800 < values[0] < 2100 and np.all(np.diff(values) == 1)
+    )
     if counts_rows or (
         NAMES_A_ROW.fullmatch(name) and np.unique(values).size > min(FEW_LEVELS, values.size - 1)
     ):
         return "an identifier"
+    values = values // 1e6 if values.min() > 1e13 else values  # With a time of day.
     if not 19_000_101 <= values.min() <= values.max() <= 21_001_231:
         return ""
     month, day = values // 100 % 100, values % 100

@@ -2,93 +2,114 @@
 
 import csv
 import io
+import re
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from geolr_jax.tables.cells import is_date, is_number, key
+from geolr_jax.tables.cells import MISSING, is_date, is_number, key
 from geolr_jax.tables.opening import HEAD, File
 
 HEADER_WITHIN = 50  # Rows. Titles and notes may stand above it.
 SNIFFED = 2**17  # Letters.
 SAMPLED = 5000  # Rows.
 
+Rows = list[list[str]]
+
 
 class Layout(NamedTuple):
     separator: str
     skipped: int  # Rows, the header included.
     names: list[str]
-    sample: list[list[str]]
+    sample: Rows
+    has_even_ends: bool  # Of its lines.
 
     @classmethod
-    def of(
-        cls,
-        database: Any,
-        file: File,
-        wanted: Sequence[str],
-        separator: str | None,
-        header: bool | None,
-    ) -> "Layout":
+    def of(cls, database: Any, file: File, wanted: Sequence[str], dialect: Any) -> "Layout":
         with file.text() as source:
             text = source.read(HEAD) + source.readline()
             if text.count("\n") < 3:  # A wide table's rows are long.
                 text += "".join(source.readline() for _ in range(3))
-        if not text.strip():
+            even = not isinstance(source.newlines, tuple)
+        if not text.strip(' \t\n,;|"'):
             raise ValueError("The file is empty.")
-        separator = separator or _separator(database, file.path, text)
-        rows = list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+        separator = dialect.separator or _separator(database, file, text, dialect.decimal)
+        rows = _rows(text, separator)
         filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-        full = [at for at, count in enumerate(filled) if 2 * count > max(filled[:HEADER_WITHIN])]
-        if not full:
-            raise ValueError("The file is empty.")
-        body = [rows[at] for at in full[:SAMPLED]]
-        named = (
-            at
-            for at, row in zip(full[:HEADER_WITHIN], body, strict=False)
-            if _names(row, wanted, body)
-        )
-        top = next(named, None) if header is not False else None
-        if top is None and (_is_header(body) if header is None else header):
+        most = max([count for count in filled if count][:HEADER_WITHIN])
+        full = [at for at, count in enumerate(filled) if 2 * count > most][:SAMPLED]
+        body = [rows[at] for at in full]
+
+        named = [at for k, at in enumerate(full[:HEADER_WITHIN]) if _names(body, k, wanted)]
+        if dialect.header is not False and named:
+            top = max(named, key=lambda at: filled[at])
+        elif _is_header(body) if dialect.header is None else dialect.header:
             top = full[0]
-        if top is None:
-            first = next(
-                at for at, row in enumerate(rows) if len(row) >= len(body[0]) and filled[at]
+        else:
+            top = next(
+                at for at, row in enumerate(rows) if at == full[0] or any(map(_is_data, row))
             )
-            width = max(map(len, body))
-            return cls(
-                separator, first, [f"column{at}" for at in range(width)], rows[first:][:SAMPLED]
-            )
+            names = [f"column{at}" for at in range(max(map(len, body)))]
+            return cls(separator, top, names, rows[top:][:SAMPLED], even)
         names = [" ".join(cell.split()) for cell in rows[top]]
-        return cls(separator, top + 1, names, rows[top + 1 :][:SAMPLED])
+        return cls(separator, top + 1, names, rows[top + 1 :][:SAMPLED], even)
 
 
-def _separator(database: Any, path: Path, text: str) -> str:
-    """DuckDB's, judged past any title."""
+def _rows(text: str, separator: str) -> Rows:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    return list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+
+
+def _separator(database: Any, file: File, text: str, decimal: str | None) -> str:
+    """DuckDB's, unless it has counted decimal commas as separators."""
     lines = [line for line in text[:SNIFFED].split("\n")[:-1] or text.split("\n") if line.strip()]
-    (head := path.with_name("head")).write_text("\n".join(lines), encoding="utf-8")
+    (head := file.path.with_name("head")).write_text(text := "\n".join(lines), encoding="utf-8")
     query = "SELECT Delimiter FROM sniff_csv(?, header=false, all_varchar=true, null_padding=true, "
-    query += "comment='', parallel=false)"
-    return database.execute(query, [str(head)]).fetchone()[0]
+    query += "comment='', parallel=false, ignore_errors=true)"
+    found = database.execute(query, [str(head)]).fetchone()[0]
 
+    def evenness(separator: str) -> float:
+        widths = Counter(map(len, _rows(text, separator)))
+        if separator == decimal and widths[1]:  # A single column's header.
+            return -1
+        return max((count for width, count in widths.items() if width > 1), default=0)
 
-def _names(row: list[str], wanted: Sequence[str], body: list[list[str]]) -> bool:
-    """Whether it holds a wanted name, which is not also a value of that column."""
-    keys = set(map(key, wanted))
-    return any(
-        sum(key(other[place]) == key(cell) for other in body if place < len(other)) == 1
-        for place, cell in enumerate(row)
-        if key(cell) in keys
+    # Of two that split the rows as evenly, a comma is the one that cells are likelier to hold.
+    other = max(";\t|", key=evenness)
+    return (
+        other
+        if evenness(other) > evenness(found) - (found == "," and evenness(other) > 0)
+        else found
     )
 
 
-def _is_header(body: list[list[str]]) -> bool:
+def _names(body: Rows, index: int, wanted: Sequence[str]) -> bool:
+    """Whether that row holds a wanted name, and not merely as one of a column's values."""
+    row, keys = body[index], set(map(key, wanted))
+    places = [place for place, cell in enumerate(row) if key(cell) in keys - {""}]
+    others = [other for other in body if other != row]
+    unique = (all(key(o[at]) != key(row[at]) for o in others if at < len(o)) for at in places)
+    return bool(places) and (any(unique) or _is_header(body[index:]))
+
+
+def _is_data(cell: str) -> bool:
+    return (
+        is_number(cell)
+        or key(cell) in MISSING[1:]
+        or bool(re.match(r"\s*\d", cell) and is_date(cell.strip()))
+    )
+
+
+def _is_header(body: Rows) -> bool:
     """The first row is data if more of its cells look like those below than unlike them."""
-    first, *others = body[:500]
-    votes = 0
+    first, votes = body[0], 0
+    others = [row for row in body[:500] if row != first]
+    if first[1:] and first == list(map(str, range(len(first)))):  # As pandas names an array's.
+        return len(first) > 2 or any("." in cell for row in others for cell in row)
     for place, cell in enumerate(first[:200]):
-        below = [row[place].strip() for row in others if place < len(row) and row[place].strip()]
-        if is_number(cell) or is_date(cell.strip()) or key(cell) in map(key, below):
+        below = [key(row[place]) for row in others if place < len(row) and row[place].strip()]
+        if _is_data(cell) or key(cell) in below:
             votes -= 1
-        elif cell.strip() and 2 * sum(map(is_number, below)) > len(below):
-            votes += 1
+        elif cell.strip():
+            votes += 2 * max(sum(map(is_number, below)), len(below) - len(set(below))) > len(below)
     return votes >= 0

@@ -9,9 +9,12 @@ import numpy as np
 from geolr_jax.fitting.columns import Column, Columns
 from geolr_jax.fitting.encoding import Encoding
 from geolr_jax.tables import kinds, libsvm
+from geolr_jax.tables.cells import key
 from geolr_jax.tables.opening import opened
 from geolr_jax.tables.sheets import Dialect, Sheet, sheet_of
 from geolr_jax.tables.table import spelt
+
+UNSEEN = -2
 
 
 class Chunk(NamedTuple):
@@ -29,6 +32,7 @@ def chunks(
     texts: Sequence[str] = (),
 ) -> Iterator[Chunk]:
     with opened(file, dialect.encoding) as source:
+        dialect.require_suited(source.kind)
         if source.kind == "libsvm":
             if numbers or len(texts) > 1 or encoding.levels:
                 raise ValueError("A LIBSVM file has only labels and numbered features.")
@@ -88,9 +92,15 @@ def _levels(
     name: str, texts: np.ndarray, levels: tuple[Any, ...], dialect: Dialect
 ) -> tuple[Column, np.ndarray]:
     """In the model's own spelling; and the rows whose level it has not seen."""
-    column = kinds.coded(name, texts, dialect.missing)
-    # A model from Python may tell levels apart by their case alone.
-    known = {spelt(level): level for level in levels} | {level: level for level in levels}
-    own = [known.get(level, known.get(spelt(level))) for level in column.order]
-    unseen = np.array([level is None for level in own] + [False])[column.values]
-    return column._replace(order=[levels[0] if level is None else level for level in own]), unseen
+    spellings, codes = kinds.spellings_of(texts)
+    # A model from Python may tell levels apart by their case alone, or have one that reads NA.
+    exact = {level: place for place, level in enumerate(levels)}
+    loose = dict.fromkeys(dialect.missing, -1) | {spelt(level): at for level, at in exact.items()}
+
+    def place(text: str) -> int:
+        ways = key(text), spelt(text), spelt(text.replace(",", ".", int(dialect.decimal != ".")))
+        return exact.get(text, next((loose[way] for way in ways if way in loose), UNSEEN))
+
+    codes = np.array(list(map(place, spellings)), np.int32)[codes]
+    unseen = codes == UNSEEN
+    return Column(f"column {name!r}", np.where(unseen, 0, codes), True, levels, True), unseen

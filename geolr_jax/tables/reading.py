@@ -9,7 +9,7 @@ import numpy as np
 from geolr_jax.fitting.columns import Column, Columns
 from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.inputs import require_choice
-from geolr_jax.tables import cells, kinds, libsvm
+from geolr_jax.tables import kinds, libsvm
 from geolr_jax.tables.opening import File, opened
 from geolr_jax.tables.sheets import Dialect, Sheet, sheet_of
 from geolr_jax.tables.table import Table
@@ -45,6 +45,7 @@ def read(
     )
     how = Dialect(**dialect)
     with opened(file, how.encoding) as source:
+        how.require_suited(source.kind)
         if source.kind == "libsvm":
             if categorical or extras:
                 raise ValueError("A LIBSVM file has no categories, and no columns but features.")
@@ -57,6 +58,8 @@ def read(
 
 def _sparse(source: File, features: list[str], drop: list[str]) -> Table:
     (X, names), y = libsvm.read(source.path, features or None)
+    for name in set(drop) - set(names or ()):
+        raise ValueError(f"There is no feature {name!r} to drop.")
     kept = [at for at, name in enumerate(names or ()) if name not in drop]
     names = tuple((names or ())[at] for at in kept)
     return Table(Features(X[:, kept], names), y, "label", dict.fromkeys(names, "number"), y.size)
@@ -76,20 +79,25 @@ def _table(
     if len({names[at] for at in places if names[at]}) < sum(bool(names[at]) for at in places):
         sheet.place(next(names[at] for at in places if names[at] and names.count(names[at]) > 1))
     loose = {*declared, *apart} | {at for at in places if not names[at]}
-    columns = typed(sheet, [label, *places, *apart], loose)
+    columns = typed(sheet, [label, *places, *apart], declared, loose)
     if not (rows := columns[label].values.size):
         raise ValueError("The file has a header, but no rows.")
 
     left_out: dict[str, str] = {}
     for at in list(places):
         if at in declared:
-            columns[at] = columns[at]._replace(is_categorical=True)
+            columns[at] = kinds.declared(columns[at])
         elif cause := _cause(sheet, at, columns[at], at in asked):
             places.remove(at)
             left_out |= {names[at]: cause} if names[at] else {}
-        if at in places and len(columns[at].order) > kinds.MOST_LEVELS:
+        column = columns[at]
+        is_category = at in places and column.is_categorical
+        if (
+            is_category
+            and (levels := len(column.order) or np.unique(column.values).size) > kinds.MOST_LEVELS
+        ):
             raise ValueError(
-                f"Column {names[at]!r} has {len(columns[at].order):,} levels; the limit is "
+                f"Column {names[at]!r} has {levels:,} levels; the limit is "
                 f"{kinds.MOST_LEVELS:,}. Leave it out with --drop."
             )
     if not places:
@@ -118,10 +126,13 @@ def _table(
     )
 
 
-def typed(sheet: Sheet, places: list[int], loose: set[int]) -> dict[int, Column]:
+def typed(
+    sheet: Sheet, places: list[int], declared: list[int], loose: set[int]
+) -> dict[int, Column]:
     """Each as numbers or as a category. Only `loose` ones may mix the two, and are then text."""
     numeric = {
-        at: sheet.looks_numeric(at) and not _has_long_codes(sheet, at, loose) for at in places
+        at: at not in declared and sheet.looks_numeric(at) and not _has_long_codes(sheet, at, loose)
+        for at in places
     }
     found = sheet.fetch(numeric)
     # A column that is empty in the first rows may turn out to be text.
@@ -136,10 +147,7 @@ def typed(sheet: Sheet, places: list[int], loose: set[int]) -> dict[int, Column]
             row = int(np.isinf(values).argmax()) if at in wordy else None
         else:
             columns[at] = column = kinds.coded(name, values, sheet.dialect.missing)
-            if at not in loose and kinds.mostly(column, cells.is_number):
-                row = kinds.first_row(column, lambda cell: not cells.is_number(cell))
-            elif at not in loose and kinds.mostly(column, cells.has_unit):
-                row = kinds.first_row(column, cells.has_unit)
+            row = None if at in loose else kinds.stray_row(column)
         if row is not None:
             raise ValueError(
                 f"Column {name!r} looks numeric, but holds {sheet.cell(at, row)}. Write plain "

@@ -64,6 +64,7 @@ def _of_fit(fit: Fit) -> dict[str, Any]:
     weights = recipe.class_weight
     return {
         "target": fit.target,
+        "na": fit.na,
         "classes": fit.classes,
         "label_type": "str" if fit.classes.dtype.kind in "UT" else fit.classes.dtype.name,
         "status": fit.status.value,
@@ -120,7 +121,8 @@ def _fit(saved: dict[str, Any], loss: MarginLoss | None) -> Fit:
         "classes": classes,
         "encoding": encoding,
         "recipe": recipe,
-        "target": saved["target"],
+        "target": saved["target"] and str(saved["target"]),
+        "na": tuple(map(str, saved["na"])),
         "_constant": constant,
         "_has_loose": (numbers["l1"] + numbers["l2"]) * recipe.restrictions.factor.min() == 0,
         "_collinear": Deferred.of(collinear) if collinear.any() else None,

@@ -4,6 +4,7 @@ The SQL names columns by position and takes values as parameters, so no user's t
 """
 
 import os
+import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -44,6 +45,12 @@ class Dialect:
         if self.separator is not None and len(self.separator) != 1:
             raise ValueError(f"The separator must be one character, not {self.separator!r}.")
 
+    def require_suited(self, kind: str) -> None:
+        unused = ("separator", "decimal", "header", "encoding") * (kind != "text")
+        for name in unused + ("na",) * (kind == "libsvm"):
+            if getattr(self, name) not in (None, (), []):
+                raise ValueError(f"--{name} does not apply to a file of the kind {kind}.")
+
     @property
     def missing(self) -> list[str]:
         return [*cells.MISSING, *map(key, [self.na] if isinstance(self.na, str) else self.na)]
@@ -80,7 +87,7 @@ class Sheet:
             return quick
         found = self._run(*self._query(numeric)).fetchnumpy()
         self._require_no_surplus(found.pop("surplus", None))
-        return _by_place(found, numeric)
+        return self._by_place(found, numeric)
 
     def chunks(
         self, numeric: Mapping[int, bool], as_text: Sequence[int]
@@ -100,7 +107,7 @@ class Sheet:
         for start in range(0, count, step):
             between = f"rowid >= {start} AND rowid < {start + step} ORDER BY rowid"
             found = self._run(f"SELECT * FROM parsed WHERE {between}", {}).fetchnumpy()
-            yield _by_place(found, numeric) | {f"t{at}": found[f"t{at}"] for at in as_text}
+            yield self._by_place(found, numeric) | {f"t{at}": found[f"t{at}"] for at in as_text}
 
     def cell(self, place: int, row: int) -> str:
         """Words for it, in a message."""
@@ -108,15 +115,10 @@ class Sheet:
         return f"{self._run(query, {}).fetchone()[0].strip()!r} in data row {row + 1:,}"
 
     def _query(
-        self, numeric: Mapping[int, bool], as_text: Sequence[int] = ()
+        self, numeric: Mapping[int, bool], as_text: Sequence[int] | None = None
     ) -> tuple[str, dict[str, Any]]:
         point = self._decimal_mark([place for place, is_number in numeric.items() if is_number])
-        read_as = partial(
-            cells.number_sql,
-            point=point,
-            missing="$missing",
-            marks_numbers=any(map(cells.is_number, self.dialect.missing)),
-        )
+        read_as = partial(cells.number_sql, point=point, truths=as_text is not None)
         numbers = [f"c{at}" for at in numeric if numeric[at]]
         if len(numbers) > WIDE:  # Planning an expression for each would take minutes.
             listed = ", ".join(f"{column}::VARCHAR" for column in numbers)
@@ -125,9 +127,23 @@ class Sheet:
         else:
             columns = [f"{read_as(c)} AS {c}" for c in numbers]
         columns += [f"{_text(at)} AS c{at}" for at in numeric if not numeric[at]]
-        columns += [f"{_text(at)} AS t{at}" for at in as_text] + ["surplus"] * bool(self.layout)
+        columns += [f"{_text(at)} AS t{at}" for at in as_text or ()] + ["surplus"] * bool(
+            self.layout
+        )
         arguments = {"missing": self.dialect.missing} if any(numeric.values()) else {}
         return f"SELECT {', '.join(columns)} FROM ({self.rows})", arguments
+
+    def _by_place(
+        self, found: dict[str, Any], numeric: Mapping[int, bool]
+    ) -> dict[Any, np.ndarray]:
+        places = [at for at in numeric if numeric[at]]
+        if "numbers" in found:
+            matrix = np.array(list(found["numbers"])).reshape(-1, len(places))
+            found |= {f"c{at}": column for at, column in zip(places, matrix.T, strict=True)}
+        marks = [float(mark) for mark in self.dialect.missing if re.fullmatch(r"-?\d+\.?\d*", mark)]
+        for at in places * bool(marks):  # −999 also stands for −999.0.
+            found[f"c{at}"] = np.where(np.isin(found[f"c{at}"], marks), np.nan, found[f"c{at}"])
+        return {at: found[f"c{at}"] for at in numeric}
 
     def _decimal_mark(self, places: list[int]) -> str | None:
         if self.dialect.decimal or not self.layout:
@@ -146,7 +162,7 @@ class Sheet:
                 f"In {doubtful[0].strip()!r} the mark could be a decimal or a thousands mark. "
                 "Pass --decimal . or --decimal , to settle it."
             )
-        return "," if comma else "." if point else None
+        return "," if comma else "." if point or self.layout.separator != ";" else None
 
     def _run(self, query: str, arguments: dict[str, Any]) -> Any:
         if self.layout and self.rows in query:
@@ -171,7 +187,10 @@ class Sheet:
             and self.file.path.stat().st_size > HEAD
         ):
             return None
-        if self._decimal_mark([at for at in numeric if numeric[at]]) == ",":
+        if (
+            self._decimal_mark([at for at in numeric if numeric[at]]) != "."
+            or not self.layout.has_even_ends
+        ):
             return None
         types = (
             f"c{at}: '{'DOUBLE' if numeric.get(at) else 'VARCHAR'}'"
@@ -220,11 +239,12 @@ def sheet_of(
     except (duckdb.Error, zipfile.BadZipFile) as error:
         cause = " ".join(str(error).partition("\n\n")[0].splitlines()[:3])
         cause = cause.replace(str(file.path), file.name)[:300]
-        raise ValueError(f"Cannot read {file.name!r}. {cause}") from None
+        hint = " Check its quotes." * ("quote" in str(error).lower().partition("possible fixes")[0])
+        raise ValueError(f"Cannot read {file.name!r}. {cause}{hint}") from None
 
 
 def _text_sheet(database: Any, file: File, wanted: Sequence[str], dialect: Dialect) -> Sheet:
-    layout = Layout.of(database, file, wanted, dialect.separator, dialect.header)
+    layout = Layout.of(database, file, wanted, dialect)
     _require_room(width := len(layout.names))
     rows = f"read_csv($path, {CSV}, skip={layout.skipped}, new_line='\\n', parallel=$parallel"
     if width == 1:  # An empty row is then a missing value.
@@ -233,7 +253,7 @@ def _text_sheet(database: Any, file: File, wanted: Sequence[str], dialect: Diale
         columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width + 1))
         rows = (
             f"SELECT *, trim(coalesce(c{width}, '')) <> '' AS surplus FROM {rows}, "
-            f"columns={{{columns}}}, null_padding=true, strict_mode=false) "
+            f"columns={{{columns}}}, null_padding=true) "
             "WHERE trim(coalesce(c0, '')) <> '' OR trim(concat(*COLUMNS('^c'))) <> ''"
         )
     sample = _by_column(layout.sample, width, dialect)
@@ -274,11 +294,15 @@ def _arrays(path: Path) -> tuple[list[str], list[np.ndarray]]:
     names, arrays, numbered = [], [], 0
     for name, array in found.items():
         arrays += list(
-            np.atleast_2d(array.T).astype(str if array.dtype.kind in "SU" else array.dtype, "C")
+            np.atleast_2d(array.T).astype(str if array.dtype.kind in "SUM" else array.dtype, "C")
         )
-        if array.ndim == 1:
+        if array.ndim == 1 or (array.shape[1] == 1 and name != "X"):
             names.append(name)
-        elif given is not None and given.shape == array.shape[1:]:
+        elif given is not None:
+            if given.shape != array.shape[1:]:
+                raise ValueError(
+                    f"feature_names must name the {array.shape[1]} columns of {name!r}."
+                )
             names += given.astype(str).tolist()
         else:
             names += [f"column{numbered + at}" for at in range(array.shape[1])]
@@ -296,14 +320,6 @@ def _by_column(rows: Sequence[Sequence[Any]], width: int, dialect: Dialect) -> l
         ]
         for at in range(width)
     ]
-
-
-def _by_place(found: dict[str, Any], numeric: Mapping[int, bool]) -> dict[Any, np.ndarray]:
-    if "numbers" in found:
-        places = [at for at in numeric if numeric[at]]
-        matrix = np.array(list(found["numbers"])).reshape(-1, len(places))
-        found |= {f"c{at}": column for at, column in zip(places, matrix.T, strict=True)}
-    return {at: found[f"c{at}"] for at in numeric}
 
 
 def _text(place: int) -> str:

@@ -60,7 +60,7 @@ class Table:
 def spelt(value: Any) -> str:
     """One key for all ways to write a label or a level."""
     try:
-        return repr(float(value) + 0.0) if not isinstance(value, bool) else key(str(value))
+        return repr(float({"true": 1, "false": 0}.get(key(str(value)), value)) + 0.0)
     except (TypeError, ValueError):
         return key(str(value))
 
