@@ -7,7 +7,6 @@ from typing import Any
 def load() -> Any:
     """With its compiled programs kept for the next run, unless JAX is told otherwise."""
     import jax
-    import scipy.linalg  # noqa: F401  The solver needs it, and here it loads beside the file.
 
     import geolr_jax as geo
     import geolr_jax.fitting.fits

@@ -66,9 +66,9 @@ def scored(
     texts: list[str],
 ) -> Iterator[Any]:
     """The file's chunks. Their rows are counted into `problems`."""
-    from geolr_jax.tables import matching, sheets
+    from geolr_jax.tables import dialects, matching
 
-    dialect = replace(sheets.Dialect(**layout.dialect), na=[*o.names(layout.na), *fit.na])
+    dialect = replace(dialects.Dialect(**layout.dialect), na=[*o.names(layout.na), *fit.na])
     for chunk in matching.chunks(file, fit.encoding, dialect, list(filter(None, numbers)), texts):
         yield chunk
         problems.update(chunk.problems.tolist())

@@ -117,7 +117,7 @@ def legend(
 
 def color_bar(ax: Axes, shown: Any, title: str, **options: Any) -> None:
     """As tall as the axes, whatever their shape, if a layout engine makes room for it."""
-    if ax.figure.get_layout_engine() if isinstance(ax.figure, Figure) else True:
+    if ax.figure.figure.get_layout_engine():
         options["cax"] = ax.inset_axes((1.03, 0, 0.035, 1))
     bar = ax.figure.colorbar(shown, ax=ax, **options)
     bar.set_label(title, **PLAIN)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from geolr_jax.tables.cells import MISSING, is_date, is_number, key
+from geolr_jax.tables.dialects import Dialect
 from geolr_jax.tables.opening import HEAD, File
 
 HEADER_WITHIN = 50  # Rows. Titles and notes may stand above it.
@@ -25,7 +26,7 @@ class Layout(NamedTuple):
     has_even_ends: bool  # Of its lines.
 
     @classmethod
-    def of(cls, database: Any, file: File, wanted: Sequence[str], dialect: Any) -> "Layout":
+    def of(cls, database: Any, file: File, wanted: Sequence[str], dialect: Dialect) -> "Layout":
         with file.text() as source:
             text = source.read(HEAD) + source.readline()
             if text.count("\n") < 3:  # A wide table's rows are long.

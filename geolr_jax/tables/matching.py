@@ -10,8 +10,10 @@ from geolr_jax.fitting.columns import Column, Columns
 from geolr_jax.fitting.encoding import Encoding
 from geolr_jax.tables import kinds, libsvm
 from geolr_jax.tables.cells import key
+from geolr_jax.tables.dialects import Dialect
 from geolr_jax.tables.opening import opened
-from geolr_jax.tables.sheets import Dialect, Sheet, sheet_of
+from geolr_jax.tables.sheets import Sheet
+from geolr_jax.tables.sources import sheet_of
 from geolr_jax.tables.table import spelt
 
 UNSEEN = -2

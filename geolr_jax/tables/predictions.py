@@ -11,8 +11,8 @@ from geolr_jax.fitting.results import Fit
 from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Predictions
 from geolr_jax.tables import kinds
+from geolr_jax.tables.dialects import Dialect
 from geolr_jax.tables.matching import Chunk
-from geolr_jax.tables.sheets import Dialect
 from geolr_jax.tables.table import matching
 
 

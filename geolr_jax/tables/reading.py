@@ -10,8 +10,10 @@ from geolr_jax.fitting.columns import Column, Columns
 from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.inputs import require_choice
 from geolr_jax.tables import kinds, libsvm
+from geolr_jax.tables.dialects import Dialect
 from geolr_jax.tables.opening import File, opened
-from geolr_jax.tables.sheets import Dialect, Sheet, sheet_of
+from geolr_jax.tables.sheets import Sheet
+from geolr_jax.tables.sources import sheet_of
 from geolr_jax.tables.table import Table
 
 Names = str | Sequence[str]
