@@ -160,6 +160,7 @@ def test_identifiers_dates_and_free_text_are_left_out_and_named(read):
             "count": rows + 1,
             "PatientID": 7 * (rows // 2),
             "paid": 7 * rows,
+            "body_mass_index": 15 + rows // 2,
             "name": [f"n{row}" for row in rows],
             "seen": [f"{row % 3 + 1}/2/2024" for row in rows],
             "day": [f"{row % 3 + 1} March 2024" for row in rows],
@@ -171,7 +172,7 @@ def test_identifiers_dates_and_free_text_are_left_out_and_named(read):
         }
     )
     table = read(text := frame.to_csv(index=False))
-    assert list(table.kinds) == ["x", "paid"]
+    assert list(table.kinds) == ["x", "paid", "body_mass_index"]
     assert list(table.left_out.values()) == ["an identifier"] * 3 + ["a date"] * 4 + [
         "free text",
         "empty",

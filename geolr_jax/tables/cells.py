@@ -23,7 +23,8 @@ _MONTH = (
     "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
 _DATES = (
-    r"\d{4}[-/.]\d\d?(?:[-/.]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?|\d\d?/\d{4}|\d\d?:\d\d(?::\d\d)?(?:[ap]m)?",
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?",
+    r"\d{4}[-/]\d\d?|\d\d?/\d{4}|\d\d?:\d\d(?::\d\d)?(?:[ap]m)?",
     rf"(?:\w+,? )?(?:\d\d?(?:st|nd|rd|th)?[-. ]+{_MONTH}|{_MONTH}[-. ]+\d{{1,4}}(?:st|nd|rd|th)?)",
     r"\d\d?\.? [^\W\d]+\.? \d{4}",
 )

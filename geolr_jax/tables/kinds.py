@@ -18,7 +18,7 @@ NAMES_A_DATE = re.compile(
 )
 PROSE = 5  # Words in a cell, on average.
 NAMES_A_ROW = re.compile(
-    r"(?i:(?:.*[\W_])?(?:id\d*|uuid|key|index|row|no|nr)\W*|__index.*|unnamed: \d+"
+    r"(?i:(?:.*[\W_])?(?:id\d*|uuid|key)\W*|.*[\W_]n[or]\.?|index|row|__index.*|unnamed: \d+"
     r"|(?:customer|client|user|patient|person|subject|member|order|account).?(?:id|no|number))"
     r"|.*[a-z]I[dD]"
 )
