@@ -97,7 +97,7 @@ class Estimates(Tabular):
         if self._has_odds:
             columns["odds_ratio"] = self._as_odds(self._estimate)
             columns |= {"odds_lower": self._as_odds(lower), "odds_upper": self._as_odds(upper)}
-        failed = (self._why == "") & np.isnan([self._p, lower, upper]).any(axis=0)
+        failed = (self._why == "") & (np.isnan(self._p) | np.isnan(lower) | np.isnan(upper))
         whys = self._rows(np.where(failed, validity.NO_PROFILE, self._why))
         notes = [validity.NAMES.get(why, "") for why in whys]
         return (

@@ -29,7 +29,8 @@ def influence(result: Influence, *, named: int = 5, ax: Axes | None = None) -> F
     )
     color_bar(ax, dots, f"the row's {result.metric}, when it is left out")
     # The numbers stand in a column beside the points, where they cannot overlap.
-    ax.set_xlim(np.array([-0.04, 1.3]) * (np.nanmax(result.leverage) or 1))
+    most = float(np.nanmax(result.leverage)) or 1.0
+    ax.set_xlim(-0.04 * most, 1.3 * most)
     for rank, row in enumerate(ranking[:named]):
         ax.annotate(
             f"row {row}",

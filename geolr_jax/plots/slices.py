@@ -45,7 +45,7 @@ def chosen(fit: Fit, tracks: list[Plane], X: Any, weights: Sequence[Any] | None)
             raise ValueError(f"weights must name one or two that the fit can move, not {weights}.")
     elif fit.loss.unit_normal and fit.coef.shape == (2,):
         return _by_angle(fit, _plane(visited, fit), mean, spread, moves)
-    elif free.size > 2 and len(visited) > 2 and np.isinf([lower, upper]).all():
+    elif free.size > 2 and len(visited) > 2 and np.isinf(np.append(lower, upper)).all():
         return _along_track(fit, visited, sizes, mean * moves)
     else:
         importance = np.abs(visited[0] * sizes) * (np.arange(sizes.size) < fit.coef.size)
