@@ -239,7 +239,7 @@ LONG = CLEAN + "1,2,bern,no\n" * 100_000
         ("x;ill\n1,200;no\n5;yes\n", "--decimal"),
         ("x;ill\n1.200;no\n5;yes\n", "--decimal"),
         ("x,z,ill\n1,,no\n,2,yes\n,3,no\n", "Every row lacks a value, most often in 'x'"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged"),
+        pytest.param(gzip.compress(CLEAN.encode())[:-9], "damaged", id="cut gzip"),
         (b"PAR1 and no more", "Cannot read"),
         pytest.param(
             "x," * 30_001 + "ill\n" + "1," * 30_001 + "no\n", "the limit is 30,000", id="wide"
