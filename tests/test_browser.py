@@ -79,7 +79,7 @@ def test_the_report(opened, rows, tmp_path):
     command = [Path(sys.executable).with_name("geolr"), "ablate", file, "--target", TARGET]
     command += ["--losses", "log", "--penalties", "l2", "--corrupt", "flip=0.1,0.2"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert f"{TARGET!r} = {str(LABELS[1])!r}" in done.stderr
+    assert f"{TARGET!r}, whose positive label is {str(LABELS[1])!r}" in done.stderr
     saved = json.loads((tmp_path / "ablation/ablation.json").read_text())
 
     page = opened(tmp_path / "ablation/ablation.html")
