@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from geolr_jax import geometry, losses, penalties, plots
     from geolr_jax.caching import cache_programs
+    from geolr_jax.collectives import connect
     from geolr_jax.estimators import GeoClassifier, GeoClassifierCV
     from geolr_jax.fitting.findings import Separation
     from geolr_jax.fitting.fits import fit, fit_many
@@ -71,6 +72,7 @@ __all__ = [
     "cache_programs",
     "calibrate",
     "choose_threshold",
+    "connect",
     "cross_validate",
     "evaluate",
     "fit",
@@ -101,6 +103,7 @@ _MODULES = {
     "fitting.warning": ("FitWarning",),
     "fitting.training": ("Run", "train"),
     "geometry": ("Plane",),
+    "collectives": ("connect",),
     "losses": ("MarginLoss",),
     "objectives": ("objective",),
     "penalties": ("Penalty",),

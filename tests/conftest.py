@@ -4,6 +4,8 @@ import jax
 import pytest
 from support import simulate
 
+jax.config.update("jax_num_cpu_devices", 4)  # For meshes. All else runs on the first.
+
 # Nearly all of the suite's time is compilation. These modules get the code that users get; the
 # others, which check mathematics on small data, get code that compiles faster.
 AS_SHIPPED = ("test_fit_many", "test_quick", "test_reference")

@@ -25,6 +25,14 @@ def three_classes(n):
     return (X[:, :3] + np.random.default_rng(1).gumbel(size=(n, 3))).argmax(axis=1)
 
 
+def assert_alike(found, expected):
+    """Fits of one problem, made in different places."""
+    assert np.array_equal(found.status, expected.status)
+    np.testing.assert_allclose(found.objective, expected.objective, rtol=1e-8)
+    for ours, theirs in ((found.coef, expected.coef), (found.intercept, expected.intercept)):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-8)
+
+
 def margins(plane, X, y):
     return (2.0 * y - 1) * (X @ plane.w + plane.b)
 

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import log_objective, simulate, violation
 
 import geolr_jax as geo
-from geolr_jax.fitting import engine, hastening
+from geolr_jax.fitting import hastening
+from geolr_jax.matrices import placements
 from geolr_jax.solvers import rounds
 
 RNG = np.random.default_rng(0)
@@ -133,7 +134,7 @@ def test_a_member_that_overflows_spoils_no_other(data, extreme):
 @pytest.mark.parametrize("solver", ["auto", "newton"])
 def test_a_small_memory_budget_changes_nothing(data, solver, monkeypatch):
     whole = geo.fit_many(*data, sample_weight=COUNTS[:5], l2=0.1)
-    monkeypatch.setattr(engine, "CHUNK_BYTES", 400_000)
+    monkeypatch.setattr(placements, "HOST_BUDGET", 400_000)
     monkeypatch.setattr(hastening, "HELD_CELLS", 200)
     fits = geo.fit_many(*data, sample_weight=COUNTS[:5], l2=0.1, solver=solver)
     assert_members_match(fits, whole)

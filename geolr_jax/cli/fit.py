@@ -34,11 +34,13 @@ def fit(
     job = Job.of(file, layout, columns, fitting, groups)
     found = job.geo.fit(*job.rows, loss.lower(), l1=l1, l2=l2, firth=firth, **job.options)
     job.say_units(bool(l1 or l2 or found.loss.unit_normal))
-    job.save(model := job.decided(found, deciding), out)
-    report, text = job.described(model), weights_table(model)
-    if infer or groups or (errors, weights_are) != ("auto", "sampling"):
+    inference = None
+    if infer or (errors, weights_are) != ("auto", "sampling") or groups:
         how = {"errors": errors, "groups": job.groups, "weights_are": weights_are}
         inference = job.geo.infer(found, *job.rows, **how, **job.by_row)
+    job.save(model := job.decided(found, deciding), out)
+    report, text = job.described(model), weights_table(model)
+    if inference is not None:
         report["inference"] = writing.records(inference.to_dict())
         text = f"{text}\n\n{inference}" if deciding != o.Deciding() else str(inference)
     print(writing.as_json(report) if as_json else text)

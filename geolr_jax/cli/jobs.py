@@ -40,7 +40,13 @@ class Job:
             with ThreadPoolExecutor(1) as pool:  # JAX loads while the file is read.
                 loading = pool.submit(library.load)
                 found = reading.read(
-                    file, columns.target, extras=extras, missing=missing, **chosen, **layout.dialect
+                    file,
+                    columns.target,
+                    extras=extras,
+                    missing=missing,
+                    stream=columns.stream,
+                    **chosen,
+                    **layout.dialect,
                 )
             geo = loading.result()
         positive = found.positive(columns.positive)
@@ -108,6 +114,7 @@ class Job:
             "target": table.target,
             "classes": labels,
             "positive": labels[1] if two else None,
+            "device": fit.device,
             "loss": str(fit.loss),
             "l1": fit.l1,
             "l2": fit.l2,
@@ -137,14 +144,14 @@ def _options(fitting: Fitting, table: Any) -> dict[str, Any]:
 
     class_weight: Any = fitting.class_weight.strip().lower() or None
     if class_weight not in (None, "balanced"):
-        labels = list(set(table.y.tolist()))
+        labels = table.labels
         class_weight = {
             labels[matching(label, labels, "a label")]: number(weight, "--class-weight")
             for label, weight in pairs(fitting.class_weight)
         }
     products = [tuple(map(column, term.split("*"))) for term in names(fitting.interactions)]
     factors = {column(n): number(x, "--penalty-factor") for n, x in pairs(fitting.penalty_factor)}
-    plain = ("standardize", "degree", "unseen", "solver", "tol", "max_steps", "seed")
+    plain = ("standardize", "degree", "unseen", "solver", "tol", "max_steps", "seed", "device")
     return {name: value for name in plain if (value := getattr(fitting, name)) is not None} | {
         "fit_intercept": fitting.intercept,
         "class_weight": class_weight,

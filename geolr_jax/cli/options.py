@@ -67,6 +67,10 @@ class Selection:
     impute: Annotated[
         bool, _in("Columns", "Fill in missing values, and keep their rows.", "--impute")
     ] = False
+    stream: Annotated[
+        bool | None,
+        _in("Columns", "Keep them on disk. Default: if memory is short.", "--stream/--no-stream"),
+    ] = None
 
 
 @dataclass
@@ -94,6 +98,7 @@ class Fitting:
     tol: Annotated[float | None, _in("The model", "The relative gap at which to stop.")] = None
     max_steps: Annotated[int | None, _in("The model", "The most steps of one fit.")] = None
     seed: Annotated[int, _in("The model", "For folds and resamples. Default: 0.")] = 0
+    device: Annotated[str | None, _in("The model", "cpu, gpu or gpu:1. Default: JAX's own.")] = None
 
 
 @dataclass

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.survey import Survey, as_rows
 from geolr_jax.matrices import sparse
+from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.remote import Resident, hosts_of
 from geolr_jax.problems.problem import Point
 from geolr_jax.quick import anchors, borrowed, own, steps, walks
 from geolr_jax.quick.anchors import Anchor, Pairs
@@ -18,7 +19,7 @@ from geolr_jax.quick.borrowed import Judges, Plan
 from geolr_jax.quick.matrices import LARGEST, Matrices
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.own import Outcome
-from geolr_jax.quick.readers import HostReader
+from geolr_jax.quick.readers import DeviceReader, HostReader
 from geolr_jax.quick.readings import Reading
 from geolr_jax.quick.walks import Method
 from geolr_jax.solvers.state import Limits
@@ -27,6 +28,7 @@ from geolr_jax.trees import take
 LEAST_FLOPS = 2e8  # Of one round of the members' own Hessians. Below it, borrowing saves nothing.
 ANCHOR_ROWS, GRAM_ROWS, JUDGE_ROWS, FEWEST_ROWS = 200, 40, 16, 6  # Per column.
 SMALL_SAMPLE = 5000  # Rows.
+MOST_FETCHED = 2**22  # Cells.
 LEAST_SHARE = 1 / 20  # Of the rows, for a judge. So it understates no gap by more than 20 times.
 ANCHOR_TOL, ANCHOR_HESSIANS = 1e-3, 12
 MANY_COLUMNS = 256  # From here on, L-BFGS without any anchor beats a few Hessians.
@@ -112,6 +114,7 @@ class Lender:
         flops = _judge_rows(survey) * size**2 * count / members.size + size**3
         is_cheap = flops <= JUDGE_PASSES * _pass_flops(survey, members.size)
         judged = ~frame.loose(take(survey.batch.penalty, members)).any(axis=1)
+        judged &= survey.in_memory and not survey.placement.accelerated  # Judges are the host's.
         return by_ridge, judged & (is_cheap | (weakest <= FAINT_RIDGE)) & survey.affords_hessians
 
     def _judges(
@@ -129,7 +132,7 @@ class Lender:
         gain = leaders.frame.gain.max(axis=0)[: survey.d]
         data = data.reweighted(data.weight * ~_are_far(data, survey.origin[0], gain))
         least = LEAST_SHARE * leaders.total  # These rows may have missed the heavy ones.
-        leaders = _on(leaders, data, survey.origin[0])
+        leaders = _on(leaders, data, survey)
         leaders = replace(leaders, total=np.maximum(leaders.total, least))
         hessians = leaders.at(theta[order[first]], Reading(hessian=True), rough)[1]
         sound = Matrices.of(leaders, hessians, rough).are_well_conditioned(leaders.moving, rough)
@@ -171,8 +174,11 @@ def _anchored(survey: Survey, members: np.ndarray, rows: int, fitted: bool) -> L
     With other labels for each member or plane, only the Hessian at θ = 0 is common to all.
     """
     batch, p = survey.batch.take(members), survey.d + 1
+    X = batch.data.features.values
+    if survey.streamed or hosts_of(X).many:  # These rows come into memory.
+        rows = min(rows, max(MOST_FETCHED // p, FEWEST_ROWS * p))
     data, samples = _some_rows(batch.data, rows), np.unique(batch.sample)
-    weight = data.weight[samples[:: -(-samples.size // 256)]]
+    weight = np.asarray(data.weight[samples[:: -(-samples.size // 256)]])
     weight = (weight / np.maximum(weight.sum(1, keepdims=True, dtype=float), 1e-300)).sum(0)
     data = data.of_samples(0).reweighted(weight[None])
     fullest = (survey.frame.gain > 0).sum(axis=1)[batch.sample]
@@ -184,11 +190,12 @@ def _anchored(survey: Survey, members: np.ndarray, rows: int, fitted: bool) -> L
         frame = pooled.frame._replace(**take(_by_coordinate(pooled), np.s_[:, :p]))
         pooled = replace(pooled, frame=frame, l1=pooled.l1[:, :p], l2=pooled.l2[:, :p])
         data = data.against_the_rest(0)
-    pooled = _on(pooled, data if fitted else replace(data, offset=None), survey.origin[0])
+    pooled = _on(pooled, data if fitted else replace(data, offset=None), survey)
     rest = pooled.frame.rest * fitted
     passes = ANCHOR_HESSIANS * fitted
     walk = own.descend(pooled, rest, own.within(ANCHOR_TOL), passes, pooled.fit_float32)
-    hessian, (theta, value, gradient) = walk.memory[0], walk.point
+    # Processes with other numbers of cores round differently, but must take the same steps.
+    hessian, (theta, value, gradient) = hosts_of(X).gathered((walk.memory[0], walk.point))[0]
     hessian[np.diag_indices(p)] += ~pooled.moving[0] * hessian.diagonal().max()
     anchor = Anchor.of(hessian, pooled.l2[0], strongest)
     if anchor is None or not fitted:
@@ -201,10 +208,12 @@ def _by_coordinate(objectives: Objectives) -> dict[str, Any]:
     return {name: part for name, part in objectives.frame._asdict().items() if name != "center"}
 
 
-def _on(objectives: Objectives, data: Data, origin: np.ndarray) -> Objectives:
+def _on(objectives: Objectives, data: Data, survey: Survey) -> Objectives:
     """The same objectives on other rows, with a sample for each."""
     total = data.weight.sum(axis=1, dtype=float)
-    reader = HostReader(as_rows(data), origin, data.planes)
+    rows = as_rows(data), survey.origin[0], data.planes
+    on_device = isinstance(data.features.values, Resident)
+    reader = DeviceReader(*rows, True, survey.placement.first) if on_device else HostReader(*rows)
     return replace(objectives, reader=reader, samples=np.arange(total.size), total=total)
 
 

@@ -17,6 +17,8 @@ from geolr_jax.fitting.restrictions import as_restrictions
 from geolr_jax.fitting.user_losses import as_loss, examined
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
+from geolr_jax.matrices.placements import Placement
+from geolr_jax.matrices.remote import is_streamed
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.frames import Restrictions
 from geolr_jax.solvers.kinks import SMALLEST_OBJECTIVE
@@ -33,6 +35,7 @@ class Recipe(NamedTuple):
     tol: float
     firth: bool
     has_offset: bool
+    dtype: str | None = None
 
     @property
     def slack(self) -> float:
@@ -67,13 +70,14 @@ class Batch:
     options: Options
     restrictions: Restrictions  # Each of the shape (planes, d).
     recipe: Recipe  # As the user gave it.
+    placement: Placement
     start: Plane | None = None
     job_size: int = 1  # Members in the whole job. Its batches share compiled programs.
 
     @classmethod
     def of(cls, X: Any, y: Any, loss: Any, options: Options, stacked: bool = False) -> "Batch":
         loss = as_loss(loss)
-        return cls.over(Data.of(X, y, options, stacked), loss, options, stacked)
+        return cls.over(Data.of(X, y, options, stacked, anywhere=True), loss, options, stacked)
 
     @classmethod
     def over(
@@ -101,6 +105,14 @@ class Batch:
         _require_suited(loss, data)
         if options.firth:
             _require_firth(loss, penalty, data, options)
+            data = replace(data, features=data.features.in_memory())
+        if options.uses_optax and is_streamed(data.features.values):
+            raise ValueError(
+                "An optax optimiser would read a streamed file once for each step. Use the default "
+                "solver, or rows that fit in memory."
+            )
+        device = "cpu" if options.firth else options.device
+        placement = Placement.of(device, options.mesh, data.features.values)
         data.require_classes(options.class_weight)
         restrictions = as_restrictions(data, loss, penalty, options)
         start = _as_start(options.init, loss, data, size)
@@ -113,8 +125,11 @@ class Batch:
             options.tol,
             bool(options.firth),
             data.offset is not None,
+            options.dtype,
         )
-        return cls(data, sample, loss, penalty, options, restrictions, recipe, start, size)
+        return cls(
+            data, sample, loss, penalty, options, restrictions, recipe, placement, start, size
+        )
 
     def repeated_on(self, samples: np.ndarray) -> "Batch":
         """Every member again on each of these samples, sample by sample."""
@@ -180,6 +195,8 @@ def _require_firth(loss: MarginLoss, penalty: Penalty, data: Data, options: Opti
             "firth=True is a penalty of its own, with its own solver. It takes no l1, l2, bounds, "
             "solver or optimiser."
         )
+    if options.device is not None or options.mesh is not None:
+        raise ValueError("firth=True runs on the host, so it takes no device or mesh.")
     if not is_likelihood(take(loss, 0)):
         raise ValueError(
             f"firth=True needs a likelihood, such as 'log' or 'probit', unlike {str(loss)!r}."

@@ -1,5 +1,6 @@
 """A categorical column's levels, and each row's level as a number."""
 
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from geolr_jax.fitting.columns import Column
 from geolr_jax.fitting.inputs import is_missing, listing
+from geolr_jax.matrices.stored import pieces
 
 FEW_LEVELS = 20  # Text with no more than these is taken for a category without question.
 
@@ -14,13 +16,24 @@ FEW_LEVELS = 20  # Text with no more than these is taken for a category without 
 def levels_of(column: Column, used: np.ndarray, declared: bool) -> tuple[Any, ...]:
     """Those of the rows in use, in their declared order or else sorted."""
     if column.is_coded:
-        counts = np.bincount(column.values[used] + 1, minlength=1 + len(column.order))[1:]
-        return tuple(compress(column.order, counts))
-    found = {level for level in set(column.values[used].tolist()) if not is_missing(level)}
+        return tuple(compress(column.order, counts_of(column.values, len(column.order), used)))
+    found = set().union(*(x[used[rows]].tolist() for rows, x in pieces(column.values)))
+    found = {level for level in found if not is_missing(level)}
     if column.is_text and not (declared or column.is_categorical):
         _require_category(column, found)
-    if column.order:
-        return tuple(level for level in column.order if level in found)
+    return in_order(found, column.order)
+
+
+def counts_of(codes: Any, levels: int, used: Any = True) -> np.ndarray:
+    """Of each level, among those rows. A code of −1 is none."""
+    used = np.broadcast_to(used, codes.size)
+    counts = [np.bincount(x[used[rows]] + 1, minlength=1 + levels) for rows, x in pieces(codes)]
+    return np.sum(counts, axis=0)[1:]
+
+
+def in_order(found: set[Any], order: Sequence[Any]) -> tuple[Any, ...]:
+    if order:
+        return tuple(level for level in order if level in found)
     return tuple(sorted(found, key=lambda level: (isinstance(level, str), level)))
 
 

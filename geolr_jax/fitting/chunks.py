@@ -8,43 +8,47 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from geolr_jax.matrices.placements import Placement
 from geolr_jax.problems.problem import Problem
 from geolr_jax.quick.readings import in_few_lengths
-from geolr_jax.threads import in_threads
 from geolr_jax.trees import take
 
 
-def _vmapped(program: Callable[..., Any], axes: Any, each: Any, shared: Any, static: Any) -> Any:
+def _vmapped(
+    program: Callable[..., Any], axes: Any, each: Any, shared: Any, static: Any, on: Placement
+) -> Any:
     """Map a program over its first arguments. Rows that the members share stay one array."""
-    subject, *others = each
-    axes = Problem(axes, *[0] * (len(subject) - 1))  # type: ignore[arg-type]
+    axes = Problem(axes, *[0] * (len(each[0]) - 1))  # type: ignore[arg-type]
 
-    def run(one: Any, rest: Any) -> Any:
-        return program(one, *rest, *shared, *static)
+    def on_device(subject: Problem, others: Any, shared: Any) -> Any:
+        def run(one: Any, rest: Any) -> Any:
+            return program(one, *rest, *shared, *static)
 
-    if len(subject.rows.weight) > 1:
-        return jax.vmap(run, (axes, 0))(subject, others)
-    # Under vmap both sides of a branch would run, and loops take longer to compile.
-    one = jax.tree.map(
-        lambda axis, part: part if axis is None else take(part, 0),
-        axes,
-        subject,
-        is_leaf=lambda axis: axis is None,
-    )
-    return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), run(one, take(others, 0)))
+        if len(subject.rows.weight) > 1:
+            return jax.vmap(run, (axes, 0))(subject, others)
+        # Under vmap both sides of a branch would run, and loops take longer to compile.
+        one = jax.tree.map(
+            lambda axis, part: part if axis is None else take(part, 0),
+            axes,
+            subject,
+            is_leaf=lambda axis: axis is None,
+        )
+        return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), run(one, take(others, 0)))
+
+    return on.over_members(on_device, axes, 0, None)(each[0], each[1:], shared)
 
 
-vmapped = jax.jit(_vmapped, static_argnums=(0, 1, 4))
+vmapped = jax.jit(_vmapped, static_argnums=(0, 1, 4, 5))
 # Where jax still has its older CPU code generator, that compiles sooner and runs a little slower.
 _OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-vmapped_sooner = jax.jit(_vmapped, static_argnums=(0, 1, 4), compiler_options=_OLDER)
+vmapped_sooner = jax.jit(_vmapped, static_argnums=(0, 1, 4, 5), compiler_options=_OLDER)
 
 
-def in_chunks(run: Callable[[np.ndarray], Any], items: np.ndarray, width: int) -> Any:
+def in_chunks(run: Callable[[Any], Any], items: np.ndarray, width: int, on: Placement) -> Any:
     """Concatenate `run` over equal chunks. The last is filled up, so one program serves all."""
-    count = items.size
+    count, width = items.size, width * on.lanes
     parts = np.pad(items, (0, -count % width), "edge").reshape(-1, width)
-    results = in_threads(lambda part: jax.device_get(run(part)), parts)
+    results = on.each(lambda part: jax.device_get(run(part)), parts)
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *results)
 
 

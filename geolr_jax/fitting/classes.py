@@ -15,7 +15,7 @@ from geolr_jax.trees import take
 
 # A fit of several classes has the first of these that any of its parts has.
 GRAVITY = ["overflow", "no_direction", "stalled", "max_steps", "unbounded", "separated"]
-GRAVITY += ["missing_class", "early_stopped"]
+GRAVITY += ["undecided", "missing_class", "early_stopped"]
 
 
 def is_one_vs_rest(batch: Batch) -> bool:

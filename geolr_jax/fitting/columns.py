@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.features import Features, is_sparse
+from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.inputs import is_missing, suggestion
 from geolr_jax.fitting.tabular import Tabular, text_table
+from geolr_jax.matrices.containers import is_sparse, where_it_is
+from geolr_jax.matrices.remote import Remote
+from geolr_jax.matrices.stored import Stored, mapped
 
 
 class Column(NamedTuple):
     title: str  # For messages.
-    values: np.ndarray
+    values: Any  # An array, or a `Stored` one.
     is_categorical: bool = False  # By its type.
     order: Sequence[Any] = ()  # Of its levels, if its type declares one.
     is_coded: bool = False  # Its values are places in `order`, or −1 for a missing one.
@@ -22,7 +25,7 @@ class Column(NamedTuple):
     @property
     def missing(self) -> np.ndarray:
         if self.is_coded or self.values.dtype.kind == "f":
-            return self.values < 0 if self.is_coded else np.isnan(self.values)
+            return mapped(self.values, (lambda codes: codes < 0) if self.is_coded else np.isnan)
         return np.array(list(map(is_missing, self.values.tolist())), bool)
 
     def of_rows(self, rows: Any) -> "Column":
@@ -64,6 +67,16 @@ class Columns(Tabular):
     def shape(self) -> tuple[int, int]:
         return len(self), len(self.columns)
 
+    @property
+    def is_streamed(self) -> bool:
+        return isinstance(next(iter(self.columns.values())).values, Stored)
+
+    @property
+    def passes(self) -> float:
+        """How many times over its cells have been read from the disk."""
+        read = sum(getattr(column.values, "values_read", 0) for column in self.columns.values())
+        return read / max(1, len(self) * len(self.columns))
+
     def __len__(self) -> int:
         return next(iter(self.columns.values())).values.size
 
@@ -72,11 +85,13 @@ class Columns(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            name: np.array([*c.order, None], object)[c.values] if c.is_coded else c.values
+            name: np.array([*c.order, None], object)[c.values[:]] if c.is_coded else c.values[:]
             for name, c in self.columns.items()
         }
 
     def __repr__(self) -> str:
+        if self.is_streamed:
+            return f"{text_table(self[:5].to_dict())}\nThe first of {len(self):,} rows on disk."
         return text_table(self.to_dict(), most=10)
 
 
@@ -115,8 +130,10 @@ def _known(name: str, names: Any) -> str:
 
 def as_array(X: Any, stacked: bool, mixed: bool = False) -> Any:
     """Any X but a table. If `mixed`, its columns keep their own kinds."""
-    X = X.values if isinstance(X, Features) else X
-    if is_sparse(X):
+    X = where_it_is(X.values if isinstance(X, Features) else X)
+    if isinstance(X, Remote) and not mixed:
+        values: Any = X
+    elif is_sparse(X):
         from scipy import sparse
 
         values = sparse.csr_array(X)
@@ -132,9 +149,9 @@ def as_array(X: Any, stacked: bool, mixed: bool = False) -> Any:
         raise ValueError(f"X must have the shape (rows, columns), not {values.shape}.{hint}")
     if values.dtype.kind in "cmM":
         raise ValueError(f"X must hold real numbers, not {values.dtype}.")
-    if mixed or values.dtype == np.float32:
+    if mixed or values.dtype == np.float32 or isinstance(values, Remote):
         return values
-    if values.dtype.kind in "biuf":
+    if values.dtype.kind in "biuf" or values.dtype == "bfloat16":
         return values.astype(np.float64, copy=False)
     return np.stack([column.numbers() for column in array_columns(values)], axis=-1)
 

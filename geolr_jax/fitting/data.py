@@ -1,15 +1,20 @@
 """The rows of a batch, as a few samples that share what they can."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.encoding import Encoding, Source
-from geolr_jax.fitting.features import Features, is_sparse
+from geolr_jax.fitting import joining
+from geolr_jax.fitting.encoding import Encoding
+from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.inputs import as_nonnegative, as_offset, listing, require_rows
-from geolr_jax.fitting.labels import as_labels, class_factors, numbered
+from geolr_jax.fitting.labels import as_labels, class_factors, numbered, spelt_out
 from geolr_jax.fitting.options import Options
+from geolr_jax.fitting.sources import Source
+from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.remote import Remote, hosts_of, own_rows
 
 MOST_COEFFICIENTS = 2**24
 
@@ -27,11 +32,16 @@ class Data:
     ruler: np.ndarray  # (S,): the sample whose standard deviations `standardize` uses.
 
     @classmethod
-    def of(cls, X: Any, y: Any, options: Options, stacked: bool = False) -> "Data":
+    def of(
+        cls, X: Any, y: Any, options: Options, stacked: bool = False, anywhere: bool = False
+    ) -> "Data":
+        """Unless the caller can use it `anywhere`, X is brought into memory."""
         source = Source(X, options, stacked)
         *_, n, d = source.shape
         if n == 0 or d == 0:
             raise ValueError(f"X is empty: it has {n} rows and {d} columns.")
+        of_all = partial(joining.of_all_rows, source.hosts, source.own.stop - source.own.start)
+        y, sample_weight = of_all("y", y), of_all("sample_weight", options.sample_weight)
         if not stacked or np.ndim(y) != 2:
             require_rows("y", np.shape(y)[:1], n)
         elif np.shape(y)[0] == n != np.shape(y)[1]:
@@ -42,13 +52,17 @@ class Data:
         labels, classes = as_labels(y, options.positive, stacked)
         require_rows("y", labels.shape[-1:], n)
         weight, used = np.broadcast_to(1.0, n), np.ones(n, bool)
-        if options.sample_weight is not None:
-            weight = as_nonnegative(options.sample_weight, "sample_weight", 1 + stacked)
+        if sample_weight is not None:
+            weight = as_nonnegative(sample_weight, "sample_weight", 1 + stacked)
             require_rows("sample_weight", weight.shape[-1:], n)
             _require_classes(labels, weight, "sample_weight")
             used = np.atleast_2d(weight).any(axis=0)
         encoding, features = source.encoded(used)
-        offset = as_offset(options.offset, n, classes.size, stacked)
+        features = features if anywhere else features.in_memory()
+        if source.hosts.many:
+            joining.require_own_rows(features.values, labels)
+        offset = of_all("offset", options.offset, -1 - (classes.size > 2))
+        offset = as_offset(offset, n, classes.size, stacked)
         count = batch_size(
             X=source.shape[:-2],
             y=labels.shape[:-1],
@@ -61,24 +75,35 @@ class Data:
             raise ValueError(
                 f"A fit would have {size:,} weights; the limit is {MOST_COEFFICIENTS:,}."
             )
-        return data._per_sample(lambda part: np.broadcast_to(part, (count, *part.shape[1:])))
+        return data._per_sample(partial(_repeated, count))
 
     @classmethod
     def like(
-        cls, known: Any, X: Any, y: Any, offset: Any = None, sample_weight: Any = None
+        cls,
+        known: Any,
+        X: Any,
+        y: Any,
+        offset: Any = None,
+        sample_weight: Any = None,
+        anywhere: bool = False,
     ) -> "Data":
         """One sample of new rows, with the encoding and classes of a fit or of other data."""
-        features, labels, classes = known.encoding.features(X), np.asarray(y), known.classes
+        features, (labels, by_row), classes = (
+            known.encoding.features(X),
+            spelt_out(y),
+            known.classes,
+        )
+        features = features if anywhere else features.in_memory()
         n = features.values.shape[0]
-        if labels.shape != (n,):
-            raise ValueError(f"y must have one label per row, {n}, not the shape {labels.shape}.")
+        if np.shape(y) != (n,):
+            raise ValueError(f"y must have one label per row, {n}, not the shape {np.shape(y)}.")
         if not n or not np.isin(labels, classes).all():
             raise ValueError(f"The labels must be {listing(classes.tolist())}.")
         weight = np.ones(n) if sample_weight is None else sample_weight
         weight = as_nonnegative(weight, "sample_weight", 1)
         require_rows("sample_weight", weight.shape, n)
         offset = as_offset(offset, n, classes.size, stacked=False)
-        labels = numbered(labels, classes)
+        labels = numbered(labels, classes)[by_row]
         return cls(features, known.encoding, labels, classes, offset, weight[None], np.arange(1))
 
     @property
@@ -99,6 +124,11 @@ class Data:
         """Whether X, the labels and the offset differ among the samples."""
         offsets = self.offset is not None and self.offset.ndim > len(self.coef_shape)
         return self.features.values.ndim == 3, self.labels.ndim == 2, offsets
+
+    def of_all_rows(self, name: str, values: Any) -> Any:
+        """Something for each row, such as its group, from that for this process's rows."""
+        X = self.features.values
+        return joining.of_all_rows(hosts_of(X), own_rows(X).shape[-2], name, values)
 
     def reweighted(self, weight: np.ndarray) -> "Data":
         return replace(self, weight=weight, ruler=np.arange(len(weight)))
@@ -128,7 +158,9 @@ class Data:
     def require_usable(self) -> None:
         """Of the only sample. A row of weight 0 may hold any finite value."""
         self.features.require_usable(np.finfo(float).max)
-        X = self.features.values * (self.weight[0] > 0)[:, None]
+        X, used = self.features.values, self.weight[0] > 0
+        if not used.all():
+            X = self.features.in_memory().values * used[:, None]
         self.with_X(X.tocsr() if is_sparse(X) else X).features.require_usable()
 
     def with_weight(self, sample: int) -> "Data":
@@ -138,17 +170,18 @@ class Data:
 
     def class_factors(self, class_weight: Any) -> np.ndarray:
         """(S, classes)"""
-        labels = np.broadcast_to(self.labels, self.weight.shape)
-        totals = [
-            np.bincount(*pair, self.classes.size) for pair in zip(labels, self.weight, strict=True)
-        ]
+        pairs = zip(
+            np.broadcast_to(self.labels, self.weight.shape), np.asarray(self.weight), strict=True
+        )
+        totals = [np.bincount(*pair, self.classes.size) for pair in pairs]
         return class_factors(class_weight, self.classes, np.array(totals))
 
     def class_weighted(self, class_weight: Any) -> "Data":
         if class_weight is None:
             return self
         labels = np.broadcast_to(self.labels, self.weight.shape)
-        weight = self.weight * np.take_along_axis(self.class_factors(class_weight), labels, axis=1)
+        weight = np.take_along_axis(self.class_factors(class_weight), labels, axis=1)
+        weight *= np.asarray(self.weight)
         _require_classes(labels, weight, "class_weight")
         return replace(self, weight=weight)
 
@@ -171,6 +204,12 @@ class Data:
         )
         X, labels, offset = (change(part) if varies else part for part, varies in parts)
         return replace(self.with_X(X), labels=labels, offset=offset)
+
+
+def _repeated(count: int, part: Any) -> Any:
+    if isinstance(part, Remote):
+        return part if len(part) == count else part[np.zeros(count, int)]
+    return np.broadcast_to(part, (count, *part.shape[1:]))
 
 
 def _require_classes(labels: np.ndarray, weight: np.ndarray, name: str) -> None:

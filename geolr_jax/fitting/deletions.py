@@ -10,11 +10,11 @@ from geolr_jax.fitting import classes
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine
-from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.progress import Advance
 from geolr_jax.fitting.search import search
 from geolr_jax.fitting.slabs import solve_slabs
 from geolr_jax.geometry import Plane
+from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.problems.problem import Problem
 from geolr_jax.solvers import deletion
 from geolr_jax.solvers.rounds import MOST_DIRECT

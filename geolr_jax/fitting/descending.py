@@ -14,8 +14,9 @@ import numpy as np
 from geolr_jax.fitting import search
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.engine import Engine, on_device
+from geolr_jax.fitting.engine import Engine
 from geolr_jax.geometry import Plane
+from geolr_jax.matrices.staging import staged
 from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
@@ -23,7 +24,6 @@ from geolr_jax.solvers import optimizers
 from geolr_jax.solvers.optimizers import Plan, Record, Training
 from geolr_jax.solvers.state import MAX_STEPS, Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
-from geolr_jax.threads import WORKERS
 from geolr_jax.trees import put, take
 
 CELLS_PER_CALL = 2**30  # Cells × members × epochs in one compiled call, so that Ctrl-C is heard.
@@ -73,8 +73,8 @@ def descend(engine: Engine, members: np.ndarray, regime: Regime) -> Descent:
     if not regime.scale_columns:
         frame = _unscaled(frame, origin, batch.loss.linear)
     start = take(batch.start, members) or _default_start(engine, members, regime.seeds[members])
-    share = members.size if members.size <= 16 else -(-members.size // WORKERS)
-    width, held_out = engine.wide_width(share), _held_out(regime, origin[0])
+    share = members.size if members.size <= 16 else -(-members.size // engine.placement.workers)
+    width, held_out = engine.wide_width(share), _held_out(regime, engine)
     per_check, per_call = (_epochs(engine, count) for count in (4, max(4, width)))
     plan = (Plan(regime.optimizer, regime.batch_size, per_call),)
     max_steps = np.int32(min(options.max_steps, NEVER))
@@ -204,8 +204,8 @@ def starts_at_random(batch: Batch) -> bool:
     return batch.start is None and batch.loss.unit_normal and batch.loss.linear
 
 
-def _held_out(regime: Regime, origin: np.ndarray) -> Rows | None:
+def _held_out(regime: Regime, engine: Engine) -> Rows | None:
     if (data := regime.held_out) is None:
         return None
-    X = on_device(data.features.values, origin, data.labels.size)
-    return Rows(X, *jax.device_put((data.labels, data.weight[0].astype(float), data.offset)))
+    X = staged(data.features.values, engine.origin[0], data.labels.size, engine.placement)
+    return Rows(X, *engine.placement.put((data.labels, data.weight[0].astype(float), data.offset)))

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.spans import NEGLIGIBLE, NULL
 from geolr_jax.geometry import Plane
+from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.matrices.origins import typical_row, typical_sparse_row
 from geolr_jax.matrices.strips import Strips
 

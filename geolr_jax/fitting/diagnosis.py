@@ -1,10 +1,13 @@
 """From the solver's flags to findings. Only flagged members ever have their rows looked at."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from geolr_jax.fitting import afar
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.features import private
@@ -12,6 +15,7 @@ from geolr_jax.fitting.findings import Deferred, Separation
 from geolr_jax.fitting.separation import Suspect
 from geolr_jax.fitting.spans import Margins
 from geolr_jax.geometry import Plane
+from geolr_jax.matrices.remote import hosts_of
 from geolr_jax.solvers.state import State
 from geolr_jax.solvers.status import Status
 from geolr_jax.trees import take
@@ -32,12 +36,35 @@ def diagnose(engine: Engine, members: np.ndarray, state: State) -> tuple[np.ndar
     unridged = batch.penalty.l2[:, None] * frame.factor == 0
     moving = (state.theta[flagged] != 0) | (batch.penalty.l1[:, None] * frame.factor == 0)
     open_to = frame.by_plane(unridged & moving & (frame.gain > 0) & (frame.lower < frame.upper))
+    may_move = frame.loose(batch.penalty) | (frame.metric == 0)
+    origin = engine.origin[engine.batch.sample[members[flagged]]]
     for index, place in enumerate(flagged):
+        among, find = (
+            open_to[index].any(0),
+            (
+                partial(_separation, batch, index, take(planes, index)),
+                partial(_collinear, batch, index),
+            ),
+        )
+        if not engine.in_memory:
+            where = origin[index], take(frame, index)
+            ends = may_move[index], farthest[place], state.theta[place]
+            find = (
+                partial(_from_afar, afar.separation, batch, index, *where, *ends),
+                partial(_from_afar, afar.collinear, batch, index, *where),
+            )
         if separated[place]:
-            separations[place] = Deferred(partial(_separation, batch, index, take(planes, index)))
+            separations[place] = Deferred(find[0])
         if state.degenerate[place] or separated[place]:  # The tiny ridge hides flatness.
-            collinear[place] = Deferred(partial(_collinear, batch, index, open_to[index].any(0)))
+            collinear[place] = Deferred(partial(find[1], among))
+    if hosts_of(batch.data.features.values).many:  # Later, only one process might ask.
+        for finding in filter(None, [*separations, *collinear]):
+            finding()
     return separations, collinear
+
+
+def _from_afar(find: Callable[..., Any], batch: Batch, member: int, *arguments: Any) -> Any:
+    return find(batch.data.of_samples(batch.sample[member]), *arguments)
 
 
 def _kept(batch: Batch, copy: bool) -> Batch:

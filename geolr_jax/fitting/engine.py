@@ -12,46 +12,48 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.chunks import in_chunks, vmapped, vmapped_sooner
-from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.survey import Survey
 from geolr_jax.geometry import Plane
 from geolr_jax.matrices import dense, sparse
 from geolr_jax.matrices.blocks import BLOCK_ROWS, Matrix
+from geolr_jax.matrices.staging import block_rows, staged
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
 from geolr_jax.quick.readers import DeviceReader
 from geolr_jax.solvers import rounds
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import RUNNING
-from geolr_jax.threads import WORKERS
 from geolr_jax.trees import put, take
 
-CHUNK_BYTES = 2**28
 CHUNK_FLOPS = 2**28  # Of Hessians. Keeps a round short, and a chunk of stragglers cheap.
 SMALL_JOB = 2**20  # Cells. Below it, compiling costs more than running, so a single fit is padded.
 
 
 class Engine(Survey):
-    """Runs compiled programs on its members. Use it under `enable_x64`."""
+    """Runs compiled programs on its members. Use it as a `Survey`."""
 
     def __init__(self, batch: Batch, pad: bool = True, lenient: bool = False) -> None:
         super().__init__(batch, lenient)
         small = pad and len(batch) == batch.job_size == 1 and self.n * self.d < SMALL_JOB
-        self.padded_rows = max(128, _power_of_two(self.n)) if small else self.n
+        self.padded_rows = max(128, _power_of_two(self.n)) if small and self.on_host else self.n
+        self._block = min(self.n, block_rows(self.placement, self.d))
+        self._block = self._block if self.placement.accelerated else BLOCK_ROWS
 
     @cached_property
     def X(self) -> Matrix:
         """The shared X, on the device."""
         if isinstance(self._reader, DeviceReader):
             return self._reader.rows.X
-        return on_device(self.batch.data.features.values, self.origin[0], self.padded_rows)
+        return staged(
+            self.batch.data.features.values, self.origin[0], self.padded_rows, self.placement
+        )
 
     def rows(self, samples: np.ndarray) -> Rows:
         data = self.batch.data.of_samples(samples)
         if self.shared:
             X = self.X
         else:
-            X = dense.from_host(data.features.values, self.origin[samples], self.padded_rows)
+            X = staged(data.features.values, self.origin[samples], self.padded_rows, self.placement)
         masks = data.weight.dtype == bool and len(self.origin) > 1
         return Rows(
             X,
@@ -60,11 +62,11 @@ class Engine(Survey):
             None if data.offset is None else self._staged(data.offset, float),
         )
 
-    @property
-    def _axes(self) -> Rows:
-        """Which parts of the rows have a batch axis."""
+    def _axes(self, rows: Rows) -> Rows:
+        """Which parts of them have a batch axis."""
         X, labels, offset = (0 if varies else None for varies in self.batch.data.varying)
-        return Rows(X if self.shared else dense.Dense(0, 0, None), labels, 0, offset)  # type: ignore[arg-type]
+        stack = None if self.shared else replace(rows.X, cells=X, origin=X, filled=None)
+        return Rows(stack, labels, 0, offset)
 
     def _staged(self, values: np.ndarray, dtype: Any) -> Any:
         padded = dense.aligned_zeros((*values.shape[:-1], self.padded_rows), dtype)
@@ -93,20 +95,19 @@ class Engine(Survey):
 
         def run(part: np.ndarray) -> Any:
             arguments = (self.problems(members[part]), *take(each, part))
-            return self._mapped(program, self._axes, arguments, shared, static)
+            return self._mapped(program, arguments, shared, static)
 
-        return in_chunks(run, np.arange(members.size), width)
+        return in_chunks(run, np.arange(members.size), width, self.placement)
 
     def bound(self, program: Callable[..., Any], member: int, *each: Any) -> Callable[..., Any]:
         """`program` for one member, given `(shared, static)`. Its rows are staged only once."""
         arguments = jax.device_put((self.problems(np.array([member])), *take(each, [member])))
-        return lambda *rest: take(
-            jax.device_get(self._mapped(program, self._axes, arguments, *rest)), 0
-        )
+        return lambda *rest: take(jax.device_get(self._mapped(program, arguments, *rest)), 0)
 
-    @property
-    def _mapped(self) -> Callable[..., Any]:
-        return vmapped_sooner if self.n * self.d < SMALL_JOB else vmapped
+    def _mapped(self, program: Callable[..., Any], each: Any, shared: Any, static: Any) -> Any:
+        small = self.n * self.d < SMALL_JOB and self.placement.is_host
+        mapped = vmapped_sooner if small else vmapped
+        return mapped(program, self._axes(each[0].rows), each, shared, static, self.placement)
 
     def starting(self, members: np.ndarray, start: Plane | None = None) -> State:
         """Fits that are about to start, from these planes if any are given."""
@@ -142,34 +143,33 @@ class Engine(Survey):
 
     def narrow_width(self, count: int, direct: bool = True) -> int:
         """Members per chunk for programs that use a Hessian for each. Few values occur."""
-        p, count = self.size, max(count, self.batch.job_size)
-        scratch, flops = 8 * p * (10 * p + 2 * BLOCK_ROWS), self.n * p * p
+        p, pace = self.size, self.placement.pace
+        count = -(-max(count, self.batch.job_size) // self.placement.lanes)
+        scratch, flops = 8 * p * (10 * p + 2 * self._block), self.n * p * p
         if self.sparse and not direct:  # Gathers gain nothing from company, and wait for it.
             return 1
         if not direct:
             scratch, flops = 800 * p, 16 * self.batch.data.features.values.size * p / (self.d + 1)
-        most = min(64, self._most(scratch), CHUNK_FLOPS / (flops + 1))
+        # From a disk, a pass costs the same for few members as for many.
+        work = math.inf if self.streamed else pace * CHUNK_FLOPS / (flops + 1)
+        most = min(64 * pace**2, max(64, 2 * count), self._most(scratch), work)
         most = max(1, _power_of_two(most + 1) // 2)
         return 1 if count == 1 else min(most, 8) if count <= 8 else most
 
     def wide_width(self, count: int) -> int:
         """Members per chunk for programs whose cost is products with X, which like it wide."""
-        p = self.size
-        most = min(128, self._most(8 * (100 * p + 4 * BLOCK_ROWS)))
+        workers, count = self.placement.workers, -(-count // self.placement.lanes)
+        most = min(128 * self.placement.pace, self._most(8 * (100 * self.size + 4 * self._block)))
         if count == 1:
             return 1
-        chunks = math.ceil(count / most / WORKERS) * WORKERS if count > 64 else 1
+        chunks = math.ceil(count / most / workers) * workers if count > 64 else 1
         return min(most, math.ceil(count / chunks / 8) * 8)
 
     def _most(self, scratch: int) -> int:
         rows = 16 * self.padded_rows * (1 if self.shared else 1 + self.d)
         if self.sparse:
             rows += 16 * self.batch.data.features.values.nnz // sparse.PACKET
-        return max(1, CHUNK_BYTES // (rows * self.batch.data.planes + scratch))
-
-
-def on_device(X: Any, origin: np.ndarray, padded_rows: int) -> Matrix:
-    return (sparse if is_sparse(X) else dense).from_host(X, origin, padded_rows)
+        return max(1, self.placement.budget // (rows * self.batch.data.planes + scratch))
 
 
 def _power_of_two(least: float) -> int:

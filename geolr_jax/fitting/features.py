@@ -1,11 +1,12 @@
 """The matrix that is fitted, and the checks on its values."""
 
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from geolr_jax.fitting.inputs import LARGEST_VALUE
+from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.remote import Remote, cells_of, float64, hosts_of, parts
 
 FARTHEST = 1e9  # Times a column's ordinary deviation. Past it, the other rows' digits are lost.
 
@@ -14,13 +15,9 @@ class OutOfRange(ValueError):
     """X has a value that a fit in float64 cannot use."""
 
 
-def is_sparse(X: Any) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
-
-
 def private(X: Any) -> Any:
     """X, or a copy if the user could still change it. A sparse X was copied when it was read."""
-    if is_sparse(X) or (X.flags.owndata and not X.flags.writeable):
+    if not isinstance(X, np.ndarray) or (X.flags.owndata and not X.flags.writeable):
         return X
     X = X.copy()
     X.flags.writeable = False
@@ -28,7 +25,7 @@ def private(X: Any) -> Any:
 
 
 class Features(NamedTuple):
-    values: Any  # (n, d), (B, n, d), or a SciPy CSR array.
+    values: Any  # (n, d), (B, n, d), a SciPy CSR array, or a `Remote`.
     names: tuple[str, ...] | None
 
     def column(self, index: int) -> str:
@@ -36,21 +33,43 @@ class Features(NamedTuple):
 
     def mostly_filled(self, rows: np.ndarray) -> np.ndarray:
         """The columns that are not 0 in most of the rows that this mask marks."""
-        return 2 * (self.values != 0)[rows].sum(axis=0) > rows.sum()
+        filled = np.zeros(self.values.shape[1], int)
+        with float64():
+            for own, cells in parts(self.values):
+                filled += np.asarray((cells_of(cells) != 0)[rows[own]].sum(axis=0))
+        return 2 * hosts_of(self.values).total(filled) > rows.sum()
+
+    def astype(self, dtype: str | None) -> "Features":
+        """Float64 holds any X as it is."""
+        if dtype != "float32" or self.values.dtype == dtype:
+            return self
+        with np.errstate(over="ignore"):
+            X = self.values.astype(dtype)
+        return self._replace(values=X.astype(float) if is_sparse(X) else X)
+
+    def in_memory(self) -> "Features":
+        """For work that only the host does. Rows on a disk or on other hosts are refused."""
+        if not isinstance(self.values, Remote):
+            return self
+        return self._replace(values=np.asarray(self.values, np.result_type(self.values.dtype, "f")))
 
     def require_usable(self, largest: Any = LARGEST_VALUE) -> None:
         """Raise an error that names the first missing, infinite or enormous value."""
-        X = self.values
-        cells = X.data if is_sparse(X) else X
-        if max(cells.max(initial=0), -cells.min(initial=0)) <= np.float64(largest):
-            return
+        with hosts_of(self.values).together(), float64():
+            for rows, X in parts(self.values):
+                cells = X.data if is_sparse(X) else cells_of(X)
+                if not max(float(cells.max(initial=0)), -float(cells.min(initial=0))) <= largest:
+                    self._refuse(X, np.asarray(cells), rows.start, largest)
+
+    def _refuse(self, X: Any, cells: np.ndarray, start: int, largest: Any) -> None:
         first = np.argmin(np.abs(cells) <= np.float64(largest))
         value = cells.flat[first]
-        *member, row, column = (
+        place: Any = (
             [axis[first] for axis in X.tocoo().coords]
             if is_sparse(X)
             else np.unravel_index(first, X.shape)
         )
+        *member, row, column = start + place[0], *place[1:]
         cause = "a missing value (NaN)" if np.isnan(value) else f"the value {value:g}"
         if np.isinf(value):
             cause = f"an infinite value ({value})"
@@ -73,7 +92,7 @@ class Features(NamedTuple):
             name = self.column(index)
             if reach[(*member, index)] < FARTHEST / LARGEST_VALUE:
                 raise OutOfRange(f"X's {name} varies by less than {1 / LARGEST_VALUE:g}.")
-            column = X[:, [index]] @ np.ones(1) if is_sparse(X) else X[(*member, ..., index)]
+            column = (X[member[0]] if member else X) @ np.eye(1, X.shape[-1], index)[0]
             row = (np.abs(column - center[(*member, index)]) * (weight[tuple(member)] > 0)).argmax()
             raise OutOfRange(
                 f"X has the value {column[row]:g} in {name}, row {row}, about {FARTHEST:g} or more "
@@ -82,13 +101,14 @@ class Features(NamedTuple):
             )
 
 
-def _ordinary_deviations(X: np.ndarray, center: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _ordinary_deviations(X: Any, center: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Each column's upper quartile of those that are not 0, in some of the rows."""
     step = max(1, X.shape[-2] // (16 if X.ndim == 3 else np.clip(2**18 // X.shape[1], 32, 256)))
-    deviations = np.abs(X[..., ::step, :] - center[..., None, :])
-    deviations = np.sort(np.where(weight[..., ::step, None] > 0, deviations, 0), axis=-2)
-    upper_quartile = -1 - (np.count_nonzero(deviations, axis=-2, keepdims=True) + 2) // 4
-    return np.take_along_axis(deviations, upper_quartile, axis=-2)[..., 0, :]
+    deviations = abs(cells_of(X[..., ::step, :]) - center[..., None, :])
+    xp = deviations.__array_namespace__()
+    deviations = xp.sort(xp.where(weight[..., ::step, None] > 0, deviations, 0), axis=-2)
+    upper_quartile = -1 - (xp.count_nonzero(deviations, axis=-2, keepdims=True) + 2) // 4
+    return np.asarray(xp.take_along_axis(deviations, upper_quartile, axis=-2)[..., 0, :])
 
 
 def _ordinary_stored(X: Any, center: np.ndarray, weight: np.ndarray) -> np.ndarray:

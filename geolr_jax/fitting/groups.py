@@ -8,7 +8,6 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.labels import as_groups
 from geolr_jax.fitting.named import NamedFits
 from geolr_jax.fitting.options import Options
@@ -16,6 +15,7 @@ from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.solving import solve_batch
 from geolr_jax.fitting.user_losses import as_loss
+from geolr_jax.matrices.containers import is_sparse
 
 SPARE_CELLS = 2**22  # So much padding costs less than compiling for another length.
 STACK_CELLS = 2**24

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import jax
 import numpy as np
 
 from geolr_jax.fitting import anchoring
@@ -21,6 +20,7 @@ from geolr_jax.trees import joined, put, take
 ROUGH_FLOPS = 2**21  # Of one round of Hessians. Below this, float32 saves nothing.
 THREAD_FLOPS = 2**24  # Nor does a second thread, below this.
 CHUNK_CELLS = 3 * 2**19  # Of the rows that a chunk on the host works on.
+FEWEST_FED = 64  # Members in a chunk, for an accelerator.
 LOST = 0.05  # A member whose gap is still this share of its objective starts again.
 
 Solver = Callable[[Objectives, np.ndarray, np.ndarray, Limits], Outcome]  # Of members, from θ.
@@ -31,8 +31,8 @@ def suits(engine: Engine) -> bool:
     loss, factor = batch.loss, batch.restrictions.factor
     allowed = batch.options.solver not in ("newton", "newton-cg")
     plain = loss.convex and loss.smooth and not loss.unit_normal
-    # A sparse or stacked X is read by the host, which would leave an accelerator idle.
-    placed = jax.default_backend() == "cpu" or (engine.shared and not engine.sparse)
+    # A sparse or stacked X is read by the host, which would leave other devices idle.
+    placed = engine.on_host or engine.reads_on_device
     # Softmax planes are kept at a sum of 0, which is optimal only if all are penalised alike.
     even = len(factor) == 1 or (not batch.has_corners and bool(np.all(factor == factor[0])))
     return allowed and plain and placed and even
@@ -85,8 +85,7 @@ def _solve(
             return found._replace(passes=used + found.passes)
 
         chunks = _chunks(engine, places, held)
-        # A compiled pass has threads of its own.
-        found = joined([*map(run, chunks)] if engine.reads_on_device else in_threads(run, chunks))
+        found = joined(in_threads(run, chunks) if _overlap(engine) else [*map(run, chunks)])
         return found if places.size == members.size else put(outcome, places, found)
 
     for lender in anchoring.lenders(engine, members, warm):
@@ -114,9 +113,18 @@ def _by_own_hessians(
     theta: np.ndarray,
     limits: Limits,
 ) -> Outcome:
-    dear = engine.reads_on_device or members.size * engine.n * engine.size**2 > ROUGH_FLOPS
+    dear = members.size * engine.n * engine.size**2 > ROUGH_FLOPS
+    dear |= engine.reads_on_device and engine.on_host  # Its passes pad the members.
     rough = dear and not engine.sparse and objectives.fit_float32
     return own.solve(objectives, theta, limits, 2 * rough, borrowed)
+
+
+def _overlap(engine: Engine) -> bool:
+    """On a CPU, a compiled pass has threads of its own. An accelerator reads for one chunk while
+    the host steps for another."""
+    placement = engine.placement
+    fed = placement.accelerated and not (placement.by_rows or engine.streamed)
+    return fed or not engine.reads_on_device
 
 
 def _chunks(engine: Engine, places: np.ndarray, held: int) -> list[np.ndarray]:
@@ -128,5 +136,7 @@ def _chunks(engine: Engine, places: np.ndarray, held: int) -> list[np.ndarray]:
             most, HELD_CELLS // (4 * cells), max(CHUNK_CELLS // cells, 2 * size * engine.shared)
         )
         least = WORKERS if places.size * engine.n * size**2 > THREAD_FLOPS else 1
-    count = min(places.size, max(least, -(-places.size // max(most, 1))))
+    elif _overlap(engine):
+        least = min(WORKERS, places.size // FEWEST_FED)
+    count = min(places.size, max(least, 1, -(-places.size // max(most, 1))))
     return np.array_split(places, count) if count > 1 else [places]

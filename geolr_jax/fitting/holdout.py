@@ -9,12 +9,15 @@ import numpy as np
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.splits import stratified_order
+from geolr_jax.matrices.remote import hosts_of
 
 
 def hold_out(batch: Batch, validation: Any) -> tuple[Batch, Data | None]:
     """The batch to train on, and the held-out rows. Both are weighted by class."""
     if validation is None:
         return batch.class_weighted(), None
+    if hosts_of(batch.data.features.values).many:
+        raise ValueError("validation needs all rows in one process, so no mesh of several.")
     if isinstance(validation, tuple | list) and len(validation) in (2, 3):
         held_out = _given(batch.data, *validation)
     elif isinstance(validation, Real) and 0 < float(validation) < 1:
@@ -32,7 +35,7 @@ def _given(data: Data, X: Any, y: Any, offset: Any = None) -> Data:
     if (offset is None) != (data.offset is None):
         raise ValueError("Pass validation=(X, y, offset) if there is an offset, and only then.")
     try:
-        held_out = Data.like(data, X, y, offset)
+        held_out = Data.like(data, X, y, offset, anywhere=True)
         held_out.features.require_usable()
     except ValueError as error:
         raise ValueError(f"In validation: {error}") from None

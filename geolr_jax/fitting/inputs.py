@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from geolr_jax.matrices.containers import on_host
+
 LARGEST_VALUE = np.float64(1e140)  # Sums of squares must not overflow.
 
 
@@ -48,7 +50,7 @@ def require_rows(name: str, shape: tuple[int, ...], n: int) -> None:
 
 
 def as_numbers(values: Any, name: str) -> np.ndarray:
-    array = np.asarray(values)
+    array = on_host(values)
     try:
         return array if array.dtype.kind in "biuf" else array.astype(np.float64)
     except (TypeError, ValueError):

@@ -1,22 +1,69 @@
 """Labels of any kind as class numbers, and weights by class."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from geolr_jax.fitting.inputs import as_nonnegative, is_missing, listing
+from geolr_jax.matrices.containers import on_host
 
 FEW_CLASSES = 20  # More than these must not look like a measurement.
 
 
+@dataclass(frozen=True, repr=False)
+class Coded:
+    """Labels in a byte or so each. `np.asarray` spells them out."""
+
+    values: np.ndarray  # The different ones, each of which occurs.
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, y: Any) -> "Coded":
+        if isinstance(y, Coded):
+            return y
+        values, codes = as_groups(np.ravel(labels := on_host(y)), "y", labels.size)
+        return cls(values, codes.astype(np.min_scalar_type(values.size)).reshape(labels.shape))
+
+    @classmethod
+    def joined(cls, parts: list["Coded"]) -> "Coded":
+        """One after another."""
+        values = np.unique(np.concatenate([part.values for part in parts]))
+        kind = np.min_scalar_type(values.size)
+        codes = [np.searchsorted(values, p.values).astype(kind)[p.codes] for p in parts]
+        return cls(values, np.concatenate(codes, axis=-1))
+
+    shape = property(lambda self: self.codes.shape)
+    ndim = property(lambda self: self.codes.ndim)
+    size = property(lambda self: self.codes.size)
+    dtype = property(lambda self: self.values.dtype)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.values[self.codes[rows]]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
+
+    def __repr__(self) -> str:
+        return f"{self.size:,} labels among {listing(self.values.tolist())}"
+
+
+def spelt_out(y: Any) -> tuple[np.ndarray, Any]:
+    """Labels, and the index that gives each row's among them."""
+    return (y.values, y.codes) if isinstance(y, Coded) else (on_host(y), ...)
+
+
 def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Each row's class, counted from 0, and the classes: sorted, but with a positive one last."""
-    labels = np.asarray(y)
-    if labels.ndim not in (1, 1 + stacked):
-        raise ValueError(f"y must hold one label per row, but has the shape {labels.shape}.")
+    labels, by_row = spelt_out(y)
+    if len(shape := y.shape if isinstance(y, Coded) else labels.shape) not in (1, 1 + stacked):
+        raise ValueError(f"y must hold one label per row, but has the shape {shape}.")
     _require_present(y, labels, "y")
-    classes = _classes(labels.ravel())
+    classes = _classes(labels.ravel(), int(np.prod(shape)))
     if positive is not None:
         if positive not in classes.tolist():
             raise ValueError(f"positive={positive!r} is not a label: {listing(classes.tolist())}.")
@@ -26,7 +73,7 @@ def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray,
                 f"the rest, pass y == {positive!r}."
             )
         classes = classes if positive == classes[1] else classes[::-1]
-    return numbered(labels, classes), classes
+    return numbered(labels, classes)[by_row], classes
 
 
 def as_targets(table: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -39,7 +86,7 @@ def as_targets(table: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def as_groups(groups: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The different labels, sorted, and each row's place among them."""
-    labels = np.asarray(groups)
+    labels = on_host(groups)
     if labels.shape != (n,):
         raise ValueError(
             f"{name} must have a label for each of the {n} rows, but has the shape {labels.shape}."
@@ -65,7 +112,7 @@ def numbered(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return np.searchsorted(classes, labels).astype(np.int32)
 
 
-def _classes(flat: np.ndarray) -> np.ndarray:
+def _classes(flat: np.ndarray, rows: int) -> np.ndarray:
     other = flat != flat[0]
     if not other.any():
         raise ValueError(f"y has only one class, {flat[:1].tolist()[0]!r}. A fit needs two.")
@@ -76,7 +123,7 @@ def _classes(flat: np.ndarray) -> np.ndarray:
         kinds = {type(label): label for label in flat}
         raise ValueError(f"y mixes kinds of label: {listing(kinds.values())}.") from None
     fractional = classes.dtype.kind == "f" and np.any(classes != classes.round())
-    if classes.size > FEW_CLASSES and (fractional or classes.size > flat.size / 2):
+    if classes.size > FEW_CLASSES and (fractional or classes.size > rows / 2):
         raise ValueError(
             f"y has {classes.size} different values, like a measurement or an identifier: "
             f"{listing(classes.tolist(), 4)} Group them into classes."

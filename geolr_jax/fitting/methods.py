@@ -14,7 +14,7 @@ from geolr_jax.fitting.separation import Suspect
 from geolr_jax.solvers import divergence
 from geolr_jax.solvers.rounds import LARGEST_HESSIAN, MOST_DIRECT
 from geolr_jax.solvers.state import Limits, State
-from geolr_jax.solvers.status import DOUBTED
+from geolr_jax.solvers.status import DOUBTED, Status
 from geolr_jax.trees import put, take
 
 FEWEST_PRODUCTS = 200  # An easy problem needs about this many.
@@ -41,6 +41,8 @@ def finish(
 
 def _decided(engine: Engine, members: np.ndarray, state: State) -> State:
     """Send each doubted fit back to the ridge's optimum, or on to its own."""
+    if not engine.in_memory:
+        return state._replace(status=0 * state.status + Status.UNDECIDED.code)
     planes, alone = engine.plane(members, state.theta), len(engine.batch) == 1
     separated = [
         Suspect(engine.batch, member, take(planes, index)).is_separated(programme=alone)

@@ -10,6 +10,7 @@ from geolr_jax.fitting.inputs import require_choice, suggestion
 from geolr_jax.solvers.state import MAX_STEPS, TOL
 
 SOLVERS = ("auto", "newton", "newton-cg")
+DTYPES = ("float32", "float64")
 UNSEEN = ("error", "reference")
 WEIGHTS_ARE = ("sampling", "repeats")
 
@@ -40,6 +41,10 @@ class Options:
         tol: The estimated distance to the optimal objective, relative to it, at which to stop.
         max_steps: The most steps that one fit, from one start, may take.
         seed: For minibatches, folds, resamples and corruptions.
+        dtype: "float32" rounds X to that type, which halves its size. Fits stay exact for it.
+        device: "cpu", "gpu", "gpu:1" or a JAX device. By default where X is, or else JAX's own.
+        mesh: A `jax.sharding.Mesh` or a list of devices, which share the rows or the members. If it
+            spans processes, each passes its own rows.
     """
 
     l1: Any = 0.0
@@ -63,6 +68,9 @@ class Options:
     tol: float = TOL
     max_steps: int = MAX_STEPS
     seed: int = 0
+    dtype: Any = None
+    device: Any = None
+    mesh: Any = None
 
     @classmethod
     def of(cls, call: str, given: dict[str, Any], refused: tuple[str, ...] = ()) -> "Options":
@@ -81,6 +89,12 @@ class Options:
             )
         if not (isinstance(self.tol, Real) and 0 <= self.tol < 1):
             raise ValueError(f"tol must be at least 0 and less than 1, not {self.tol!r}.")
+        if self.device is not None and self.mesh is not None:
+            raise ValueError("Give a device or a mesh, not both.")
+        if self.dtype is not None:
+            name = self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name
+            require_choice("dtype", name, DTYPES)
+            object.__setattr__(self, "dtype", name)
         require_choice("unseen", self.unseen, UNSEEN)
         require_count("degree", self.degree, 1)
         require_count("max_steps", self.max_steps, 1)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.features import is_sparse
+from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.matrices.sparse import shifted
 
 Term = tuple[int, ...]  # The features to multiply, in order. A repeat is a power.

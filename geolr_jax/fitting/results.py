@@ -10,7 +10,7 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Recipe
 from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.features import Features, is_sparse
+from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.findings import Separation, named
 from geolr_jax.fitting.inputs import as_offset
 from geolr_jax.fitting.probabilities import log_probabilities, predicted, score_at
@@ -20,7 +20,7 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.solvers.status import Status
 from geolr_jax.trees import take
 
-COMMON = ("classes", "encoding", "recipe")  # To all members of a batch.
+COMMON = ("classes", "encoding", "recipe", "device")  # To all members of a batch.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +39,7 @@ class _Planes:
     classes: np.ndarray  # Of two, the negative and then the positive.
     encoding: Encoding
     recipe: Recipe
+    device: str  # What ran it, such as "cpu".
     _constant: np.ndarray
     _has_loose: Any  # Some weight has no penalty.
     _collinear: Any  # Each a `Deferred`, or None.
@@ -129,10 +130,10 @@ class _Planes:
         """Shaped like `intercept`, and then one for each row."""
         with np.errstate(all="ignore"):
             if X.ndim == 3:
-                products = self.coef.reshape(len(self.coef), -1, X.shape[-1]) @ X.swapaxes(1, 2)
+                products = (X @ self.coef.reshape(len(self.coef), -1, X.shape[-1]).mT).mT
                 return products if self.classes.size > 2 else products[:, 0]
             planes = self.coef.reshape(-1, X.shape[-1])
-            products = (X @ planes.T).T if is_sparse(X) else planes @ X.T
+            products = planes @ X.T if isinstance(X, np.ndarray) else (X @ planes.T).T
             return products.reshape(*self.coef.shape[:-1], -1)
 
 

@@ -26,7 +26,7 @@ def batch_behind(
     fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any, may_diverge: bool = False
 ) -> Batch:
     """The fit's problem, with its plane as the start. See also `require_optimum`."""
-    batch = posed(fit, X, y, sample_weight, offset)
+    batch = posed(fit, X, y, sample_weight, offset, anywhere=False)
     if fit.status != Status.CONVERGED and not (may_diverge and fit.status == Status.SEPARATED):
         cause = fit.separation or "it is not at an optimum"
         raise ValueError(f"The fit's status is {fit.status.value!r}: {cause}.")
@@ -35,14 +35,17 @@ def batch_behind(
     return batch
 
 
-def posed(fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any) -> Batch:
+def posed(
+    fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any, anywhere: bool = True
+) -> Batch:
     """The fit's problem on any rows."""
     if not isinstance(fit, Fit):
         raise TypeError(f"Expected one Fit, such as fits[0] or cv.best, not {type(fit).__name__}.")
     if isinstance(fit, Calibrated):
         raise ValueError("A calibrated fit is no optimum of its rows. Pass its `original`.")
-    data = Data.like(fit, X, y, offset, sample_weight)
-    options = fit.recipe.options(l1=fit.l1, l2=fit.l2, init=fit)
+    data = Data.like(fit, X, y, offset, sample_weight, anywhere)
+    data = replace(data, features=data.features.astype(fit.recipe.dtype))
+    options = fit.recipe.options(l1=fit.l1, l2=fit.l2, init=fit, dtype=fit.recipe.dtype)
     return Batch.over(data, fit.loss, options, stacked=False)
 
 
@@ -78,7 +81,7 @@ def objectives_at(batch: Batch, planes: Plane) -> np.ndarray:
     """The objective of the batch's one member at each of these planes."""
     members = np.arange(len(planes.w))
     batch = replace(batch.repeated_on(0 * members), start=planes).class_weighted()
-    with jax.enable_x64(True):
+    with batch.placement.opened():
         engines = map(Engine, classes.problems_in(batch))
         return np.sum([_at_starts(engine, members) for engine in engines], axis=0)
 

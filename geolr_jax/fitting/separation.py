@@ -9,9 +9,9 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.chunks import elementwise
-from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.spans import NEGLIGIBLE, SMALL, Margins, null_parts
 from geolr_jax.geometry import Plane
+from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.solvers import divergence
 from geolr_jax.trees import take
 

@@ -7,10 +7,12 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.features import is_sparse, private
+from geolr_jax.fitting.features import private
 from geolr_jax.fitting.progress import Advance, progress_bar
 from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.solving import solve_batch
+from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.remote import is_streamed
 from geolr_jax.trees import as_view
 
 SLAB_WORK = 2**31  # Cells × members: a few seconds.
@@ -46,7 +48,9 @@ def slabs(batch: Batch, sampler: Sampler = Data.of_samples) -> Iterator[Batch]:
     for members in np.array_split(np.arange(len(batch)), count):
         samples, sample = np.unique(batch.sample[members], return_inverse=True)
         chosen = as_view(samples) if sampler is Data.of_samples else samples
-        yield replace(batch.take(members), data=sampler(data, chosen), sample=sample)
+        with batch.placement.opened():  # A sampler may draw on the device.
+            sampled = sampler(data, chosen)
+        yield replace(batch.take(members), data=sampled, sample=sample)
 
 
 def _slab_size(batch: Batch) -> int:
@@ -55,6 +59,9 @@ def _slab_size(batch: Batch) -> int:
     cells = (16 * X.nnz + 100 * d if is_sparse(X) else n * d) * batch.data.planes + 20_000
     slow = batch.options.uses_optax or batch.options.firth or not (loss.convex and loss.smooth)
     per_sample = len(batch) // np.unique(batch.sample).size
-    return max(
-        FEWEST, min(SLAB_WORK // cells // (16 if slow else 1), SLAB_WEIGHTS // n * per_sample)
-    )
+    if is_streamed(X):  # Each slab reads the file anew.
+        return max(FEWEST, SLAB_WEIGHTS // n) * per_sample
+    placement = batch.placement
+    work = SLAB_WORK * placement.pace * len(placement.devices) // cells // (16 if slow else 1)
+    weights = max(SLAB_WEIGHTS, placement.budget // 8 * placement.accelerated)
+    return max(FEWEST, min(work, weights // n * per_sample))

@@ -1,6 +1,5 @@
 """From a batch, through a solver, to results."""
 
-import jax
 import numpy as np
 
 from geolr_jax.fitting import classes, firth
@@ -31,7 +30,7 @@ def solve_batch(batch: Batch, lenient: bool = False) -> Fits:
     if classes.is_one_vs_rest(batch):
         parts = [solve_batch(part, lenient) for part in classes.problems_in(batch)]
         return classes.joined(parts, batch.data.classes)
-    with jax.enable_x64(True):
+    with batch.placement.opened():
         engine = Engine(batch, pad=not batch.options.uses_optax, lenient=lenient)
         fits, moments = unsolved(engine), engine.moments
         solvable = np.count_nonzero(moments.shares, axis=1) > 1
@@ -117,6 +116,7 @@ def unsolved(engine: Engine) -> Fits:
         classes=batch.data.classes,
         encoding=batch.data.encoding,
         recipe=batch.recipe,
+        device=str(engine.placement),
         _constant=gain == 0,
         _has_loose=(batch.penalty.l1 + batch.penalty.l2) * batch.restrictions.factor.min() == 0,
         _collinear=np.full(size, None),

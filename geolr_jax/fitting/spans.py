@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.features import is_sparse
+from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.matrices.origins import typical_row, typical_sparse_row
 from geolr_jax.matrices.sparse import shifted
 from geolr_jax.problems.frames import ROUNDING
@@ -102,14 +102,19 @@ class Margins:
 def null_parts(A: Any, vectors: np.ndarray) -> np.ndarray:
     """The part of each vector that A sends to 0. Rounding errors become exact zeros."""
     if A.shape[1] <= SMALL:
-        gram = A.T @ A
-        values, basis = np.linalg.eigh(gram.toarray() if is_sparse(gram) else gram)
-        null = basis[:, values <= NULL * values[-1]]
-        parts = vectors @ null @ null.T
-    else:
-        from scipy.sparse.linalg import lsmr
+        return null_parts_of_gram(gram.toarray() if is_sparse(gram := A.T @ A) else gram, vectors)
+    from scipy.sparse.linalg import lsmr
 
-        tight = {"atol": 1e-15, "btol": 1e-15, "conlim": 0, "maxiter": 4 * min(A.shape) + 1}
-        parts = np.array([v - lsmr(A, A @ v, **tight)[0] for v in vectors])
+    tight = {"atol": 1e-15, "btol": 1e-15, "conlim": 0, "maxiter": 4 * min(A.shape) + 1}
+    return _cleaned(np.array([v - lsmr(A, A @ v, **tight)[0] for v in vectors]), vectors)
+
+
+def null_parts_of_gram(gram: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    values, basis = np.linalg.eigh(gram)
+    null = basis[:, values <= NULL * values[-1]]
+    return _cleaned(vectors @ null @ null.T, vectors)
+
+
+def _cleaned(parts: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     floor = NEGLIGIBLE * np.abs(parts).max(axis=1) + 1e-9 * np.abs(vectors).max(axis=1)
     return np.where(np.abs(parts) > floor[:, None], parts, 0)

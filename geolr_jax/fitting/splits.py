@@ -8,9 +8,9 @@ def stratified_order(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray
 
     Dealing places out in turn gives every hand the classes' own shares.
     """
-    shuffled = rng.permutation(labels.size)
-    places = np.empty(labels.size, int)
-    places[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(labels.size)
+    rows = np.arange(labels.size, dtype=np.int32 if labels.size < 2**31 else int)
+    shuffled, places = rng.permutation(rows), np.empty_like(rows)
+    places[shuffled[np.argsort(labels[shuffled], kind="stable")]] = rows
     return places
 
 

@@ -1,23 +1,34 @@
 """A batch whose columns are measured: its coordinates, and its objectives for the quick solver."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.inputs import LARGEST_VALUE
 from geolr_jax.geometry import Plane
+from geolr_jax.matrices.blocks import Block
+from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.matrices.host import CACHED_CELLS
 from geolr_jax.matrices.origins import typical_row, typical_sparse_row
+from geolr_jax.matrices.remote import Remote, cut, is_streamed
 from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.quick.matrices import LARGEST
 from geolr_jax.quick.objectives import Objectives
-from geolr_jax.quick.readers import MOST_ON_HOST, MOST_PLANES, DeviceReader, HostReader, Reader
+from geolr_jax.quick.readers import (
+    MOST_ON_HOST,
+    MOST_PLANES,
+    DeviceReader,
+    HostReader,
+    Reader,
+    StreamReader,
+)
 from geolr_jax.quick.readings import Powers
 from geolr_jax.threads import in_threads, single_threaded_blas
 from geolr_jax.trees import as_view, joined, put, take
@@ -27,7 +38,7 @@ WIDE = 512  # Coordinates.
 
 
 class Survey:
-    """Use it under `enable_x64`."""
+    """Use it within its batch's `placement.opened()`."""
 
     def __init__(self, batch: Batch, lenient: bool = False) -> None:
         """If `lenient`, samples with values out of range are marked, where others are refused."""
@@ -37,24 +48,28 @@ class Survey:
         self.size = data.planes * (self.d + 1)  # Of θ.
         self.shared, self.sparse = X.ndim == 2, is_sparse(X)
         busy = batch.job_size >= MANY and X.size * batch.job_size > MOST_WORK_ON_HOST
-        self.reads_on_device = self.shared and not self.sparse and (busy or X.size > MOST_ON_HOST)
+        self.placement = placement = batch.placement.for_job(X, batch.job_size)
+        self.in_memory, self.streamed = not isinstance(X, Remote), is_streamed(X)
+        self.on_host = self.in_memory and placement.is_host
+        compiles = busy or X.size > MOST_ON_HOST or not self.on_host
+        self.reads_on_device = self.shared and not self.sparse and compiles
         self.affords_hessians = self.size <= LARGEST and data.planes <= MOST_PLANES
 
         rows = as_rows(data)
-        if self.shared:
-            typical = typical_sparse_row if self.sparse else typical_row
-            origin = typical(X, data.weight[batch.sample[0]]).astype(float)
-        else:
-            origin = typical_row(X, rows.weight).astype(float)
+        weight = np.asarray(data.weight[batch.sample[0]]) if self.shared else rows.weight
+        origin = np.asarray((typical_sparse_row if self.sparse else typical_row)(X, weight), float)
         self.origin = np.broadcast_to(origin, (len(data.weight), self.d))
         with np.errstate(all="ignore"):
             if self.reads_on_device:
-                self._reader: Reader = DeviceReader(rows, origin, data.planes, batch.job_size == 1)
+                reader = StreamReader if self.streamed else DeviceReader
+                self._reader: Reader = reader(
+                    rows, origin, data.planes, batch.job_size == 1, placement
+                )
             elif self.shared:
                 self._reader = HostReader(rows, origin, data.planes)
             self.moments = Moments.of(*self._powers())
 
-        self.out_of_range = self._check_range(origin, lenient)
+        self.out_of_range = self._check_range(origin, weight, lenient)
         if self.out_of_range.any():
             self.moments = put(self.moments, self.out_of_range, Moments(*[1] * len(self.moments)))
         unit = self.moments.spread[data.ruler] if options.standardize else np.ones(self.d)
@@ -71,15 +86,24 @@ class Survey:
             return reader.sums(job, numbers, (), rough=False)
 
         cells = count * self.n * (job.classes + 1 if self.shared else self.d + 1)
+        if not (self.shared or self.in_memory):
+            most = max(1, self.placement.budget // (32 * cells // count))
+            return joined([self._powers_of_stack(own) for own in cut(count, most)])
         chunks = 1 if self.reads_on_device else min(count, -(-cells // (2 * CACHED_CELLS)))
         if chunks == 1 and self.n * self.d < CACHED_CELLS:
             return run(np.arange(count))
         with single_threaded_blas():
             return joined(in_threads(run, np.array_split(np.arange(count), chunks)))
 
-    def _check_range(self, origin: np.ndarray, lenient: bool) -> np.ndarray:
-        features, weight = self.batch.data.features, self.batch.data.weight
-        weight = weight[self.batch.sample[0]] if self.shared else weight  # The origin's.
+    def _powers_of_stack(self, samples: slice) -> Any:
+        """Of one that lies on a device."""
+        data = self.batch.data.of_samples(samples)
+        stack = data.features.values.array, self.origin[samples], *as_rows(data)[1:4]
+        return jax.device_get(_stack_powers(stack, data.classes.size))
+
+    def _check_range(self, origin: np.ndarray, weight: np.ndarray, lenient: bool) -> np.ndarray:
+        features = self.batch.data.features
+        weight = weight if self.shared else self.batch.data.weight
         with np.errstate(all="ignore"):
             large = ~(np.sqrt(self.moments.square * self.n) + abs(origin) < LARGEST_VALUE)
             reach = self.moments.spread * math.sqrt(self.n)
@@ -111,7 +135,7 @@ class Survey:
         weight, ones = as_rows(self.batch.data).weight, np.ones(len(self.origin))
         if weight.dtype.kind != "f":
             return ones
-        return ones * np.where(weight > 0, weight, np.inf).min(axis=1)
+        return ones * np.asarray(weight.min(axis=1, where=weight > 0, initial=np.inf))
 
     def frames(self, samples: Any) -> Frame:
         """Many members of one sample get views, as a frame is as large as seven planes."""
@@ -129,11 +153,23 @@ class Survey:
         return self.frames(samples).coordinates(plane, self.origin[samples])
 
 
+@partial(jax.jit, static_argnums=1)
+def _stack_powers(stack: Any, classes: int) -> Any:
+    def powers(X: Any, origin: Any, labels: Any, weight: Any, offset: Any) -> Any:
+        return Rows(Block.of(X, origin), labels, weight.astype(float), offset).powers(classes)
+
+    count = len(stack[0])
+    return jax.vmap(powers)(
+        *jax.tree.map(lambda part: jnp.broadcast_to(part, (count, *part.shape[1:])), stack)
+    )
+
+
 def as_rows(data: Data) -> Rows:
     """For a `Reader`."""
     _, labels_vary, offsets_vary = data.varying
-    weight = data.weight if data.weight.strides[0] else data.weight[:1]
-    if weight.strides[1] == 0 and np.all(weight[:, 0] == 1):
+    steps = getattr(data.weight, "strides", (1, 1))  # Resamples may lie on a device.
+    weight = data.weight if steps[0] else data.weight[:1]
+    if steps[1] == 0 and np.all(weight[:, 0] == 1):
         weight = np.ones(weight.shape, bool)
     labels = data.labels if labels_vary else data.labels[None]
     offset = data.offset if offsets_vary or data.offset is None else data.offset[None]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 import optax
 
@@ -85,7 +84,7 @@ def run_batch(batch: Batch, regime: Regime) -> tuple[Fits, Trajectory, np.ndarra
     """Each member's best plane, its trajectory, and its gap."""
     if classes.is_one_vs_rest(batch):
         return _run_each_class(batch, regime)
-    with jax.enable_x64(True):
+    with batch.placement.opened():
         engine, members = Engine(batch, pad=False), np.arange(len(batch))
         require_direction(engine, members)
         descent, fits = descend(engine, members, regime), unsolved(engine)

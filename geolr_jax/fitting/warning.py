@@ -24,6 +24,8 @@ ADVICE = {
     Status.ONE_CLASS: "only one class has positive weight",
     Status.OVERFLOW: "X has values too extreme for float64. Fit such a member alone to see which",
     Status.NO_DIRECTION: "every column is constant, so a unit normal can point nowhere",
+    Status.UNDECIDED: "the objective has stopped falling but the plane still moves, and only rows "
+    "in memory can tell if they are separated. Set l2 > 0",
     Status.MISSING_CLASS: "a class has no row with positive weight, and is never predicted",
 }
 

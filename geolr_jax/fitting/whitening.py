@@ -24,7 +24,12 @@ def finish(engine: Engine, members: np.ndarray, state: State, limits: Limits) ->
     # A change of basis keeps a ridge a ridge, but not L1 or bounds, and it fills a sparse X.
     batch, factor = engine.batch, engine.batch.restrictions.factor
     may_fill = not engine.sparse or engine.n * engine.d <= MOST_FILLED
-    plain = batch.options.bounds is None and may_fill and np.all(factor == factor[0])
+    plain = (
+        batch.options.bounds is None
+        and may_fill
+        and engine.in_memory
+        and np.all(factor == factor[0])
+    )
     eligible = (batch.penalty.l1[members] == 0) & plain
 
     def is_due(state: State) -> np.ndarray:

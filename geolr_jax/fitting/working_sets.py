@@ -9,6 +9,7 @@ import numpy as np
 from geolr_jax.fitting import hastening
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.geometry import Plane
+from geolr_jax.matrices.remote import Resident
 from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.problem import Problem
 from geolr_jax.quick.readings import Reading
@@ -30,7 +31,9 @@ TIE = 1e-6  # A pull that exceeds L1 by this share has nothing to gain.
 
 def pay_off(engine: Engine, members: np.ndarray) -> np.ndarray:
     batch = engine.batch
+    X = batch.data.features.values
     many = engine.size > rounds.MOST_DIRECT and engine.d > SMALLEST
+    many &= engine.in_memory or isinstance(X, Resident)  # Others give only whole rows.
     suitable = many and batch.options.solver != "newton-cg" and not batch.loss.linear
     return (batch.penalty.l1[members] > 0) & suitable
 

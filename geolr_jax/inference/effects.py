@@ -10,13 +10,13 @@ import numpy as np
 
 from geolr_jax.fitting.categories import level_name
 from geolr_jax.fitting.chunks import elementwise
-from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.probabilities import log_probabilities
 from geolr_jax.fitting.tabular import Page, Paged
 from geolr_jax.inference import printing, validity
 from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import Interval, two_sided
 from geolr_jax.losses import MarginLoss
+from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.matrices.strips import Strips
 
 NUDGE = 1e-4  # Of a score. A central difference over it is the slope to about nine digits.

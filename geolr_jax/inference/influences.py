@@ -8,7 +8,6 @@ import numpy as np
 
 from geolr_jax.fitting import classes
 from geolr_jax.fitting.deletions import Deleter, Deletions
-from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.revisiting import batch_behind, require_optimum
@@ -16,6 +15,7 @@ from geolr_jax.fitting.tabular import Tabular, text_table
 from geolr_jax.geometry import Plane
 from geolr_jax.inference.metrics import Predictions, default_costs
 from geolr_jax.inference.out_of_fold import OutOfFold
+from geolr_jax.matrices.containers import is_sparse
 
 MOST_CHANGES = 2**25  # Rows × weights that are kept, unless X itself has as many cells.
 

@@ -139,6 +139,7 @@ class Metric(NamedTuple):
     measure: Callable[[Predictions], np.ndarray]
     title: str
     complement: str | None = None  # The title of 1 − it, where higher is better.
+    pools: str = "rows"  # It is a mean over "rows" or "classes", or it needs their "ranks".
 
     @property
     def needs_probabilities(self) -> bool:
@@ -155,8 +156,10 @@ class Metric(NamedTuple):
 
 METRICS = {
     "accuracy": Metric(accuracy, "accuracy", "error rate"),
-    "balanced_accuracy": Metric(balanced_accuracy, "balanced accuracy", "balanced error rate"),
-    "auc": Metric(auc, "AUC", "1 − AUC"),
+    "balanced_accuracy": Metric(
+        balanced_accuracy, "balanced accuracy", "balanced error rate", "classes"
+    ),
+    "auc": Metric(auc, "AUC", "1 − AUC", "ranks"),
     "log_loss": Metric(log_loss, "log-loss"),
     "brier": Metric(brier, "Brier score"),
 }

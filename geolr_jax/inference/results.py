@@ -115,7 +115,7 @@ class Inference(Estimates, Paged):
 
     def _row_errors(self, X: Any, how: dict[str, Any], slopes: np.ndarray) -> np.ndarray:
         """Of each row's functions with these slopes in its scores: (rows, functions, planes)."""
-        covariance, values = self._required(), self.fit._read(X, False, **how)[0].values
+        covariance, values = self._required(), self.fit._read(X, False, **how)[0].in_memory().values
         n, roots = values.shape[0], covariance.root.mT
         errors = np.empty(slopes.shape[:2])
         for rows in np.array_split(np.arange(n), 1 + n * roots[..., 0].size // BLOCK) if n else ():

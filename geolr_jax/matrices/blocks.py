@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 T = TypeVar("T")
+Visit = Callable[[Any, Any, Array, T], T]
 
 BLOCK_ROWS = 2048
 BLOCK_CELLS = 2**19
@@ -33,6 +34,11 @@ class Block(NamedTuple):
     """Some rows, in full. In every product the rows lie on the last axis."""
 
     cells: Array
+
+    @classmethod
+    def of(cls, X: Array, origin: Array) -> "Block":
+        centred = X - origin
+        return cls(jnp.concatenate([centred, jnp.ones((len(X), 1), centred.dtype)], axis=1))
 
     def times(self, coefficients: Array) -> Array:
         # In this order a batch of fits makes one matrix product, with a row of scores for each.
@@ -95,6 +101,7 @@ class Matrix(ABC):
 
     origin: Array
     filled: Array | int  # Rows past these are padding of weight 0.
+    block: int = 0  # The most rows in a block, where a CPU's cache does not set that.
 
     @abstractmethod
     def rows(self, start: Array | int, count: int) -> Block: ...
@@ -103,18 +110,24 @@ class Matrix(ABC):
         """All n rows as one block."""
         return self.rows(0, n)
 
-    def scan(self, visit: Callable[[Any, Any, Array, T], T], carry: T, n: int) -> T:
+    def blank(self, count: int = 1) -> Block:
+        """Rows of zeros, from which to tell the shapes of sums."""
+        return Block(jnp.zeros((count, self.origin.size + 1), self.origin.dtype))
+
+    def scan(self, visit: Visit[T], carry: T, n: int, combine: Any = jnp.add) -> T:
         """Fold `visit(start, block, own, carry)` over the blocks that are quickest to multiply.
 
-        `own` marks the rows that no earlier block had.
+        `own` marks the rows that no other block has. Devices `combine` their results, and `carry`
+        starts at what that leaves unchanged.
         """
-        return self.scan_in_full(visit, carry, n)
+        return self.scan_in_full(visit, carry, n, combine)
 
     def scan_in_full(
         self,
-        visit: Callable[[Any, Block, Array, T], T],
+        visit: Visit[T],
         carry: T,
         n: int,
+        combine: Any = jnp.add,
         size: int | None = None,
         part: Any = (0, 1),
     ) -> T:
@@ -137,5 +150,6 @@ class Matrix(ABC):
         if fused:
             most = min(FUSED_ROWS * (4 if fused == 1 else 1), FUSED_CELLS / self.origin.size)
             most = max(most, 16)
+        most = self.block or most
         step = 64 if most >= 64 else 8
         return min(n, step * math.ceil(n / math.ceil(n / most) / step))

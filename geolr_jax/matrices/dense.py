@@ -21,23 +21,25 @@ BORROW_BYTES = 2**23
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dense(Matrix):
-    cells: Array  # X, flat, after `skip` cells that are never read.
+    cells: Array  # X as it is; or flat, after `skip` cells that are never read.
     origin: Array
     filled: Array | int
     skip: int = field(default=0, metadata={"static": True})
     by_column: bool = field(default=False, metadata={"static": True})
+    block: int = field(default=0, metadata={"static": True})
 
     def rows(self, start: Array | int, count: int) -> Block:
         width = self.origin.size
-        if self.by_column:
+        if self.cells.ndim == 2:
+            cells = lax.dynamic_slice_in_dim(self.cells, start, count)
+        elif self.by_column:
             firsts = self.skip + start + (self.cells.size - self.skip) // width * jnp.arange(width)
             cells = jax.vmap(lambda first: lax.dynamic_slice_in_dim(self.cells, first, count))(
                 firsts
             ).T
         else:
             cells = lax.dynamic_slice_in_dim(self.cells, self.skip + start * width, count * width)
-        centred = cells.reshape(count, width) - self.origin
-        return Block(jnp.concatenate([centred, jnp.ones((count, 1), centred.dtype)], axis=1))
+        return Block.of(cells.reshape(count, width), self.origin)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -59,8 +61,8 @@ def halved(X: np.ndarray, origin: np.ndarray) -> Dense:
     return Dense(jax.device_put(cells.ravel()), jax.device_put(np.zeros_like(cells[0])), len(X))
 
 
-def from_host(X: np.ndarray, origin: np.ndarray, padded_rows: int) -> Dense:
-    """Put X, or a stack of them, on the device. A large one is borrowed rather than copied."""
+def of_host(X: np.ndarray, origin: np.ndarray, padded_rows: int) -> Dense:
+    """X, or a stack of them, laid out so that a CPU borrows a large one rather than copies it."""
     *stack, n, d = X.shape
     skip, by_column = 0, False
     if not stack and n == padded_rows and X.nbytes >= BORROW_BYTES and X.flags.forc:
@@ -73,6 +75,4 @@ def from_host(X: np.ndarray, origin: np.ndarray, padded_rows: int) -> Dense:
         padded = aligned_zeros((*stack, padded_rows, d), X.dtype)
         padded[..., :n, :] = X
         cells = padded.reshape(*stack, -1)
-    return Dense(
-        jax.device_put(cells), jax.device_put(origin.astype(np.float64)), n, skip, by_column
-    )
+    return Dense(cells, origin, n, skip, by_column)  # type: ignore[arg-type]

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from geolr_jax.matrices.remote import cells_of
+
 PICKS = 9
 
 
 def typical_row(X: Any, weight: Any) -> Any:
-    """Each column's median over a few of the rows that have weight. Takes NumPy or JAX batches."""
-    xp = X.__array_namespace__()
+    """Each column's median over a few of the rows that have weight. X may be a stack."""
     picks = _picks(weight)
-    picked = X[picks] if X.ndim == 2 else X[xp.arange(len(X))[:, None], picks]
-    return xp.sort(picked, axis=-2)[..., PICKS // 2, :]
+    picked = cells_of(X[picks] if X.ndim == 2 else X[np.arange(len(X))[:, None], picks])
+    return picked.__array_namespace__().sort(picked, axis=-2)[..., PICKS // 2, :]
 
 
 def typical_sparse_row(X: Any, weight: np.ndarray) -> np.ndarray:
@@ -28,6 +29,8 @@ def typical_sparse_row(X: Any, weight: np.ndarray) -> np.ndarray:
 
 def _picks(weight: Any) -> Any:
     xp = weight.__array_namespace__()
-    rank = xp.cumsum(weight > 0, axis=-1, dtype=xp.int32)
-    wanted = ((xp.arange(PICKS) + 0.5) / PICKS * rank[..., -1:]).astype(xp.int32)
+    rank = xp.cumsum(weight > 0, axis=-1, dtype=xp.uint32)
+    wanted = ((xp.arange(PICKS) + 0.5) / PICKS * rank[..., -1:]).astype(xp.uint32)
+    if xp is np and weight.ndim == 1:  # Without an array of nine times the rows.
+        return np.searchsorted(rank, wanted, side="right") % weight.size
     return xp.argmax(rank[..., None, :] > wanted[..., None], axis=-1)

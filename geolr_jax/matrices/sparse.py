@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from geolr_jax.matrices.blocks import Block, Matrix, square
+from geolr_jax.matrices.blocks import Block, Matrix, Visit, square
 
 T = TypeVar("T")
 
@@ -40,8 +40,7 @@ class Packets:
         return zero.at[..., self.line].add(sums, indices_are_sorted=True, mode="promise_in_bounds")
 
 
-@dataclass(frozen=True)
-class Picked:
+class Picked(NamedTuple):
     """A few rows, each padded to the length of the longest."""
 
     values: Array
@@ -94,7 +93,7 @@ class Sparse(Matrix):
     def whole(self, n: int) -> "Sparse":
         return self
 
-    def scan(self, visit: Callable[[Any, Any, Array, T], T], carry: T, n: int) -> T:
+    def scan(self, visit: Visit[T], carry: T, n: int, combine: Any = jnp.add) -> T:
         return visit(0, self, jnp.ones(n, bool), carry)
 
 
@@ -123,20 +122,22 @@ def stretch(X: Any, start: int, end: int) -> Any:
     return type(X)((X.data[cells], X.indices[cells], ends - ends[0]), (end - start, X.shape[1]))
 
 
-def from_host(X: Any, origin: np.ndarray, padded_rows: int) -> Sparse:
+def packed(X: Any, origin: np.ndarray, padded_rows: int, room: Any = None) -> Sparse:
+    """Matrices with the same `room`, their most cells in all and in a row, get the same shape."""
     rows, n = shifted(X, origin), X.shape[0]
     rows.resize((padded_rows, rows.shape[1]))
-    by_row, by_column = _packed(rows), _packed(rows.tocsc())
-    longest = 4 ** math.ceil(math.log(np.diff(by_row.first).max(), 4))
-    longest = min(longest, math.ceil(rows.shape[1] / PACKET))
-    return jax.device_put(Sparse(by_row, by_column, origin.astype(float), n, longest))  # type: ignore[arg-type]
+    least = [0 if room is None else (room[0] + n) // PACKET + lines for lines in rows.shape]
+    by_row, by_column = _packets(rows, least[0]), _packets(rows.tocsc(), least[1])
+    longest = np.diff(by_row.first).max() if room is None else room[1] // PACKET + 1
+    longest = min(4 ** math.ceil(math.log(longest, 4)), math.ceil(rows.shape[1] / PACKET))
+    return Sparse(by_row, by_column, origin, n, longest)  # type: ignore[arg-type]
 
 
-def _packed(lines: Any) -> Packets:
+def _packets(lines: Any, least: int) -> Packets:
     lengths = np.diff(lines.indptr)
     counts = -(-lengths // PACKET)
     first = np.append(0, np.cumsum(counts))
-    size = _bucket(int(first[-1]))
+    size = _bucket(max(int(first[-1]), least))
     slots = np.arange(lines.nnz) + np.repeat(first[:-1] * PACKET - lines.indptr[:-1], lengths)
     values, places = np.zeros((size, PACKET)), np.zeros((size, PACKET), np.int32)
     values.ravel()[slots], places.ravel()[slots] = lines.data, lines.indices

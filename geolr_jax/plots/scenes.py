@@ -7,12 +7,12 @@ import numpy as np
 
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.features import is_sparse
 from geolr_jax.fitting.inputs import listing
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.probabilities import predicted
 from geolr_jax.fitting.results import Fit
 from geolr_jax.geometry import Plane
+from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.plots import style
 from geolr_jax.plots.models import Model, by_name, lines_of
 

@@ -140,6 +140,6 @@ class Problem(NamedTuple):
 
         leads_of = self.scoring.leads
         ways = jnp.array(directions, theta.dtype).reshape(len(directions), theta.size)
-        shapes = jax.eval_shape(lambda: summarize(self.rows.whole()))
+        shapes = jax.eval_shape(lambda: summarize(self.rows.blank()))
         lowest = jax.tree.map(lambda like: jnp.full(like.shape, -jnp.inf, theta.dtype), shapes)
         return self.rows.reduce(summarize, lowest, combine=jnp.maximum)

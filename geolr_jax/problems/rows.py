@@ -57,6 +57,10 @@ class Rows(NamedTuple):
         """These rows as one block, in full."""
         return self._part(start, self.X.rows(start, count), jnp.ones(count, bool))
 
+    def blank(self) -> "Rows":
+        """A block from which to tell the shapes of sums."""
+        return self._part(0, self.X.blank(), jnp.ones(1, bool))
+
     def reduce(
         self,
         summarize: Callable[["Rows"], T],
@@ -71,19 +75,20 @@ class Rows(NamedTuple):
             return jax.tree.map(lambda a, b: combine(a, b.astype(a.dtype)), total, part)
 
         scan = self.X.scan_in_full if in_full else self.X.scan
-        return scan(include, initial, self.weight.size)
+        return scan(include, initial, self.weight.size, combine)
 
     def map(self, per_row: Callable[["Rows"], Array], shape: tuple[int, ...] = ()) -> Array:
         """`per_row(block of rows)` for all rows, which lie on the axis after `shape`."""
 
         def write(start: Array, block: Any, own: Array, values: Array) -> Array:
-            part = per_row(self._part(start, block, jnp.ones_like(own)))
+            part = per_row(self._part(start, block, own))
+            part = jnp.where(own, part, lax.dynamic_slice_in_dim(values, start, own.size, -1))
             return lax.dynamic_update_slice_in_dim(values, part, start, -1)
 
         n = self.weight.size
         return self.X.scan(write, jnp.zeros((*shape, n), self.X.origin.dtype), n)
 
-    def _part(self, start: Array, block: Any, own: Array) -> "Rows":
+    def _part(self, start: Any, block: Any, own: Array) -> "Rows":
         dtype = self.X.origin.dtype
         labels, weight, *others = jax.tree.map(
             lambda x: lax.dynamic_slice_in_dim(x, start, own.size, -1), self[1:]

@@ -12,6 +12,9 @@ import numpy as np
 
 from geolr_jax.matrices import dense, sparse
 from geolr_jax.matrices.host import CACHED_CELLS, DenseBlock, SparseBlock
+from geolr_jax.matrices.placements import Placement
+from geolr_jax.matrices.remote import window
+from geolr_jax.matrices.staging import staged
 from geolr_jax.problems.rows import Rows
 from geolr_jax.threads import WORKERS, in_threads
 from geolr_jax.trees import joined, summed, take
@@ -19,6 +22,7 @@ from geolr_jax.trees import joined, summed, take
 Job = Callable[..., Any]  # Sums over a block of rows. Each has a leading axis of members.
 
 WIDTHS = (8, 96)  # Members in a compiled pass over many. Stragglers get the first.
+DEVICE_WIDTHS = (8, 64, 512)  # The same on an accelerator.
 MOST_ON_HOST = 2**22  # Cells of a dense X. The host works on a copy.
 MOST_PLANES = 32  # For a Hessian, which needs their square of curvatures for each row.
 MOST_BENDS = 2**20  # Of those curvatures, in a block.
@@ -76,24 +80,34 @@ class HostReader(Reader):
             weights[:] = weight
             return job(Rows(X, labels, weights, offset), *each)
 
-        def add_up(blocks: list[Rows]) -> Any:
-            return reduce(lambda total, part: summed([total, part]), map(summarize, blocks))
+        return _added_up(summarize, self.blocks, in_threads)
 
-        shares = [self.blocks[at::WORKERS] for at in range(min(WORKERS, len(self.blocks)))]
-        return summed(in_threads(add_up, shares))
+
+def _added_up(summarize: Callable[[Any], Any], blocks: list[Any], each: Any) -> Any:
+    """Each worker keeps only one running sum."""
+
+    def add_up(own: list[Any]) -> Any:
+        return reduce(lambda total, part: summed([total, part]), map(summarize, own))
+
+    return summed(each(add_up, [blocks[at::WORKERS] for at in range(min(WORKERS, len(blocks)))]))
 
 
 class DeviceReader(Reader):
     """For a large dense X, read in place. A pass is one program, fused block by block."""
 
-    def __init__(self, rows: Rows, origin: np.ndarray, planes: int, alone: bool) -> None:
-        self.given, self.origin, self.planes, self.alone = rows, origin, planes, alone
-        X = dense.from_host(rows.X, origin, len(rows.X))
-        self.rows = self.rough_rows = Rows(X, *jax.device_put(rows[1:]))
+    def __init__(
+        self, rows: Rows, origin: np.ndarray, planes: int, alone: bool, placement: Placement
+    ) -> None:
+        self.given, self.origin, self.planes = rows, origin, planes
+        self.alone, self.placement = alone, placement
+        self.from_host = placement.is_host and isinstance(rows.X, np.ndarray)
+        X = staged(rows.X, origin, len(rows.X), placement)
+        self.rows = self.rough_rows = Rows(X, *placement.put(rows[1:]))
 
     def for_many_passes(self) -> "DeviceReader":
         """Passes over one member wait for memory, and a copy in float32 halves what they read."""
-        if self.alone and self.given.X.dtype == float and self.given.X.flags.forc:
+        X = self.given.X
+        if self.alone and self.from_host and X.dtype == float and X.flags.forc:
             self.rough_rows = self.rows._replace(X=self._halved)
         return self
 
@@ -106,43 +120,95 @@ class DeviceReader(Reader):
         return dense.halved(self.given.X, self.origin)
 
     def sums(self, job: Job, samples: np.ndarray, each: tuple[Any, ...], rough: bool) -> Any:
-        count, rows = samples.size, self.rough_rows if rough else self.rows
+        count, hessian = samples.size, getattr(job, "hessian", False)
         few = count <= 4 * WIDTHS[0]
-        if few and getattr(job, "hessian", False) and self.given.X.size <= MOST_ON_HOST:
+        if few and hessian and self.from_host and self.given.X.size <= MOST_ON_HOST:
             return self._on_host.sums(job, samples, each, rough)  # Padding would cost too much.
-        width = 1 if self.alone else WIDTHS[not few]
+        return self.compiled_sums(job, samples, each, rough)
+
+    def compiled_sums(self, job: Job, samples: np.ndarray, each: Any, rough: bool) -> Any:
+        placement, count = self.placement, samples.size
+        width, size = self._shape(-(-count // placement.lanes), getattr(job, "hessian", False))
+        width *= placement.lanes
         chunks = np.minimum(np.arange(count + -count % width), count - 1).reshape(-1, width)
         shares = WORKERS // math.gcd(len(chunks), WORKERS) if len(chunks) < 4 * WORKERS else 1
-        dtype = np.float32 if rough else np.float64
+        shares = shares if placement.is_host else 1
+        rows, dtype = (self.rough_rows, np.float32) if rough else (self.rows, np.float64)
 
-        def run(task: tuple[np.ndarray, int]) -> Any:
+        def start(task: tuple[np.ndarray, int]) -> Any:
             chunk, share = task
-            part = np.array([share, shares])
-            return jax.device_get(_pass(rows, samples[chunk], take(each, chunk), part, job, dtype))
+            arguments = rows, samples[chunk], take(each, chunk), np.array([share, shares])
+            return _pass(*arguments, job, dtype, size, placement)
 
-        results = in_threads(run, [(chunk, share) for chunk in chunks for share in range(shares)])
+        tasks = [(chunk, share) for chunk in chunks for share in range(shares)]
+        if placement.accelerated:  # All are queued before the host waits for one.
+            results = jax.device_get(list(map(start, tasks)))
+        else:
+            results = placement.each(lambda task: jax.device_get(start(task)), tasks)
         totals = [summed(results[at : at + shares]) for at in range(0, len(results), shares)]
         return take(joined(totals), np.s_[:count])
 
+    def _shape(self, count: int, hessian: bool) -> tuple[int, int]:
+        """The members on a device in one program, and the rows in a block."""
+        n, p, budget = len(self.given.X), self.origin.size + 1, self.placement.budget
+        if not self.placement.accelerated:
+            width = 1 if self.alone else WIDTHS[count > 4 * WIDTHS[0]]
+            return width, self.rows.X.block_rows(n, fused=width)
+        widths = [w for w in DEVICE_WIDTHS if 32 * w * (self.planes * p) ** (1 + hessian) <= budget]
+        width = 1 if self.alone else next((w for w in widths if 2 * w >= count), max([1, *widths]))
+        lines = width * self.planes ** (1 + hessian)
+        cells = 2 * p + 4 * lines + hessian * p * min(lines, p)  # For each row of a block.
+        blocks = -(-n // max(64, budget // (8 * cells)))
+        return width, -(-n // blocks)
 
-@partial(jax.jit, static_argnums=(4, 5))
-def _pass(rows: Rows, samples: Any, each: Any, part: Any, job: Job, dtype: Any) -> Any:
-    n = rows.weight.shape[1]
 
-    def summarize(start: Any, block: Any, own: Any) -> Any:
-        window = jax.tree.map(
-            lambda x: jax.lax.dynamic_slice_in_dim(x, start, own.size, -1), rows[1:]
+class StreamReader(Reader):
+    """For rows on a disk. A pass fetches each chunk once, for all members."""
+
+    def __init__(
+        self, rows: Rows, origin: np.ndarray, planes: int, alone: bool, placement: Placement
+    ) -> None:
+        self.rows, self.placement = rows, placement.in_this_process
+        self.reader = partial(
+            DeviceReader, origin=origin, planes=planes, alone=alone, placement=self.placement
         )
-        X, labels, weight, offset, _ = _picked(Rows(block.astype(dtype), *window), samples)
-        weight = jnp.broadcast_to(jnp.where(own, weight, 0).astype(dtype), (samples.size, own.size))
-        return job(Rows(X, labels, weight, offset), *each)
 
-    size = rows.X.block_rows(n, fused=samples.size)
-    once = jax.jit(summarize)  # So it is traced once, for its shapes and for the loop.
-    shapes = jax.eval_shape(lambda: once(0, rows.X.rows(0, size), jnp.ones(size, bool)))
-    zero = jax.tree.map(lambda like: jnp.zeros(like.shape, float), shapes)
+    def sums(self, job: Job, samples: np.ndarray, each: tuple[Any, ...], rough: bool) -> Any:
+        X, stretches = self.rows.X, self.rows.X.stretches() or [slice(0, 0)]
+        size = max(stretches[0].stop - stretches[0].start, 1)
 
-    def include(start: Any, block: Any, own: Any, total: Any) -> Any:
-        return jax.tree.map(jnp.add, total, once(start, block, own))
+        def summarize(own: slice) -> Any:
+            def padded(values: Any) -> np.ndarray:
+                values = np.asarray(values[..., own])
+                ends = [(0, 0)] * (values.ndim - 1) + [(0, size - values.shape[-1])]
+                return np.pad(values, ends)
 
-    return rows.X.scan_in_full(include, zero, n, size, part)
+            rows = Rows(window(X, own.start, size), *jax.tree.map(padded, self.rows[1:]))
+            return self.reader(rows).compiled_sums(job, samples, each, rough)
+
+        return jax.tree.map(X.hosts.total, _added_up(summarize, stretches, self.placement.each))
+
+
+@partial(jax.jit, static_argnums=(4, 5, 6, 7))
+def _pass(
+    rows: Rows, samples: Any, each: Any, part: Any, job: Job, dtype: Any, size: int, on: Placement
+) -> Any:
+    def run(rows: Rows, samples: Any, each: Any, part: Any) -> Any:
+        @jax.jit  # So it is traced once, for its shapes and for the loop.
+        def summarize(start: Any, block: Any, own: Any) -> Any:
+            some = jax.tree.map(
+                lambda x: jax.lax.dynamic_slice_in_dim(x, start, own.size, -1), rows[1:]
+            )
+            X, labels, weight, offset, _ = _picked(Rows(block.astype(dtype), *some), samples)
+            weight = jnp.where(own, weight, 0).astype(dtype)
+            weight = jnp.broadcast_to(weight, (samples.size, own.size))
+            return job(Rows(X, labels, weight, offset), *each)
+
+        def include(start: Any, block: Any, own: Any, total: Any) -> Any:
+            return jax.tree.map(jnp.add, total, summarize(start, block, own))
+
+        shapes = jax.eval_shape(lambda: summarize(0, rows.X.blank(size), jnp.ones(size, bool)))
+        zero = jax.tree.map(lambda like: jnp.zeros(like.shape, float), shapes)
+        return rows.X.scan_in_full(include, zero, rows.weight.shape[1], size=size, part=part)
+
+    return on.over_members(run, None, 0, 0, None)(rows, samples, each, part)

@@ -14,6 +14,7 @@ class Status(StrEnum):
     MISSING_CLASS = "missing_class"
     OVERFLOW = "overflow"
     NO_DIRECTION = "no_direction"
+    UNDECIDED = "undecided"
 
     @property
     def code(self) -> int:

@@ -30,7 +30,9 @@ class Bootstrap(Tabular):
 
     def counts(self, resample: int) -> np.ndarray:
         """How often each row was drawn for `fits[resample]`."""
-        return self._resampler.counts(np.array([range(len(self.fits))[resample]]))[0].astype(int)
+        return np.asarray(self._resampler.counts(np.array([range(len(self.fits))[resample]])), int)[
+            0
+        ]
 
     @property
     def statuses(self) -> dict[str, int]:

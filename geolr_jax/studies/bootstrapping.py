@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch
@@ -13,6 +14,8 @@ from geolr_jax.fitting.solving import only
 from geolr_jax.fitting.warning import warn_about
 from geolr_jax.inference.intervals import require_level
 from geolr_jax.losses import MarginLoss
+from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.remote import hosts_of, is_streamed
 from geolr_jax.studies.bootstrap_result import Bootstrap
 from geolr_jax.studies.resamples import Resampler
 
@@ -42,15 +45,19 @@ def bootstrap(
     require_level(level)
     batch = Batch.of(X, y, loss, Options.of("bootstrap", options))
     weight = batch.data.weight[0]
-    ids = group_ids(groups, weight.size)
+    ids = group_ids(batch.data.of_all_rows("groups", groups), weight.size)
     resampler = Resampler.of(weight, ids, weights_are, batch.options.seed)
+    # Only a compiled pass over rows that stay on accelerators can use counts that do too.
+    X, placement = batch.data.features.values, batch.placement
+    stays = placement.accelerated and not (is_streamed(X) or hosts_of(X).many or is_sparse(X))
+    resampler = resampler._replace(on_device=stays and resampler.repeats is None)
     original = weight > 0 if resampler.repeats is None else weight
 
     def resampled(data: Data, chosen: np.ndarray) -> Data:
         parts = [original[None]] * (chosen[0] == 0).item()
         if chosen[-1]:
             parts.append(resampler.counts(chosen[chosen > 0] - 1))
-        counts = np.concatenate(parts)
+        counts = (jnp if resampler.on_device else np).concatenate(parts)
         return data.within(counts) if resampler.repeats is None else data.reweighted(counts)
 
     fits = solve_in_slabs(batch.repeated_on(np.arange(1 + resamples)), progress, resampled)

@@ -12,13 +12,13 @@ from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.slabs import solve_in_slabs
 from geolr_jax.fitting.user_losses import as_loss
 from geolr_jax.fitting.warning import warn_about
-from geolr_jax.inference.metrics import Predictions, as_metric
+from geolr_jax.inference.metrics import as_metric
 from geolr_jax.inference.out_of_fold import OutOfFold
 from geolr_jax.losses import MarginLoss
+from geolr_jax.studies import held_out
 from geolr_jax.studies.folds import Fold, as_folds, independent_folds, mean_and_error
 from geolr_jax.studies.grids import Grid
 from geolr_jax.studies.validation import Validation
-from geolr_jax.threads import in_threads, single_threaded_blas
 
 UNSCORED = {"empty": "have no row to test on", "untrained": "lack a class to train on"}
 NOTES = {name: f"{cause}, and are left out" for name, cause in UNSCORED.items()}
@@ -39,7 +39,10 @@ class CrossValidation(Validation):
         features, offset = self.fits._read(X, stacked=False, offset=offset)
         if features.values.shape[0] != (n := self.out_of_fold.scored.shape[-1]):
             raise ValueError(f"X must have the {n} rows that were cross-validated.")
-        return _out_of_fold(self.fits[:, setting], self.folds, self.flags, features.values, offset)
+        scored = _scored(self.flags)
+        return held_out.out_of_fold(
+            self.fits[:, setting], self.folds, scored, features.values, offset
+        )
 
     def __repr__(self) -> str:
         return self._printed(f"{len(self.folds)} folds × {len(self.path)} settings", *_notes(self))
@@ -69,7 +72,7 @@ def cross_validate(
             count as 1 minus their value. By default log-loss, or accuracy without probabilities.
     """
     settings, loss = Options.of("cross_validate", options), as_loss(loss)
-    data, scoring = Data.of(X, y, settings), as_metric(metric, loss)
+    data, scoring = Data.of(X, y, settings, anywhere=True), as_metric(metric, loss)
     grid = Grid.of(data, loss, settings, grid_size, grid_depth)
     split = as_folds(folds, data, np.random.default_rng(settings.seed), groups, repeats)
     samples = [*split, Fold(test=np.zeros(0, int))]  # The last has all rows.
@@ -82,21 +85,14 @@ def cross_validate(
     fits, path = all_fits[:-1], all_fits[-1]
     untrained = fits.lacks_a_plane(path).any(axis=1)
     flags = np.array([_flag(fold, lost, data) for fold, lost in zip(split, untrained, strict=True)])
-    losses = np.full(fits.objective.shape, np.nan)
-
-    def score(index: int) -> None:
-        held_out = Predictions.of(fits[index], data.of_rows(split[index].test))
-        losses[index] = scoring.as_cost(scoring.measure(held_out))
-
-    with single_threaded_blas():
-        in_threads(score, np.flatnonzero(~np.isin(flags, list(UNSCORED))))
+    losses = scoring.as_cost(held_out.measured(fits, split, _scored(flags), data, scoring))
     if np.isnan(losses).all():
         raise ValueError(
             f"No fold's {scoring.title} can be scored: each lacks a class, or tests on no rows."
         )
     mean, error = mean_and_error(losses, independent_folds(split))
-    offset = 0 if data.offset is None else data.offset
-    best = _out_of_fold(fits[:, np.nanargmin(mean)], split, flags, data.features.values, offset)
+    rows = data.features.values, data.offset
+    best = held_out.out_of_fold(fits[:, np.nanargmin(mean)], split, _scored(flags), *rows)
     result = CrossValidation(
         path, scoring.cost_title, mean, error, best, data.labels, fits, losses, split, flags
     )
@@ -117,18 +113,5 @@ def _notes(cv: CrossValidation) -> list[str]:
     return [f"Folds {listing(folds)} {NOTES[flag]}." for flag, folds in flagged.items() if folds]
 
 
-def _out_of_fold(
-    fits: Fits, folds: list[Fold], flags: np.ndarray, X: Any, offset: Any
-) -> OutOfFold:
-    """A fold that tests a row again begins a new repeat."""
-    repeats: list[np.ndarray] = []
-    tested, fits = np.ones(X.shape[0], bool), fits.on_features()
-    for fit, (test, _), flag in zip(fits, folds, flags, strict=True):
-        if tested[test].any():
-            tested[:] = False
-            repeats.append(np.full((tested.size, *np.shape(fit.intercept)), np.nan))
-        tested[test] = True
-        if flag not in UNSCORED:
-            repeats[-1][test] = fit.decision_function(X[test])
-    scores = (np.stack(repeats) if len(repeats) > 1 else repeats[0]) + np.transpose(offset)
-    return OutOfFold(scores, fits.loss, fits.classes)
+def _scored(flags: np.ndarray) -> np.ndarray:
+    return ~np.isin(flags, list(UNSCORED))

@@ -129,7 +129,7 @@ def _predictions(
     fit: Fit, model: Any, X: Any, y: Any, sample_weight: Any, offset: Any
 ) -> Predictions:
     """Of the rows that have weight and a score. Repeated folds give a row once for each."""
-    data = Data.like(fit, X, y, offset, sample_weight)
+    data = Data.like(fit, X, y, offset, sample_weight, anywhere=True)
     if isinstance(model, Validation):
         scores, used = model.out_of_fold.score, model.out_of_fold.scored
         if not np.array_equal(data.labels, model.labels):

@@ -10,6 +10,7 @@ from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.labels import as_groups, group_ids, rows_by_id
 from geolr_jax.fitting.options import require_count
 from geolr_jax.fitting.splits import dealt
+from geolr_jax.matrices.remote import Remote
 
 
 class Fold(NamedTuple):
@@ -21,7 +22,9 @@ class Fold(NamedTuple):
     def counts(self, n: int) -> np.ndarray:
         """How often each row is trained on; a mask if none is twice."""
         if self.train is None:
-            return np.bincount(self.test, minlength=n) == 0
+            mask = np.ones(n, bool)
+            mask[self.test] = False
+            return mask
         counts = np.bincount(self.train, minlength=n)
         return counts if counts.max() > 1 else counts > 0
 
@@ -31,7 +34,7 @@ def as_folds(
 ) -> list[Fold]:
     """From a count of stratified folds, a fold id for each row, a splitter, or its splits."""
     require_count("repeats", repeats, 1)
-    used = data.weight[0] > 0
+    used, groups = data.weight[0] > 0, data.of_all_rows("groups", groups)
     ids = group_ids(groups, used.size)
     if isinstance(folds, Integral):
         return [f for _ in range(repeats) for f in _drawn(int(folds), data, rng, ids)]
@@ -40,11 +43,12 @@ def as_folds(
             "repeats= needs a count of folds. Given folds would be the same each time."
         )
     if hasattr(folds, "get_n_splits"):
-        arguments = data.features.values, data.classes[data.labels]
+        X = data.features.values
+        arguments = np.empty((len(X), 0)) if isinstance(X, Remote) else X, data.classes[data.labels]
         folds = folds.split(*arguments) if groups is None else folds.split(*arguments, groups)
     if isinstance(folds, Iterator) or _holds_pairs(folds):
         given = [_from_pair(train, test, used.size) for train, test in folds]
-    elif np.shape(folds) == used.shape:
+    elif np.shape(folds := data.of_all_rows("folds", folds)) == used.shape:
         given = [Fold(rows) for rows in rows_by_id(as_groups(folds, "folds", used.size)[1])]
         if len(given) < 2:
             raise ValueError("folds must hold at least two different ids.")
@@ -103,8 +107,10 @@ def _require_apart(index: int, fold: Fold, used: np.ndarray, ids: np.ndarray | N
 
 def independent_folds(folds: list[Fold]) -> float:
     """How many the test rows would make without overlap. Repeats bring no new rows."""
-    tested = np.concatenate([fold.test for fold in folds])
-    return len(folds) * np.unique(tested).size / max(tested.size, 1)
+    tested = np.zeros(1 + max(fold.test.max(initial=0) for fold in folds), bool)
+    for fold in folds:
+        tested[fold.test] = True
+    return len(folds) * tested.sum() / max(sum(fold.test.size for fold in folds), 1)
 
 
 def mean_and_error(values: np.ndarray, independent: float) -> tuple[np.ndarray, np.ndarray]:

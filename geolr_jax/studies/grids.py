@@ -17,6 +17,7 @@ from geolr_jax.fitting.slabs import Sampler, slabs
 from geolr_jax.fitting.solving import solve_batch
 from geolr_jax.fitting.working_sets import urges
 from geolr_jax.losses import MarginLoss
+from geolr_jax.matrices.remote import hosts_of, parts
 from geolr_jax.penalties import Penalty
 from geolr_jax.studies.scales import Scales
 from geolr_jax.trees import take
@@ -61,8 +62,8 @@ class Grid:
             return batch
         firsts = batch.take(np.arange(samples) * len(self))
         firsts = replace(firsts, start=None, options=_by_default_solver(firsts.options))
-        parts = [self._strengths(slab) for slab in slabs(firsts, sampler)]
-        strengths = jax.tree.map(lambda *grids: np.concatenate(grids).ravel(), *parts)
+        found = [self._strengths(slab) for slab in slabs(firsts, sampler)]
+        strengths = jax.tree.map(lambda *grids: np.concatenate(grids).ravel(), *found)
         return replace(batch, penalty=batch.penalty._replace(**strengths))
 
     def _strengths(self, firsts: Batch) -> dict[str, np.ndarray]:
@@ -101,15 +102,18 @@ def _by_default_solver(options: Options) -> Options:
 
 def _flattening_l2(batch: Batch, scales: Scales) -> np.ndarray:
     """So strong a ridge makes w proportional to the pull, and the scores' spread `FLAT`."""
-    X, spreads = batch.data.features.values, []
-    for normals, sample in zip(scales.per_l2(scales.pull), batch.sample, strict=True):
-        weight = batch.data.weight[sample]
-        with np.errstate(all="ignore"):  # A row of weight 0 may overflow.
-            scores = (X @ normals.T)[weight > 0]
-        weight = weight[weight > 0]
-        scores -= batch.options.fit_intercept * np.average(scores, axis=0, weights=weight)
-        spreads.append(np.sqrt(np.average(scores**2, axis=0, weights=weight).max()))
-    return np.where(np.array(spreads) > 0, np.array(spreads) / FLAT, scales.l2_range[1])
+    X, normals = batch.data.features.values, scales.per_l2(scales.pull)
+    centers = batch.options.fit_intercept * np.vecdot(normals, scales.mean[:, None])
+    squares = np.zeros(centers.shape)
+    for rows, cells in parts(X):
+        for member, sample in enumerate(batch.sample):
+            weight = batch.data.weight[sample, rows]
+            with np.errstate(all="ignore"):  # A row of weight 0 may overflow.
+                scores = (cells @ normals[member].T)[weight > 0] - centers[member]
+            squares[member] += weight[weight > 0] @ scores**2
+    totals = batch.data.weight.sum(axis=1, dtype=float)[batch.sample]
+    spreads = np.sqrt(hosts_of(X).total(squares).max(axis=1) / totals)
+    return np.where(spreads > 0, spreads / FLAT, scales.l2_range[1])
 
 
 def _emptying_l1(batch: Batch, ample: np.ndarray) -> np.ndarray:
@@ -125,7 +129,7 @@ def _emptying_l1(batch: Batch, ample: np.ndarray) -> np.ndarray:
 
 def _strongest_urge(batch: Batch) -> np.ndarray:
     plane = finite(solve_batch(batch).plane)
-    with jax.enable_x64(True):
+    with batch.placement.opened():
         engine, members = Engine(batch), np.arange(len(batch))
         state = engine.starting(members, plane)
         found = urges(engine, members, state, engine.wide_width(members.size))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from geolr_jax.fitting import classes
@@ -42,7 +41,7 @@ def leave_one_out(
     **options: Any,
 ) -> LeaveOneOut:
     """`cross_validate` with a fold for each row, at the cost of a few passes for each setting."""
-    settings = Options.of("leave_one_out", options, refused=("firth",))
+    settings = Options.of("leave_one_out", options, refused=("firth", "mesh"))
     data = Data.of(X, y, settings)
     batch = Grid.of(data, as_loss(loss), settings, grid_size, grid_depth).on()
     path = solve_in_slabs(batch, progress)
@@ -56,7 +55,7 @@ def leave_one_out(
     mean, error = np.full((2, len(path)), np.nan)
     used, share = data.weight[0] > 0, data.weight[0] / data.weight.sum(dtype=float)
     total = solved.size * len(parts) * used.size
-    with jax.enable_x64(True), progress_bar(total, "rows", progress) as advance:
+    with batch.placement.opened(), progress_bar(total, "rows", progress) as advance:
         deleters = [Deleter(part) for part in parts]
         for member, setting in enumerate(solved):
             scores = Deletions.joined([each.run(member, 1, advance) for each in deleters]).scores

@@ -49,7 +49,7 @@ def path(
     if not any(isinstance(value, str) or np.ndim(value) for value in [*given, *loss.params]):
         options = {"l2" if "l1" in options and not loss.unit_normal else "l1": "auto"} | options
     settings = Options.of("path", options)
-    grid = Grid.of(Data.of(X, y, settings), loss, settings, grid_size, grid_depth)
+    grid = Grid.of(Data.of(X, y, settings, anywhere=True), loss, settings, grid_size, grid_depth)
     fits = Path(**vars(solve_in_slabs(grid.on(), progress)))
     warn_about(fits)
     return fits

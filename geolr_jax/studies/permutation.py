@@ -79,7 +79,7 @@ def permutation_test(
     # A start that was fitted to the real labels would favour them.
     batch = Batch.of(X, y, loss, Options.of("permutation_test", options, refused=("init",)))
     labels, weight = batch.data.labels, batch.data.weight[0]
-    ids = group_ids(groups, weight.size)
+    ids = group_ids(batch.data.of_all_rows("groups", groups), weight.size)
     permuter = Permuter.of(weight, ids, batch.options.seed)
     same_group, others = np.diff(permuter.group[permuter.by_group]) == 0, labels[permuter.by_group]
     if not np.any(same_group & (np.diff(others) != 0)):

@@ -1,13 +1,17 @@
 """Random resamples and permutations. Each depends only on the seed and on its own number."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.fitting.inputs import require_choice
 from geolr_jax.fitting.options import WEIGHTS_ARE
 from geolr_jax.threads import in_threads
 
+DEVICE_DRAWS = 2**24  # At once.
 MOST_REPEATS = 2**62
 RUN, RUN_DRAWS = 32, 2**18  # The most resamples, and draws, that share a random stream.
 
@@ -23,6 +27,7 @@ class Resampler(NamedTuple):
     unit: np.ndarray  # Of each row. Rows without weight have the number `units`, never drawn.
     units: int
     repeats: np.ndarray | None  # How many like observations each unit stands for.
+    on_device: bool = False  # Then JAX draws, and so other resamples than NumPy would.
 
     @classmethod
     def of(
@@ -41,8 +46,11 @@ class Resampler(NamedTuple):
             raise ValueError("weights_are='repeats' needs whole numbers in sample_weight.")
         return cls(seed, unit, units, weight[used].astype(np.int64))
 
-    def counts(self, indices: np.ndarray) -> np.ndarray:
+    def counts(self, indices: np.ndarray) -> Any:
         """How often each row is in each of those resamples, given in rising order."""
+        if self.on_device:
+            with jax.enable_x64(True):
+                return _drawn_on_device(jax.random.key(self.seed), indices, self.unit, self.units)
         run = max(1, min(RUN, RUN_DRAWS // self.units))
         streams, first = np.unique(indices // run, return_index=True)
         wanted = zip(streams, np.split(indices % run, first[1:]), strict=True)
@@ -63,6 +71,15 @@ class Resampler(NamedTuple):
             drawn = np.pad(drawn, [(0, 0), (0, 1)]).astype(np.min_scalar_type(total))
         plain = self.units == self.unit.size and np.all(np.diff(self.unit) > 0)
         return drawn[:, :-1] if plain else drawn.take(self.unit, axis=1)
+
+
+@partial(jax.jit, static_argnums=3)
+def _drawn_on_device(key: jax.Array, indices: Any, unit: Any, units: int) -> jax.Array:
+    def draw(index: jax.Array) -> jax.Array:
+        chosen = jax.random.randint(jax.random.fold_in(key, index), (units,), 0, units, jnp.int32)
+        return jnp.zeros(units + 1, jnp.int32).at[chosen].add(1).astype(jnp.uint8)[unit]
+
+    return jax.lax.map(draw, indices, batch_size=max(1, DEVICE_DRAWS // units))
 
 
 class Permuter(NamedTuple):

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch
@@ -23,7 +22,7 @@ class Scales(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch) -> "Scales":
-        with jax.enable_x64(True):
+        with batch.placement.opened():
             survey = Survey(batch.class_weighted())
         moments, frame, origin = take((survey.moments, survey.frame, survey.origin), batch.sample)
         gain, metric = (frame.by_plane(part)[..., :-1] for part in (frame.gain, frame.metric))

@@ -1,14 +1,16 @@
 """What a column means: a number, a category, or something that is no feature."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import count
+from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.categories import FEW_LEVELS
+from geolr_jax.fitting.categories import FEW_LEVELS, counts_of
 from geolr_jax.fitting.columns import Column
+from geolr_jax.matrices.stored import rewritten
 from geolr_jax.tables import cells
 from geolr_jax.tables.cells import key
 
@@ -24,27 +26,43 @@ NAMES_A_ROW = re.compile(
 )
 
 
-def spellings_of(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The different texts, trimmed, and each row's place among them."""
-    numbers: dict[str, int] = defaultdict(count().__next__)
-    codes = np.fromiter(map(numbers.__getitem__, texts), np.int32, len(texts))
-    trimmed = (text.strip() for text in numbers)
-    return [
-        text[1:-1] if text[1:] and text[0] == text[-1] == '"' else text for text in trimmed
-    ], codes
+class Speller:
+    """Numbers the different texts of a column, in the order in which they come."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = defaultdict(count().__next__)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def codes(self, texts: np.ndarray) -> np.ndarray:
+        return np.fromiter(map(self._numbers.__getitem__, texts), np.int32, len(texts))
+
+    @property
+    def spellings(self) -> list[str]:
+        trimmed = (text.strip() for text in self._numbers)
+        return [text[1:-1] if text[1:] and text[0] == text[-1] == '"' else text for text in trimmed]
 
 
-def coded(name: str, texts: np.ndarray, missing: Sequence[str]) -> Column:
+def coded(name: str, spellings: list[str], codes: Any, missing: Sequence[str]) -> Column:
+    levels = levels_among(spellings, counts_of(codes, len(spellings)), missing)
+    places = places_of(spellings, levels)
+    return Column(f"column {name!r}", rewritten(codes, lambda _, x: places[x]), True, levels, True)
+
+
+def levels_among(spellings: list[str], counts: np.ndarray, missing: Sequence[str]) -> list[str]:
     """Spellings of one level become the commonest, and levels are sorted without regard to case."""
-    spellings, codes = spellings_of(texts)
-    keys, rarest_first = (
-        list(map(key, spellings)),
-        np.argsort(-np.bincount(codes), kind="stable")[::-1],
-    )
-    commonest = {keys[at]: spellings[at] for at in rarest_first.tolist()}
-    place = {level: at for at, level in enumerate(sorted(commonest.keys() - set(missing)))}
-    codes = np.array([place.get(level, -1) for level in keys], np.int32)[codes]
-    return Column(f"column {name!r}", codes, True, [commonest[level] for level in place], True)
+    totals = Counter[str]()
+    for spelling, rows in zip(spellings, counts.tolist(), strict=True):
+        totals[spelling] += rows
+    commonest = {key(spelling): spelling for spelling, _ in reversed(totals.most_common())}
+    return [commonest[level] for level in sorted(commonest.keys() - set(missing))]
+
+
+def places_of(spellings: Sequence[str], levels: list[str]) -> np.ndarray:
+    """Each one's among the levels, or −1. A further −1 keeps a missing code missing."""
+    place = {key(level): at for at, level in enumerate(levels)}
+    return np.array([*(place.get(key(spelling), -1) for spelling in spellings), -1], np.int32)
 
 
 def declared(column: Column) -> Column:
@@ -54,7 +72,9 @@ def declared(column: Column) -> Column:
     numbers = np.array([*column.order, "nan"], float)
     if len(set(numbers[:-1])) < len({level.removesuffix(".0") for level in column.order}):
         return column
-    return Column(column.title, numbers[column.values], is_categorical=True)
+    return Column(
+        column.title, rewritten(column.values, lambda _, x: numbers[x]), is_categorical=True
+    )
 
 
 def stray_row(column: Column) -> int | None:

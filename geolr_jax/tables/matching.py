@@ -46,7 +46,7 @@ def chunks(
                     X._replace(values=X.values[usable]), problems, {}, dict.fromkeys(texts, y)
                 )
             return
-        with sheet_of(source, [*encoding.column_names, *texts], dialect, streams=True) as sheet:
+        with sheet_of(source, [*encoding.column_names, *texts], dialect) as sheet:
             yield from _sheet_chunks(sheet, encoding, numbers, texts)
 
 
@@ -94,7 +94,7 @@ def _levels(
     name: str, texts: np.ndarray, levels: tuple[Any, ...], dialect: Dialect
 ) -> tuple[Column, np.ndarray]:
     """In the model's own spelling; and the rows whose level it has not seen."""
-    spellings, codes = kinds.spellings_of(texts)
+    codes = (speller := kinds.Speller()).codes(texts)
     # A model from Python may tell levels apart by their case alone, or have one that reads NA.
     exact = {level: place for place, level in enumerate(levels)}
     loose = dict.fromkeys(dialect.missing, -1) | {spelt(level): at for level, at in exact.items()}
@@ -103,6 +103,6 @@ def _levels(
         ways = key(text), spelt(text), spelt(text.replace(",", ".", int(dialect.decimal != ".")))
         return exact.get(text, next((loose[way] for way in ways if way in loose), UNSEEN))
 
-    codes = np.array(list(map(place, spellings)), np.int32)[codes]
+    codes = np.array(list(map(place, speller.spellings)), np.int32)[codes]
     unseen = codes == UNSEEN
     return Column(f"column {name!r}", np.where(unseen, 0, codes), True, levels, True), unseen

@@ -44,9 +44,8 @@ def evaluation(
     parts, known = [], fit.classes.tolist()
     for chunk in chunks:
         usable = np.flatnonzero(chunk.problems == "")
-        column = kinds.coded(
-            target, chunk.texts[target][usable].astype(str), Dialect(na=na).missing
-        )
+        codes = (speller := kinds.Speller()).codes(chunk.texts[target][usable].astype(str))
+        column = kinds.coded(target, speller.spellings, codes, Dialect(na=na).missing)
         labels = np.array([matching(x, known, "a label of the model") for x in column.order], int)
         weight = chunk.numbers.get(weights or "", np.ones(usable.size))
         kept = ~column.missing & (as_nonnegative(np.append(weight, 0), "A weight", 1)[:-1] > 0)

@@ -5,9 +5,11 @@ The SQL names columns by position and takes values as parameters, so no user's t
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import duckdb
@@ -22,6 +24,7 @@ from geolr_jax.tables.opening import HEAD, File
 
 WIDE = 100
 CSV = "delim=$separator, quote='\"', escape='\"', auto_detect=false, header=false"
+PARSE, PARSED = "CREATE OR REPLACE TABLE disk.parsed AS", "FROM disk.parsed"
 CHUNK_CELLS = 2**21
 STREAMING_MEMORY, PER_COLUMN = 300, 1  # Megabytes for each two threads.
 
@@ -55,33 +58,65 @@ class Sheet:
         some = self.sample[place][:: 1 + len(self.sample[place]) // 200]
         return 2 * sum(map(cells.is_number, some)) >= len(some)
 
+    @property
+    def cells(self) -> int:
+        """About how many."""
+        if not self.layout:
+            return self._run(f"SELECT count(*) {self.rows}", {}).fetchone()[0] * len(self.names)
+        some = [cell for row in self.layout.sample[:200] for cell in row]
+        return self.file.path.stat().st_size * len(some) // (1 + len(some) + sum(map(len, some)))
+
+    @cached_property
+    def memory(self) -> int:
+        """The bytes that this process may use. DuckDB knows of a container's limit."""
+        query = "SELECT parse_formatted_bytes(current_setting('memory_limit'))"
+        limits = [self._run(query, {}).fetchone()[0]]
+        if sys.platform != "win32":
+            import resource
+
+            limits += [resource.getrlimit(r)[0] for r in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+        return min(limit for limit in limits if limit > 0)
+
     def fetch(self, numeric: Mapping[int, bool]) -> dict[int, np.ndarray]:
         """These columns, each as numbers or as text. See `cells.number_sql`."""
-        if not self.dialect.na and (quick := self._as_it_is(numeric)):
-            return quick
+        if plain := self._plain_query(numeric):
+            with suppress(duckdb.Error):
+                found = self.database.execute(*plain).fetchnumpy()
+                if not np.any(reduce(np.logical_and, map(np.ma.getmask, found.values()))):
+                    return self._by_place(found, numeric)  # Or else there may be an empty row.
         found = self._run(*self._query(numeric)).fetchnumpy()
         self._require_no_surplus(found.pop("surplus", None))
         return self._by_place(found, numeric)
 
     def chunks(
-        self, numeric: Mapping[int, bool], as_text: Sequence[int]
+        self, numeric: Mapping[int, bool], as_text: Sequence[int] | None = None
     ) -> Iterator[dict[Any, Any]]:
         """The same a few rows at a time, with the text of `as_text` too. They wait on disk."""
-        query, arguments = self._query(numeric, as_text)
-        megabytes = (STREAMING_MEMORY + PER_COLUMN * len(self.names)) * -(
-            -(os.cpu_count() or 1) // 2
-        )
-        self._run(f"SET memory_limit = '{megabytes}MB'", {})
-        self._run(f"CREATE TABLE parsed AS {query}", arguments)
-        count = self._run("SELECT count(*) FROM parsed", {}).fetchone()[0]
-        if self.layout:
-            found = self._run("SELECT rowid FROM parsed WHERE surplus LIMIT 1", {}).fetchone()
-            self._require_no_surplus(found and np.arange(found[0] + 1) == found[0])
+        each = (STREAMING_MEMORY + PER_COLUMN * len(self.names)) * 10**6
+        pairs = max(1, min(-(-(os.cpu_count() or 1) // 2), self.memory // (4 * each)))
+        self._run(f"SET memory_limit = '{pairs * each}B'; SET threads = {2 * pairs}", {})
+        path = str(self.file.path.with_name("rows.db")).replace("'", "''")
+        self._run(f"ATTACH IF NOT EXISTS '{path}' AS disk", {})
+        if as_text is not None or not self._parsed_in_place(numeric):
+            query, arguments = self._query(numeric, as_text)
+            self._run(f"{PARSE} {query}", arguments)
+            if self.layout:
+                found = self._run(f"SELECT rowid {PARSED} WHERE surplus LIMIT 1", {}).fetchone()
+                self._require_no_surplus(found and np.arange(found[0] + 1) == found[0])
+        count = self._run(f"SELECT count(*) {PARSED}", {}).fetchone()[0]
         step = max(100, CHUNK_CELLS // max(16, len(numeric)))
         for start in range(0, count, step):
             between = f"rowid >= {start} AND rowid < {start + step} ORDER BY rowid"
-            found = self._run(f"SELECT * FROM parsed WHERE {between}", {}).fetchnumpy()
-            yield self._by_place(found, numeric) | {f"t{at}": found[f"t{at}"] for at in as_text}
+            found = self._run(f"SELECT * {PARSED} WHERE {between}", {}).fetchnumpy()
+            texts = {f"t{at}": found[f"t{at}"] for at in as_text or ()}
+            yield self._by_place(found, numeric) | texts
+
+    def _parsed_in_place(self, numeric: Mapping[int, bool]) -> bool:
+        with suppress(duckdb.Error):
+            if plain := self._plain_query(numeric):
+                self.database.execute(f"{PARSE} {plain[0]}", plain[1])
+                return not self._run(f"{PARSED} WHERE COLUMNS(*) IS NULL LIMIT 1", {}).fetchone()
+        return False
 
     def cell(self, place: int, row: int) -> str:
         """Words for it, in a message."""
@@ -117,7 +152,7 @@ class Sheet:
         marks = [float(mark) for mark in self.dialect.missing if re.fullmatch(r"-?\d+\.?\d*", mark)]
         for at in places * bool(marks):  # −999 also stands for −999.0.
             found[f"c{at}"] = np.where(np.isin(found[f"c{at}"], marks), np.nan, found[f"c{at}"])
-        return {at: found[f"c{at}"] for at in numeric}
+        return {at: np.ma.filled(found[f"c{at}"], np.nan if numeric[at] else "") for at in numeric}
 
     def _decimal_mark(self, places: list[int]) -> str | None:
         if self.dialect.decimal or not self.layout:
@@ -153,10 +188,11 @@ class Sheet:
         self.parallel = False  # A quoted cell spans lines.
         return self._run(query, arguments)
 
-    def _as_it_is(self, numeric: Mapping[int, bool]) -> dict[int, np.ndarray] | None:
-        """A large file that needs no tidying is parsed in place, twice as fast. None for others."""
+    def _plain_query(self, numeric: Mapping[int, bool]) -> tuple[str, dict[str, Any]] | None:
+        """A large file that needs no tidying is parsed in place, twice as fast. Others fail it."""
         if not (
             self.layout
+            and not self.dialect.na
             and self.file.encoding.startswith("utf-8")
             and self.file.path.stat().st_size > HEAD
         ):
@@ -176,16 +212,7 @@ class Sheet:
         )
         missing = {spell(mark) for mark in self.dialect.missing for spell in (str.lower, str.upper)}
         arguments = {"path": str(self.file.path), "separator": self.layout.separator}
-        try:
-            found = self.database.execute(
-                query, arguments | {"missing": list(missing)}
-            ).fetchnumpy()
-        except duckdb.Error:
-            return None
-        gaps = [np.ma.getmask(column) for column in found.values()]
-        if np.any(reduce(np.logical_and, gaps)):  # It may be an empty row.
-            return None
-        return {at: np.ma.filled(found[f"c{at}"], np.nan if numeric[at] else "") for at in numeric}
+        return query, arguments | {"missing": list(missing)}
 
     def _require_no_surplus(self, surplus: Any) -> None:
         if surplus is not None and surplus.any():

@@ -18,16 +18,12 @@ MOST_COLUMNS = 30_000
 
 
 @contextmanager
-def sheet_of(
-    file: File, wanted: Sequence[str], dialect: Dialect, streams: bool = False
-) -> Iterator[Sheet]:
+def sheet_of(file: File, wanted: Sequence[str], dialect: Dialect) -> Iterator[Sheet]:
     """`wanted` are names by which the header is known."""
     settings: Any = {"temp_directory": str(file.path.with_name("spill"))}
     settings["autoinstall_known_extensions"] = False
     try:
-        with duckdb.connect(
-            file.path.with_name("rows.db") if streams else ":memory:", config=settings
-        ) as database:
+        with duckdb.connect(config=settings) as database:
             database.execute("SET enable_progress_bar = false")
             yield (_text_sheet if file.kind == "text" else _typed_sheet)(
                 database, file, wanted, dialect

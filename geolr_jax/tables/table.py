@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.inputs import listing
+from geolr_jax.fitting.labels import spelt_out
 from geolr_jax.fitting.tabular import printable
 from geolr_jax.tables.cells import key
 
@@ -18,7 +19,7 @@ class Table:
     """`X` and `y` suit every call that fits, and `X` every prediction."""
 
     X: Any
-    y: np.ndarray
+    y: Any  # An array, or of a streamed table something that `np.asarray` makes one of.
     target: str
     kinds: dict[str, str]  # Of the features: "number" or "category".
     rows_in_file: int
@@ -30,9 +31,15 @@ class Table:
     def rows_used(self) -> int:
         return self.y.size
 
+    @property
+    def labels(self) -> list[Any]:
+        """The different ones."""
+        y = spelt_out(self.y)[0]
+        return np.unique(y).tolist() if y.dtype != object else list(set(y))
+
     def positive(self, typed: str | None = None) -> Any:
         """The label that the user typed, or else the larger of two. None for more classes."""
-        labels = np.unique(self.y).tolist() if self.y.dtype != object else list(set(self.y))
+        labels = self.labels
         if len(labels) == 1:
             raise ValueError(f"Column {self.target!r} has only one class, {labels[0]!r}.")
         if typed is not None:
@@ -51,6 +58,8 @@ class Table:
             if names := [name for name, own in self.kinds.items() if own == kind]:
                 more = f" and {len(names) - LISTED:,} more" * (len(names) > LISTED)
                 lines.append(f"{title}: {', '.join(names[:LISTED])}{more}.")
+        if getattr(self.X, "is_streamed", False):
+            lines.append("The features are streamed from the temporary folder.")
         if self.left_out:
             why = ", ".join(f"{name} ({cause})" for name, cause in self.left_out.items())
             lines.append(f"Left out: {why}. To use one, name it in --features or --categorical.")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.features import is_sparse
+from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.matrices.sparse import shifted
 from geolr_jax.studies.ablation.draws import INNER_FOLDS, Draw, stream
 from geolr_jax.trees import take

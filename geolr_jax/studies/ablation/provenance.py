@@ -6,18 +6,18 @@ from dataclasses import fields
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-import jax
 import numpy as np
 
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.options import Options
 from geolr_jax.losses import TRAITS, MarginLoss
+from geolr_jax.matrices.placements import Placement
 
 BY_ROW = ("sample_weight", "offset")
 
 
-def versions() -> dict[str, str]:
-    found = {"python": platform.python_version(), "device": jax.devices()[0].device_kind}
+def versions(placement: Placement) -> dict[str, str]:
+    found = {"python": platform.python_version(), "device": str(placement)}
     for package in ("geolr-jax", "jax", "jaxlib", "optax", "numpy", "scipy"):
         try:
             found[package] = version(package)
@@ -49,6 +49,7 @@ def of_options(options: Options, unused: tuple[str, ...]) -> dict[str, Any]:
     """Values for each row are only said to be given."""
     used = {f.name: getattr(options, f.name) for f in fields(options) if f.name not in unused}
     used |= {name: "given" for name in BY_ROW if used[name] is not None}
+    used["mesh"] = None if options.mesh is None else "given"
     return used | {"solver": "optax" if options.uses_optax else options.solver}
 
 

@@ -89,7 +89,7 @@ def ablate(
         "baseline": baseline,
     }
     used = provenance.plain(used | provenance.of_options(settings, REFUSED))
-    lab = Lab(data, cells, conditions, draws, used, provenance.versions())
+    lab = Lab(data, cells, conditions, draws, used, provenance.versions(measuring.placement))
     try:
         with progress_bar(lab.stage_count, "done", progress) as advance:
             for _ in lab.run(advance):

@@ -1,0 +1,83 @@
+"""JAX's processes: how they meet, and what they exchange."""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+PATIENCE = 30  # Seconds without a sign of life, after which a process counts as dead.
+
+
+def connect(*arguments: Any, **named: Any) -> Mesh:
+    """Join the job's other processes, and return a mesh of all their devices.
+
+    It takes the arguments of `jax.distributed.initialize`, which needs none under Slurm. From here
+    on an uncaught error ends this process at once, and so the others, which would wait for it.
+    """
+    waits: Any = {"heartbeat_timeout_seconds": PATIENCE}
+    jax.distributed.initialize(*arguments, **waits | named)
+    report = sys.excepthook
+
+    def report_and_leave(*error: Any) -> None:
+        report(*error)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)
+
+    sys.excepthook = report_and_leave
+    return Mesh(jax.devices(), ("rows",))
+
+
+def devices_of(mesh: Any) -> tuple[Any, ...]:
+    """Those of a mesh or a list, process by process."""
+    devices = np.ravel(getattr(mesh, "devices", mesh)).tolist()
+    if not devices or not all(isinstance(device, jax.Device) for device in devices):
+        raise TypeError(f"mesh must be a jax.sharding.Mesh or a list of devices, not {mesh!r}.")
+    if len(set(devices)) < len(devices):
+        raise ValueError("mesh lists a device twice.")
+    return tuple(sorted(devices, key=lambda device: device.process_index))
+
+
+def rank_in(mesh: Any) -> int | None:
+    """This process's number, if the mesh spans several."""
+    processes = {device.process_index for device in devices_of(mesh)}
+    if processes != {jax.process_index()} and len(processes) < jax.process_count():
+        raise ValueError("mesh must hold devices of this process alone, or of every process.")
+    return jax.process_index() if len(processes) > 1 else None
+
+
+def gathered(value: Any) -> list[Any]:
+    message = np.frombuffer(pickle.dumps(value), np.uint8)
+    longest = _across(np.array([message.size]), jnp.asarray).max()
+    padded = np.pad(message, (0, (1 << int(longest).bit_length()) - message.size))
+    return [pickle.loads(line.tobytes()) for line in _across(padded, jnp.asarray)]
+
+
+def total(values: Any) -> np.ndarray:
+    return _across(np.asarray(values), _sum)
+
+
+def _sum(lines: Any) -> Any:
+    return lines.sum(axis=0)
+
+
+def _across(values: np.ndarray, combine: Callable[[Any], Any]) -> np.ndarray:
+    """`combine` of an array with each process's values as a line."""
+    apart, program = _collective(combine)
+    with jax.enable_x64(True):
+        return np.array(program(jax.make_array_from_process_local_data(apart, values[None])))
+
+
+@cache
+def _collective(combine: Callable[[Any], Any]) -> tuple[NamedSharding, Any]:
+    firsts = [jax.local_devices(rank)[0] for rank in range(jax.process_count())]
+    mesh = Mesh(firsts, ("hosts",))
+    return NamedSharding(mesh, P("hosts")), jax.jit(combine, out_shardings=NamedSharding(mesh, P()))

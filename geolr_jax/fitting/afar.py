@@ -1,0 +1,72 @@
+"""Findings about rows that are not in memory, from a single pass over them."""
+
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.findings import Separation
+from geolr_jax.fitting.spans import null_parts_of_gram
+from geolr_jax.geometry import Plane
+from geolr_jax.matrices.remote import cells_of, float64, hosts_of, parts
+from geolr_jax.problems.frames import Frame
+from geolr_jax.solvers.divergence import probe
+
+FAINT = 1e-4  # Of a direction's largest part. A smaller one may be only the ridge's trace.
+SLACK = 1e-6  # Of the most that a margin rises.
+
+
+def separation(
+    data: Data, origin: np.ndarray, frame: Frame, may_move: np.ndarray, far: Any, near: Any
+) -> Separation | None:
+    """The direction in which one sample's fit has run, from θ `near` to θ `far`, if it holds."""
+    low, high = (np.where(np.isinf(end) & may_move, end, 0) for end in (frame.lower, frame.upper))
+    ways = frame.coefficients(np.stack([far, far - near]).clip(low, high)).reshape(
+        2, frame.planes, -1
+    )
+    if frame.planes > 1:
+        ways -= ways[:, :1]
+    gain = frame.by_plane(frame.gain)
+    sizes = abs(ways[1]) / np.where(gain > 0, gain, 1)
+    ways = np.stack([ways[0], ways[1] * (sizes > FAINT * sizes.max()), ways[1]])
+
+    least, most = _extreme_gains(data, origin, ways)
+    for way, fall, rise in zip(ways, least, most, strict=True):
+        if rise > 0 and fall >= -SLACK * rise:
+            way = way[0] if frame.planes == 1 else way
+            plane = Plane(way[..., :-1], way[..., -1] - way[..., :-1] @ origin)
+            return Separation.along(plane, fall > SLACK * rise, data.features.names)
+    return None
+
+
+def _extreme_gains(data: Data, origin: np.ndarray, ways: np.ndarray) -> Any:
+    """The least and the most that each direction adds to a row's lead over a rival."""
+    X, used = data.features.values, data.weight[0] > 0
+    present = np.isin(range(data.classes.size), data.labels[used])
+    ends = [np.full((2, len(ways)), -np.inf)]
+    for rows, cells in parts(X):
+        with float64():
+            centred = cells_of(cells) - origin
+            scores = np.asarray(centred @ ways[..., :-1].mT) + ways[:, None, :, -1]
+        scores = scores if data.planes > 1 else np.concatenate([0 * scores, scores], axis=-1)
+        own = data.labels[rows, None] == np.arange(present.size)
+        gains = (scores[:, own][..., None] - scores)[:, ~own & present & used[rows, None]]
+        ends.append(np.max([-gains, gains], axis=-1, initial=-np.inf))
+    fall, rise = np.max(hosts_of(X).gathered(np.max(ends, axis=0)), axis=0)
+    return -fall, rise
+
+
+def collinear(data: Data, origin: np.ndarray, frame: Frame, among: np.ndarray) -> np.ndarray:
+    """Which features of one sample are a combination of others. `among` has the intercept last."""
+    X, used, d = data.features.values, data.weight[0] > 0, origin.size
+    if not (among := among[:d]).any():
+        return among
+    gram = np.zeros((among.sum(),) * 2)
+    for rows, cells in parts(X):
+        with float64():
+            centred = (cells_of(cells) - origin - frame.center) * used[rows, None]
+            Z = (centred * frame.gain[:d])[:, among]
+            gram += np.asarray(Z.T @ Z)
+    found = np.zeros(d, bool)
+    found[among] = null_parts_of_gram(hosts_of(X).total(gram), probe(len(gram))[None])[0] != 0
+    return found

@@ -1,0 +1,50 @@
+"""Arrays of other libraries, told apart without loading one that the user has not."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.matrices.remote import Resident, float64
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+def on_host(values: Any) -> np.ndarray:
+    """Labels, weights and the like, wherever they are."""
+    return np.asarray(where_it_is(values) if hasattr(values, "detach") else values)
+
+
+def where_it_is(X: Any) -> Any:
+    """A JAX or DLPack array as a `Resident`, or as NumPy's if the host has it. Others unchanged."""
+    if isinstance(X, np.ndarray) or not (hasattr(X, "__dlpack__") and hasattr(X, "shape")):
+        return X
+    import jax
+
+    with float64():
+        X = X if isinstance(X, jax.Array) else _adopted(X)
+        if not X.is_fully_addressable:
+            raise ValueError("Pass each process's own rows, not an array that spans processes.")
+        if X.devices() == {jax.local_devices(backend="cpu")[0]}:
+            return np.asarray(X)
+        # On a mesh with explicit axes, indexing would have to name every result's sharding.
+        if isinstance(old := X.sharding, jax.NamedSharding) and old.mesh.explicit_axes:
+            mesh = jax.sharding.Mesh(old.mesh.devices, old.mesh.axis_names)
+            X = jax.device_put(X, jax.NamedSharding(mesh, old.spec))
+    return Resident(X)
+
+
+def _adopted(X: Any) -> Any:
+    import jax.numpy as jnp
+
+    if hasattr(X, "detach"):  # PyTorch exports no tensor with a gradient, and JAX takes no gaps.
+        X = X.detach().contiguous()
+    try:
+        return jnp.from_dlpack(X)
+    except RuntimeError as error:
+        raise ValueError(
+            f"JAX cannot use the device of this {type(X).__name__}: {error} For an NVIDIA GPU, "
+            "install geolr-jax[cuda]."
+        ) from None

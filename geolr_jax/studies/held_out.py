@@ -1,0 +1,106 @@
+"""Folds' fits, scored on their held-out rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.results import Fits
+from geolr_jax.inference.metrics import Metric, Predictions
+from geolr_jax.inference.out_of_fold import OutOfFold
+from geolr_jax.matrices.remote import Remote, hosts_of, parts, within
+from geolr_jax.studies.folds import Fold
+from geolr_jax.threads import in_threads, single_threaded_blas
+
+
+def measured(
+    fits: Fits, folds: list[Fold], scored: np.ndarray, data: Data, metric: Metric
+) -> np.ndarray:
+    """The metric of each fold and setting. NaN for a fold that is not `scored`."""
+    values = np.full(fits.objective.shape, np.nan)
+
+    def measure(fold: int) -> np.ndarray:
+        return metric.measure(Predictions.of(fits[fold], data.of_rows(folds[fold].test)))
+
+    if not scored.any():
+        return values
+    if not isinstance(data.features.values, Remote):
+        with single_threaded_blas():
+            values[scored] = in_threads(measure, np.flatnonzero(scored))
+    elif metric.pools == "ranks":
+        values[scored] = _setting_by_setting(fits, folds, scored, data, metric)
+    else:
+        values[scored] = _in_one_pass(fits, folds, scored, data, metric)
+    return values
+
+
+def _in_one_pass(
+    fits: Fits, folds: list[Fold], scored: np.ndarray, data: Data, metric: Metric
+) -> np.ndarray:
+    """A mean over rows adds up from its parts."""
+    X, (count, settings) = data.features.values, fits.objective.shape
+    sums = np.zeros((count, data.classes.size, 1 + settings))
+    for fold, rows, scores in _scores(fits, folds, scored, X, data.offset):
+        labels, weight = data.labels[rows], data.weight[0, rows]
+        for label in np.unique(labels):
+            own = labels == label
+            mean = metric.measure(Predictions(fits.loss, scores[:, own], labels[own], weight[own]))
+            sums[fold, label] += weight[own].sum(dtype=float) * np.append(1, mean)
+    sums = hosts_of(X).total(sums)[scored]
+    if metric.pools == "classes":
+        sums /= np.where(sums[..., :1] > 0, sums[..., :1], 1)
+    return sums[..., 1:].sum(axis=1) / sums[..., :1].sum(axis=1)
+
+
+def _setting_by_setting(
+    fits: Fits, folds: list[Fold], scored: np.ndarray, data: Data, metric: Metric
+) -> np.ndarray:
+    """Ranks need all of a fold's scores at once, so each setting takes a pass."""
+
+    def measure(setting: int) -> Iterator[float]:
+        found = _test_scores(fits[:, setting], folds, scored, data.features.values, data.offset)
+        for fold in np.flatnonzero(scored):
+            rows = data.labels[folds[fold].test], data.weight[0, folds[fold].test]
+            yield metric.measure(Predictions(fits.loss, found[fold][None], *rows))[0]
+
+    return np.transpose([list(measure(setting)) for setting in range(fits.objective.shape[1])])
+
+
+def out_of_fold(
+    fits: Fits, folds: list[Fold], scored: np.ndarray, X: Any, offset: Any
+) -> OutOfFold:
+    """Of one setting. A fold that tests a row again begins a new repeat."""
+    repeats: list[np.ndarray] = []
+    tested = np.ones(X.shape[0], bool)
+    for (test, _), scores in zip(folds, _test_scores(fits, folds, scored, X, offset), strict=True):
+        if tested[test].any():
+            tested[:] = False
+            repeats.append(np.full((tested.size, *fits.intercept.shape[1:]), np.nan))
+        tested[test] = True
+        if test.size:
+            repeats[-1][test] = scores
+    return OutOfFold(np.stack(repeats) if repeats[1:] else repeats[0], fits.loss, fits.classes)
+
+
+def _test_scores(
+    fits: Fits, folds: list[Fold], scored: np.ndarray, X: Any, offset: Any
+) -> list[np.ndarray]:
+    """Of one setting: those of each fold's test rows."""
+    found = [np.zeros((fold.test.size, *fits.intercept.shape[1:])) for fold in folds]
+    for fold, rows, scores in _scores(fits, folds, scored, X, offset):
+        found[fold][within(folds[fold].test, slice(rows[0], rows[-1] + 1))] = scores
+    total = hosts_of(X).total
+    return [total(own) if kept else own + np.nan for own, kept in zip(found, scored, strict=True)]
+
+
+def _scores(
+    fits: Fits, folds: list[Fold], scored: np.ndarray, X: Any, offset: Any
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """In one pass over this process's rows: a fold, some of its test rows, and their scores."""
+    by_fold = {int(fold): fits[fold].on_features() for fold in np.flatnonzero(scored)}
+    for stretch, cells in parts(X):
+        for fold, own in by_fold.items():
+            if (rows := folds[fold].test[within(folds[fold].test, stretch)]).size:
+                known = offset[..., rows].T if np.ndim(offset) else None
+                yield fold, rows, own.decision_function(cells[rows - stretch.start], offset=known)

@@ -1,0 +1,100 @@
+"""What each of two processes runs for test_hosts. One process alone runs the same on all rows."""
+
+import os
+import pickle
+import signal
+import sys
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+from many_hosts import on_loopback
+from support import simulate, three_classes
+
+import geolr_jax as geo
+
+N, CUT = 407, 101
+X, y = simulate(N, 4)
+ROW = np.arange(N)
+# The first process has one site alone, spelt its own way, and sees only two of the three kinds.
+SITE = np.where(ROW < CUT, "oslo", np.array(["Oslo", "Bergen", "Alta"])[ROW % 3])
+KIND = np.array(["c", "b", "a"])[np.where(ROW < CUT, y, three_classes(N))]
+FRAME = pd.DataFrame({"dose": np.where(ROW % 11, X[:, 0], np.nan), "age": X[:, 1], "site": SITE})
+TALL = simulate(120_001, 40)
+
+
+def error_of(call, *arguments, **options):
+    try:
+        call(*arguments, **options)
+    except ValueError as error:
+        return str(error)
+
+
+def fits(own, mesh, files):
+    """Of the rows `own`."""
+    weight, shift = (ROW % 3)[own], np.sin(ROW)[own]
+    tall = slice(None) if mesh is None else np.s_[:50_000] if own.stop == CUT else np.s_[50_000:]
+    table, streamed = (
+        geo.read(files, "ill", mesh=mesh, stream=way) for way in (False, mesh and own.stop == CUT)
+    )
+    rare = np.column_stack([X, (ROW > 390) & (y == 1)])
+
+    def fit(*rows, **options):
+        return geo.fit(*(part[own] for part in rows), mesh=mesh, **options)
+
+    return {
+        "plain": fit(X, y),
+        "weights": fit(X, y, l1=0.02, standardize=True, sample_weight=weight, offset=shift),
+        "hinge": fit(X, y, loss="hinge", l2=0.1),
+        "frame": fit(FRAME, KIND, impute=True, degree=2, l2=0.01, standardize=True),
+        "separated": fit(rare, y),
+        "tall": geo.fit(TALL[0][tall], TALL[1][tall], mesh=mesh),
+        "files": geo.fit(table.X, table.y, mesh=mesh),
+        "streamed": geo.fit(streamed.X, streamed.y, mesh=mesh),
+        "streamed, newton": geo.fit(streamed.X, streamed.y, solver="newton", mesh=mesh),
+        "optax": geo.train(X[own], y[own], optimizer=optax.sgd(0.1), max_steps=8, mesh=mesh),
+        "bootstrap": geo.bootstrap(X[own], y[own], resamples=5, mesh=mesh).fits,
+        "cv": geo.cross_validate(
+            X[own], y[own], l2="auto", grid_size=3, groups=ROW[own] % 50, mesh=mesh
+        ),
+    }
+
+
+def errors(own, mesh):
+    first = own.stop == CUT
+    gap = np.where(ROW[:, None] == 200, np.nan, X)
+    return {
+        "NaN in one": error_of(geo.fit, gap[own], y[own], mesh=mesh),
+        "columns": error_of(geo.fit, X[own, : 3 + first], y[own], mesh=mesh),
+        "labels": error_of(geo.fit, X[own], y[own] if first else KIND[own], mesh=mesh),
+        "short y": error_of(geo.fit, X[own], y[own][int(first) :], mesh=mesh),
+        "weights in one": error_of(
+            geo.fit, X[own], y[own], sample_weight=y[own] if first else None, mesh=mesh
+        ),
+        "file": error_of(geo.read, "0.csv" if first else "absent.csv", "ill", mesh=mesh),
+        "copies": error_of(geo.fit, X, y, mesh=mesh),
+    }
+
+
+def main(port, rank, job):
+    jax.config.update("jax_num_cpu_devices", 2)
+    jax.config.update("jax_disable_most_optimizations", True)
+    warnings.simplefilter("ignore", geo.FitWarning)
+    mesh, own = geo.connect(**on_loopback(port, rank)), np.s_[CUT:N] if rank else np.s_[:CUT]
+    if job == "fits":
+        found = fits(own, mesh, f"{rank}.csv") | errors(own, mesh)
+        Path(f"{rank}.pickle").write_bytes(pickle.dumps(found))
+        return
+    geo.fit(X[own], y[own], mesh=mesh)
+    if job == f"raise {rank}":
+        raise RuntimeError("A mistake in the script.")
+    if job == f"kill {rank}":
+        os.kill(os.getpid(), signal.SIGKILL)
+    geo.fit(X[own], y[own], l2=0.1, mesh=mesh)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
