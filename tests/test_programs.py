@@ -151,6 +151,19 @@ def test_the_benchmarks_at_a_tiny_size(tmp_path):
     assert (tmp_path / "benchmark/ratios.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_accelerator_benchmark_at_a_tiny_size_without_torch(tmp_path):
+    tiny = "--size", "1e-5", "--repeats", "1", "--no-torch"
+    printed = run(sys.executable, BENCHMARKS / "accelerator.py", *tiny, cwd=tmp_path).stdout
+    assert re.findall(r"^\| (\w+) \| \d", printed, re.M) == ["one_fit", "resamples", "many_small"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
+def test_the_streaming_benchmark_at_a_tiny_size(tmp_path):
+    tiny = "--cap", "2000", "--times", "0.001", "--formats", "parquet", "--jobs", "fit"
+    printed = run(sys.executable, BENCHMARKS / "streaming.py", *tiny, cwd=tmp_path).stdout
+    assert float(printed.split("|")[-2]) < 1e-8
+
+
 def test_a_session_compiles_few_programs(tmp_path):
     printed = run(sys.executable, BENCHMARKS / "startup.py", cwd=tmp_path).stdout
     fifty_row_counts, studies, studies_again = json.loads(printed).values()

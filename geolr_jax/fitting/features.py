@@ -64,12 +64,10 @@ class Features(NamedTuple):
     def _refuse(self, X: Any, cells: np.ndarray, start: int, largest: Any) -> None:
         first = np.argmin(np.abs(cells) <= np.float64(largest))
         value = cells.flat[first]
-        place: Any = (
-            [axis[first] for axis in X.tocoo().coords]
-            if is_sparse(X)
-            else np.unravel_index(first, X.shape)
-        )
-        *member, row, column = start + place[0], *place[1:]
+        coords = [axis[first] for axis in X.tocoo().coords] if is_sparse(X) else None
+        place = np.array(coords or np.unravel_index(first, X.shape))
+        place[0] += start
+        *member, row, column = place.tolist()
         cause = "a missing value (NaN)" if np.isnan(value) else f"the value {value:g}"
         if np.isinf(value):
             cause = f"an infinite value ({value})"

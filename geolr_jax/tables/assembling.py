@@ -66,8 +66,9 @@ def _features(
                 "--categorical."
             )
         if name not in left_out and len(column.order) > kinds.MOST_LEVELS:
+            more = " or more" * isinstance(column.values, Stored)  # It was not read to the end.
             raise ValueError(
-                f"Column {name!r} has {len(column.order):,} levels or more; the limit is "
+                f"Column {name!r} has {len(column.order):,} levels{more}; the limit is "
                 f"{kinds.MOST_LEVELS:,}. Leave it out with --drop."
             )
     if not (features := [name for name in roles.features if name not in left_out]):

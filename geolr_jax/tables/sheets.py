@@ -74,7 +74,8 @@ class Sheet:
         if sys.platform != "win32":
             import resource
 
-            limits += [resource.getrlimit(r)[0] for r in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+            kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_RSS
+            limits += [resource.getrlimit(kind)[0] for kind in kinds]
         return min(limit for limit in limits if limit > 0)
 
     def fetch(self, numeric: Mapping[int, bool]) -> dict[int, np.ndarray]:
