@@ -143,9 +143,12 @@ class Data:
 
     def of_samples(self, samples: Any) -> "Data":
         """A single sample loses the leading axis."""
-        return self._per_sample(lambda part: part[samples]).reweighted(
-            np.atleast_2d(self.weight[samples])
-        )
+        if len(self.weight) > 1 and len(compact(self.weight)) == 1:
+            count = np.arange(len(self.weight))[samples].size
+            weight = np.broadcast_to(self.weight[0], (count, self.weight.shape[1]))
+        else:
+            weight = np.atleast_2d(self.weight[samples])
+        return self._per_sample(lambda part: part[samples]).reweighted(weight)
 
     def of_rows(self, rows: Any) -> "Data":
         return replace(
@@ -204,6 +207,11 @@ class Data:
         )
         X, labels, offset = (change(part) if varies else part for part, varies in parts)
         return replace(self.with_X(X), labels=labels, offset=offset)
+
+
+def compact(values: Any) -> Any:
+    """Of length 1 along the axes that only repeat it. Resamples on a device have none."""
+    return values[tuple(slice(None if step else 1) for step in getattr(values, "strides", ()))]
 
 
 def _repeated(count: int, part: Any) -> Any:

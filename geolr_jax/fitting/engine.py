@@ -12,6 +12,7 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.chunks import in_chunks, vmapped, vmapped_sooner
+from geolr_jax.fitting.data import compact
 from geolr_jax.fitting.survey import Survey
 from geolr_jax.geometry import Plane
 from geolr_jax.matrices import dense, sparse
@@ -55,12 +56,18 @@ class Engine(Survey):
         else:
             X = staged(data.features.values, self.origin[samples], self.padded_rows, self.placement)
         masks = data.weight.dtype == bool and len(self.origin) > 1
+        if not self.on_host:  # Then moving weights costs more than compiling for their type.
+            masks = masks or self._is_unweighted
         return Rows(
             X,
             self._staged(data.labels, data.labels.dtype),
             self._staged(data.weight, bool if masks else float),
             None if data.offset is None else self._staged(data.offset, float),
         )
+
+    @cached_property
+    def _is_unweighted(self) -> bool:
+        return compact(self.batch.data.weight).size == 1 and self.batch.data.weight[0, 0] == 1
 
     def _axes(self, rows: Rows) -> Rows:
         """Which parts of them have a batch axis."""

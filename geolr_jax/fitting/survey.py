@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.data import Data, compact
 from geolr_jax.fitting.inputs import LARGEST_VALUE
 from geolr_jax.geometry import Plane
 from geolr_jax.matrices.blocks import Block
@@ -132,7 +132,7 @@ class Survey:
 
     @cached_property
     def _lightest(self) -> np.ndarray:
-        weight, ones = as_rows(self.batch.data).weight, np.ones(len(self.origin))
+        weight, ones = compact(self.batch.data.weight), np.ones(len(self.origin))
         if weight.dtype.kind != "f":
             return ones
         return ones * np.asarray(weight.min(axis=1, where=weight > 0, initial=np.inf))
@@ -167,10 +167,9 @@ def _stack_powers(stack: Any, classes: int) -> Any:
 def as_rows(data: Data) -> Rows:
     """For a `Reader`."""
     _, labels_vary, offsets_vary = data.varying
-    steps = getattr(data.weight, "strides", (1, 1))  # Resamples may lie on a device.
-    weight = data.weight if steps[0] else data.weight[:1]
-    if steps[1] == 0 and np.all(weight[:, 0] == 1):
-        weight = np.ones(weight.shape, bool)
+    weight = compact(data.weight)
+    if weight.shape[1] == 1:
+        weight = np.repeat(weight == 1 if np.all(weight == 1) else weight, data.weight.shape[1], 1)
     labels = data.labels if labels_vary else data.labels[None]
     offset = data.offset if offsets_vary or data.offset is None else data.offset[None]
     return Rows(data.features.values, labels, weight, offset)

@@ -29,8 +29,10 @@ def typical_sparse_row(X: Any, weight: np.ndarray) -> np.ndarray:
 
 def _picks(weight: Any) -> Any:
     xp = weight.__array_namespace__()
-    rank = xp.cumsum(weight > 0, axis=-1, dtype=xp.uint32)
-    wanted = ((xp.arange(PICKS) + 0.5) / PICKS * rank[..., -1:]).astype(xp.uint32)
-    if xp is np and weight.ndim == 1:  # Without an array of nine times the rows.
-        return np.searchsorted(rank, wanted, side="right") % weight.size
+    shares = (xp.arange(PICKS) + 0.5) / PICKS
+    if xp is np and weight.ndim == 1:  # Tall data must not need arrays of many times its rows.
+        used = range(weight.size) if weight.strides == (0,) else np.flatnonzero(weight)
+        return np.array([used[int(share * len(used))] if len(used) else 0 for share in shares])
+    rank = xp.cumsum(weight > 0, axis=-1, dtype=xp.int32)
+    wanted = (shares * rank[..., -1:]).astype(xp.int32)
     return xp.argmax(rank[..., None, :] > wanted[..., None], axis=-1)
