@@ -1,7 +1,7 @@
 """The covariance of a fit's weights: the inverse information, or a sandwich around it."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag, null_space
@@ -11,8 +11,10 @@ from geolr_jax.fitting.likelihoods import Likelihood
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.spans import NEGLIGIBLE
 from geolr_jax.inference.samples import Sample
+from geolr_jax.matrices.strips import Strips
 
 FLATTEST = 1e-13
+BLOCK = 2**22  # Rows × planes × columns of the root that are held at once.
 
 
 class Flat(Exception):
@@ -38,6 +40,20 @@ class Covariance:
         """Of functions with gradients (..., planes, d + 1). NaN if the rows leave one open."""
         errors = np.linalg.norm(np.tensordot(gradients, self.root, 2), axis=-1)
         return np.where(self.leaves_open(gradients).any(axis=-1), np.nan, errors)
+
+    def row_errors(self, X: Any, slopes: np.ndarray) -> np.ndarray:
+        """Of each row's functions with these slopes in its scores: (rows, functions, planes)."""
+        n, roots, errors = X.shape[0], self.root.mT, np.empty(slopes.shape[:2])
+        if not n:
+            return errors
+        for rows in np.array_split(np.arange(n), 1 + n * roots[..., 0].size // BLOCK):
+            strips = Strips.of(X[rows], self.origin)
+            moves = slopes[rows] @ strips.times(roots).transpose(2, 0, 1)
+            errors[rows] = np.linalg.norm(moves, axis=-1)
+            if self.null.size:
+                gradients = strips.times(np.eye(roots.shape[-1])).T
+                errors[rows[self.leaves_open(gradients)]] = np.nan
+        return errors
 
     def leaves_open(self, gradients: np.ndarray) -> np.ndarray:
         along, terms = np.abs(gradients @ self.null), np.abs(gradients) @ np.abs(self.null)
@@ -76,10 +92,8 @@ def covariance(
         else:
             parts = [likelihood]
         normals = np.atleast_2d(fit.coef)
-        breads, slopes = zip(
-            *(_response(fit, *each, expected) for each in zip(parts, normals, strict=False)),
-            strict=True,
-        )
+        responses = [_response(fit, *each, expected) for each in zip(parts, normals, strict=False)]
+        breads, slopes = [each.bread for each in responses], [each.slopes for each in responses]
         values, vectors = np.linalg.eigh(_meat(design, np.vstack(slopes), sample))
         root = block_diag(*breads) @ (vectors * np.sqrt(values.clip(0)))
     return Covariance(root.reshape(planes, design.origin.size + 1, -1), design.origin, design.null)

@@ -32,6 +32,11 @@ class Change(NamedTuple):
     start: Move  # From the rows as they are.
     step: Move
 
+    @property
+    def feature(self) -> int:
+        """The first that it moves: of a numeric column, its own."""
+        return next(iter(self.step))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MarginalEffects(Paged):
@@ -56,7 +61,7 @@ class MarginalEffects(Paged):
         return Interval.around(self.effect, self.se, self.level if level is None else level)
 
     def to_dict(self) -> dict[str, Any]:
-        classes = self.classes[self.classes.size == 2 :]
+        classes = self.classes[1:] if self.classes.size == 2 else self.classes
         names = {"term": self.terms * classes.size, "class": classes.repeat(len(self.terms))}
         columns = {"effect": self.effect, "se": self.se, "z": self.z, "p": self.p}
         return names | {n: c.ravel() for n, c in (columns | self.interval()._asdict()).items()}
@@ -71,18 +76,14 @@ class MarginalEffects(Paged):
 class Effects:
     """Means over the sample, weighted as in the fit."""
 
-    def __init__(self, inference: Estimates) -> None:
-        self.fit, self.covariance, data = (
-            inference.fit,
-            inference._covariance,
-            inference._sample.data,
-        )
+    def __init__(self, estimates: Estimates) -> None:
+        self.fit, self.covariance, data = estimates.fit, estimates.covariance, estimates.sample.data
         X, self.share = data.features.values, data.weight[0] / data.weight.sum()
         self.X, self.w = X.tocsc() if is_sparse(X) else X, np.atleast_2d(self.fit.coef)
         offset = None if data.offset is None else data.offset.T
         scores = self.fit.on_features().decision_function(X, offset=offset)
         self.scores = scores.reshape(len(scores), -1)
-        self.block = self.covariance and Strips.of(X, self.covariance.origin)
+        self.strips = self.covariance and Strips.of(X, self.covariance.origin)
         self.products: dict[int, list[int]] = {}
         for index, term in enumerate(self.fit.encoding.terms):
             for factor in set(term):
@@ -146,47 +147,44 @@ class Effects:
         scores, classes = self.scores + self.shift(move), self.fit.classes.size
         logs = log_probabilities(self.fit.loss, scores[:, 0] if classes == 2 else scores, classes)
         chances, gradient = np.exp(logs), np.zeros(0)
-        if self.block:
+        if self.strips:
             own = np.array([[-1], [1]]) if classes == 2 else np.eye(classes) - chances[:, None]
             slopes = own * (chances[:, 1:, None] if classes == 2 else chances[..., None])
-            slopes = (slopes * log_slopes(self.fit.loss, scores, classes)[:, None]).transpose(
-                1, 2, 0
-            )
-            gradient = self.block.pull(slopes := slopes * self.share)
+            slopes = slopes * log_slopes(self.fit.loss, scores, classes)[:, None]
+            slopes = slopes.transpose(1, 2, 0) * self.share
+            gradient = self.strips.pull(slopes)
             for index, change in move.items():
                 gradient[..., index] += slopes @ change
         return self.share @ chances, self.share @ logs, gradient
 
 
-def marginal_effects(inference: Estimates, level: float) -> MarginalEffects:
-    fit = inference.fit
-    effects, names, found = Effects(inference), [], []
+def marginal_effects(estimates: Estimates, level: float) -> MarginalEffects:
+    fit = estimates.fit
+    effects, names, found = Effects(estimates), [], []
     for change in effects.changes():
         names.append(effects.name(change))
         chance, _, error = effects.of(change)
-        untested = np.any(inference._why[..., list(change.step)] == validity.FEW_GROUPS)
-        found.append(
-            [
-                chance * (np.nan if arbitrary(inference, change) else 1),
-                error * (np.nan if untested else 1),
-            ]
-        )
+        if arbitrary(estimates, change):
+            chance = np.full_like(chance, np.nan)
+        if np.any(estimates.why[..., list(change.step)] == validity.FEW_GROUPS):
+            error = np.full_like(error, np.nan)
+        found.append([chance, error])
     effect, se = np.transpose(found, (1, 2, 0))[:, 1 if fit.classes.size == 2 else slice(None)]
-    notes = printing.references(inference) + printing.reasons(inference)
+    notes = printing.references(estimates) + printing.reasons(estimates)
     return MarginalEffects(names, effect, se, level, fit.classes, notes)
 
 
-def arbitrary(inference: Estimates, change: Change) -> str:
+def arbitrary(estimates: Estimates, change: Change) -> str:
     """Why the rows leave this effect open, if they do."""
-    features, covariance = list(change.step), inference._covariance
-    why = inference._why[..., features][np.isnan(inference._estimate[..., features])]
-    if (
-        why.size and covariance and not inference.fit.separation
-    ):  # The levels' difference may be known.
+    features, covariance = list(change.step), estimates.covariance
+    why = estimates.why[..., features][np.isnan(estimates.estimate[..., features])]
+    if not why.size:
+        return ""
+    if covariance and not estimates.fit.separation:  # The levels' difference may be known.
         step = np.zeros(covariance.origin.size + 1)
         step[features] = [np.mean(slope) for slope in change.step.values()]
-        return why[0] * bool(covariance.leaves_open(step))
-    return why[0] if why.size else ""
+        return why[0] if covariance.leaves_open(step) else ""
+    return why[0]
 
 
 def log_slopes(loss: MarginLoss, scores: np.ndarray, classes: int) -> np.ndarray:

@@ -28,8 +28,9 @@ class Calibration(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Paged):
-    """With two classes a measure is of the positive one, and with more a mean over those present.
+    """How well predictions match labels.
 
+    With two classes a measure is of the positive one, and with more a mean over those present.
     What is not defined is NaN.
     """
 
@@ -55,7 +56,8 @@ class Evaluation(Paged):
 
     @cached_property
     def by_class(self) -> dict[str, np.ndarray]:
-        right, true, called = np.diag(self.confusion), *map(self.confusion.sum, (1, 0))
+        counts = self.confusion
+        right, true, called = np.diag(counts), counts.sum(axis=1), counts.sum(axis=0)
         return {
             "precision": share(right, called),
             "recall": share(right, true),

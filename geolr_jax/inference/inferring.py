@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.derivatives import is_likelihood
 from geolr_jax.fitting.designs import Design, require_room
 from geolr_jax.fitting.features import private
@@ -13,6 +14,7 @@ from geolr_jax.fitting.likelihoods import Likelihood
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.revisiting import ELSEWHERE, batch_behind, require_optimum
 from geolr_jax.inference import covariances, validity
+from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import require_level
 from geolr_jax.inference.profiles import Profile
 from geolr_jax.inference.results import Inference
@@ -52,15 +54,18 @@ def infer(
     batch = batch_behind(fit, X, y, sample_weight, offset, may_diverge=True)
     sample = Sample.of(batch, weights_are, groups)
     sample = replace(sample, data=sample.data.with_X(private(sample.data.features.values)))
-    modelled = is_likelihood(fit.loss) and (fit.classes.size == 2 or fit.loss.softmax)
+    return Inference(_estimates(fit, batch, sample, errors, information), level, weights_are)
+
+
+def _estimates(fit: Fit, batch: Batch, sample: Sample, errors: str, information: str) -> Estimates:
+    one_objective = fit.classes.size == 2 or fit.loss.softmax
+    modelled = is_likelihood(fit.loss) and one_objective
     errors = _errors(errors, modelled, sample)
-    bare = Inference(
-        fit, level, errors, weights_are, sample, modelled, validity.obstacle(fit, sample)
-    )
-    polishes = not fit.loss.unit_normal and (fit.classes.size == 2 or fit.loss.softmax)
-    if bare._obstacle or not polishes:
+    bare = Estimates(fit, errors, sample, validity.obstacle(fit, sample))
+    polishes = not fit.loss.unit_normal and one_objective
+    if bare.obstacle or not polishes:
         require_optimum(fit, batch)
-    if bare._obstacle:
+    if bare.obstacle:
         return bare
 
     require_room(fit.coef.size, "Inference")
@@ -73,9 +78,9 @@ def infer(
     likelihood = Likelihood.of(design, rows.data, fit.loss, gamma, fit.recipe.firth)
     weights = design.rank * (len(gamma) - (fit.loss.softmax and len(gamma) > 1))
     if not weights or rows.cluster_count == 1:
-        return replace(bare, _obstacle=validity.SEPARATED if fit.separation else validity.CONSTANT)
+        return replace(bare, obstacle=validity.SEPARATED if fit.separation else validity.CONSTANT)
     if errors != "model" and rows.size <= weights:
-        return replace(bare, _obstacle=validity.TOO_FEW)
+        return replace(bare, obstacle=validity.TOO_FEW)
     if polishes:  # A p-value far in the tail needs more digits than a prediction does.
         move, value, *_ = likelihood.minimum(likelihood.zero)
         gain = fit.objective - value / likelihood.weight.sum()
@@ -88,14 +93,14 @@ def infer(
         expected = modelled and information == "expected"
         found = covariances.covariance(fit, likelihood, rows, errors, expected)
     except covariances.Flat:
-        return replace(bare, _obstacle=validity.FLAT)
+        return replace(bare, obstacle=validity.FLAT)
     factor = covariances.small_sample_factor(rows, errors, weights)
     return replace(
         bare,
         fit=fit,
-        _covariance=replace(found, root=found.root * factor**0.5),
-        _few_groups=validity.rests_on_few_groups(design, found.terms, rows),
-        _profile=Profile(likelihood) if modelled and not sample.is_weighted else None,
+        covariance=replace(found, root=found.root * factor**0.5),
+        few_groups=validity.rests_on_few_groups(design, found.terms, rows),
+        profile=Profile(likelihood) if modelled and not sample.is_weighted else None,
     )
 
 

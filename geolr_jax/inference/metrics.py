@@ -52,9 +52,8 @@ class Predictions:
         """What orders the rows by how much they look like that class; of two, the positive."""
         if self.classes == 2:
             return self.scores
-        return (self.scores if self.loss.probability is None else self.log_probabilities)[
-            ..., label
-        ]
+        ranks = self.scores if self.loss.probability is None else self.log_probabilities
+        return ranks[..., label]
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         return np.average(values, axis=1, weights=self.weight)
@@ -118,7 +117,7 @@ def auc(p: Predictions) -> np.ndarray:
         return np.full(len(p.scores), np.nan)
     areas = [
         [Curve.of(ranks, p.labels == label, p.weight).auc for ranks in p.ranks(label)]
-        for label in present[p.classes == 2 :]
+        for label in (present[1:] if p.classes == 2 else present)
     ]
     return np.mean(areas, axis=0)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from geolr_jax.fitting.categories import level_name
 from geolr_jax.fitting.tabular import Page
-from geolr_jax.inference.estimates import Estimates
+from geolr_jax.inference.estimates import Estimates, has_baseline
 from geolr_jax.inference.intervals import Test
 from geolr_jax.inference.validity import NAMES, NO_PROFILE
 
@@ -16,41 +16,41 @@ if TYPE_CHECKING:
 FEW_CLUSTERS = 30
 
 
-def page(inference: "Inference") -> Page:
-    fit, sample = inference.fit, inference._sample
+def page(inference: "Inference", estimates: Estimates) -> Page:
+    fit, sample = inference.fit, estimates.sample
     labels = [repr(label) for label in fit.classes.tolist()]
     if len(labels) == 2:
         classes = f"The positive label is {labels[1]}, against {labels[0]}."
-    elif inference._has_baseline:
+    elif has_baseline(fit):
         classes = f"Each class is set against {labels[0]}."
     else:
         classes = "Each class has its own plane."
     firth = " with Firth's correction" * fit.recipe.firth
     heading = [f"Loss {fit.loss}{firth}, on {sample.size:,} observations. {classes}"]
-    heading += references(inference)
+    heading += references(estimates)
     if inference.weights_are == "repeats":
         heading.append(f"Weights count as repeats of the {sample.counts.size:,} rows.")
     if sample.is_weighted:
         kind = "Class weights" if inference.weights_are == "repeats" else "Weights"
         heading.append(f"{kind} count as sampling weights.")
-    if not inference._obstacle:
-        heading.append(_method(inference))
+    if not estimates.obstacle:
+        heading.append(_method(estimates, inference.level))
     columns = inference.to_dict()
     columns = {n: c for n, c in columns.items() if n not in ("odds_lower", "odds_upper")}
-    notes = reasons(inference) + [NO_PROFILE] * (NAMES[NO_PROFILE] in columns["note"])
+    notes = reasons(estimates) + [NO_PROFILE] * (NAMES[NO_PROFILE] in columns["note"])
     return Page(heading, legible(columns), _measures(inference) + list(dict.fromkeys(notes)))
 
 
-def references(inference: Estimates) -> list[str]:
-    levels = [f"{name} = {level_name(x)}" for name, x in inference.reference_levels.items()]
+def references(estimates: Estimates) -> list[str]:
+    levels = [f"{name} = {level_name(x)}" for name, x in estimates.reference_levels.items()]
     return [f"Reference levels: {', '.join(levels)}."] * bool(levels)
 
 
-def reasons(inference: Estimates) -> list[str]:
-    notes = list(dict.fromkeys(filter(None, inference._rows(inference._why))))
-    if inference.fit.separation and not inference._obstacle:
+def reasons(estimates: Estimates) -> list[str]:
+    notes = list(dict.fromkeys(filter(None, estimates.in_table_order(estimates.why))))
+    if estimates.fit.separation and not estimates.obstacle:
         notes.append("The other weights are those of the rows that are not separated.")
-    if 0 < (groups := inference._sample.cluster_count) < FEW_CLUSTERS and not inference._obstacle:
+    if 0 < (groups := estimates.sample.cluster_count) < FEW_CLUSTERS and not estimates.obstacle:
         notes.append(f"With only {groups} groups, clustered errors tend to be too small.")
     return notes
 
@@ -68,15 +68,13 @@ def _p(p: float) -> str:
     return "–" if np.isnan(p) else f"{p:.2g}" if p > 1e-300 else "<1e-300"
 
 
-def _method(inference: "Inference") -> str:
-    groups, level = inference._sample.cluster_count, f"{100 * inference.level:g}%"
-    errors = (
-        "model-based" if inference.errors == "model" else f"robust ({inference.errors.upper()})"
-    )
-    errors += f", clustered in {groups:,} groups" * bool(groups)
-    if inference._method(None) == "profile":
-        return f"Errors are {errors}. p and {level} intervals are by profile penalised likelihood."
-    return f"Errors are {errors}. Intervals are Wald's, at {level}."
+def _method(estimates: Estimates, level: float) -> str:
+    groups, percent = estimates.sample.cluster_count, f"{100 * level:g}%"
+    kind = "model-based" if estimates.errors == "model" else f"robust ({estimates.errors.upper()})"
+    kind += f", clustered in {groups:,} groups" * bool(groups)
+    if estimates.method(None) == "profile":
+        return f"Errors are {kind}. p and {percent} intervals are by profile penalised likelihood."
+    return f"Errors are {kind}. Intervals are Wald's, at {percent}."
 
 
 def _measures(inference: "Inference") -> list[str]:

@@ -12,24 +12,23 @@ from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import critical
 
 
-def sentences(inference: Estimates) -> list[str]:
-    effects = Effects(inference)
-    return [printable(_sentence(inference, effects, change)) for change in effects.changes()]
+def sentences(estimates: Estimates, level: float) -> list[str]:
+    effects = Effects(estimates)
+    return [printable(_sentence(estimates, level, effects, change)) for change in effects.changes()]
 
 
-def _sentence(inference: Estimates, effects: Effects, change: Change) -> str:
-    fit, name = inference.fit, effects.name(change)
-    if why := arbitrary(inference, change):
+def _sentence(estimates: Estimates, level: float, effects: Effects, change: Change) -> str:
+    fit, name = estimates.fit, effects.name(change)
+    if why := arbitrary(estimates, change):
         return f"{name} has no effect to report. {why}"
-    if (
-        np.abs(shift := effects.shift(change.step)).max() * _spread(effects, change)
-        <= 1e-8 * effects.scores.std()
-    ):
+    shift = effects.shift(change.step)
+    if np.abs(shift).max() * _spread(effects, change) <= 1e-8 * effects.scores.std():
         return f"{name} plays no part in this fit."
 
     column, size = fit.encoding.column_names[change.column], 1.0
     if change.level is None:
-        size = _round_step(values := effects.values(next(iter(change.step))))
+        values = effects.values(change.feature)
+        size = _round_step(values)
         subject = f"{size:,.12g} more in {column}"
         if np.all((values == 0) | (values == 1)):
             subject = f"{column} = 1, rather than 0,"
@@ -46,37 +45,37 @@ def _sentence(inference: Estimates, effects: Effects, change: Change) -> str:
         direction = "higher" if score > 0 else "lower"
         return (
             f"{subject} goes with a score for {label} that is {abs(score):.3g} {direction}."
-            + _doubt(inference, change, np.nan, np.nan)
+            + _doubt(estimates, level, change, np.nan, np.nan)
         )
 
     chance, log, error = (size * part for part in effects.of(change, size))
     # Of several classes, the one that gains most is set against the one that loses most.
     label, rival = (1, 0) if len(labels) == 2 else (chance.argmax(), chance.argmin())
     ratio = np.exp(np.clip(log[label] - log[rival], -700, 700))
-    typically = "" if inference._has_odds and len(change.step) == 1 else "typically "
+    typically = "" if estimates.has_odds and len(change.step) == 1 else "typically "
     against = "" if len(labels) == 2 else f" against {labels[rival]}"
     direction = "higher" if chance[label] > 0 else "lower"
     return (
         f"{subject} goes with {typically}{_ratio(ratio)} times the odds of {labels[label]}"
         f"{against}, and a probability that is on average "
         f"{100 * abs(chance[label]):.2g} points {direction}."
-    ) + _doubt(inference, change, chance[label], error[label])
+    ) + _doubt(estimates, level, change, chance[label], error[label])
 
 
-def _doubt(inference: Estimates, change: Change, effect: float, error: float) -> str:
-    if inference._obstacle:
-        return f" It has no test ({validity.NAMES[inference._obstacle]})."
-    if inference.fit.classes.size == 2 and len(change.step) == 1:  # As the table has it.
-        unsure = not inference.p[next(iter(change.step))] < 1 - inference.level
+def _doubt(estimates: Estimates, level: float, change: Change, effect: float, error: float) -> str:
+    if estimates.obstacle:
+        return f" It has no test ({validity.NAMES[estimates.obstacle]})."
+    if estimates.fit.classes.size == 2 and len(change.step) == 1:  # As the table has it.
+        unsure = not estimates.p[change.feature] < 1 - level
     elif np.isnan(error):
         return " It has no test."
     else:
-        unsure = not abs(effect) > critical(inference.level) * error
+        unsure = not abs(effect) > critical(level) * error
     return " These rows do not settle its direction." * bool(unsure)
 
 
 def _spread(effects: Effects, change: Change) -> float:
-    return np.abs(effects.values(next(iter(change.step)))).max() if change.level is None else 1
+    return np.abs(effects.values(change.feature)).max() if change.level is None else 1
 
 
 def _round_step(values: np.ndarray) -> float:
