@@ -76,11 +76,13 @@ def _curves(result: Ablation, cells: Cells, given: Any) -> tuple[list[Axes], lis
 def _dots(result: Ablation, cells: Cells, given: Any) -> tuple[list[Axes], list[Artist]]:
     looks = dict(zip(result.conditions, (CLEAN_DOT, CORRUPTED_DOT), strict=False))
     names = list(dict.fromkeys([result.settings["metric"], "accuracy", "balanced_accuracy", "auc"]))
-    names += ["angle"] * (paired := len(looks) > 1)
+    paired = len(looks) > 1
+    names += ["angle"] * paired
     if given is None:
         figure = picture(1.5 + 2.6 * len(names), 1.5 + 0.42 * len(cells))
         given = figure.subplots(1, len(names), sharey=True)
-    for ax, name in zip(axes := panels(given, len(names)), names, strict=False):
+    axes = panels(given, len(names))
+    for ax, name in zip(axes, names, strict=False):
         for row in result.rows:
             if row[name] is not None:
                 line = cells.index((row["loss"], row["penalty"]))

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from math import ceil
 from textwrap import fill
 from typing import Any
 
@@ -100,12 +101,12 @@ def legend(
     letters = max(20, int((inches - 0.5) / LETTER))
     labels = [fill(str(each.get_label()), letters) for each in keys]
     most = max(1, int(inches / (0.5 + LETTER * max(map(len, labels), default=0))))
-    rows = -(-len(keys) // most)
+    rows = ceil(len(keys) / most)
     drawn = owner.legend(
         keys,
         labels,
         title=fill(note, max(24, int(inches / LETTER))) or None,
-        ncols=-(-len(keys) // rows) if keys else 1,
+        ncols=ceil(len(keys) / rows) if keys else 1,
         fontsize="small",
         title_fontsize="small",
         columnspacing=1.2,

@@ -26,14 +26,12 @@ def confusion(result: Evaluation, *, ax: Axes | None = None) -> Figure:
     ax, counts = panel(ax, 5.6, 4.6), result.confusion
     shares = share(counts, counts.sum(axis=1, keepdims=True))
     tints = LinearSegmentedColormap.from_list("tints", ["white", style.color(result.loss)])
-    color_bar(
-        ax,
-        ax.imshow(shares, tints, vmin=0, vmax=1, alpha=0.6, aspect="auto"),
-        "share of the true class",
-    )
-    for (true, called), count in np.ndenumerate(counts) if len(counts) <= MOST_WRITTEN else ():
-        text = f"{count:,.4g}" if count % 1 else f"{count:,.0f}"
-        ax.text(called, true, text, ha="center", va="center", size=min(14, 70 / len(counts)))
+    image = ax.imshow(shares, tints, vmin=0, vmax=1, alpha=0.6, aspect="auto")
+    color_bar(ax, image, "share of the true class")
+    if len(counts) <= MOST_WRITTEN:
+        for (true, called), count in np.ndenumerate(counts):
+            text = f"{count:,.4g}" if count % 1 else f"{count:,.0f}"
+            ax.text(called, true, text, ha="center", va="center", size=min(14, 70 / len(counts)))
     names = [style.short(label) for label in result.classes.tolist()]
     crowded = sum(map(len, names)) > 40
     ax.set_xticks(range(len(names)), names, rotation=90 * crowded, **PLAIN)
@@ -56,7 +54,7 @@ def roc(results: Any, *, ax: Axes | None = None) -> Figure:
 
 
 def precision_recall(results: Any, *, ax: Axes | None = None) -> Figure:
-    """Precision against recall, likewise."""
+    """Precision against recall, of one evaluation or a list or dict. A dot marks `predict`."""
     ax, keys = _square(ax), list[Artist]()
     for name, result, label, look in _lines(results):
         curve, place = result.curve(label), result.classes.tolist().index(label)

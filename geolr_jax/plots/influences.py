@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from geolr_jax.inference.influences import Influence
 from geolr_jax.plots import marks, style
 from geolr_jax.plots.canvas import color_bar, finish, panel, require
+from geolr_jax.plots.scenes import spaced
 from geolr_jax.plots.windows import MOST_POINTS
 
 
@@ -15,7 +16,7 @@ def influence(result: Influence, *, named: int = 5, ax: Axes | None = None) -> F
     require(result, Influence, "the result of geo.influence")
     ax, ranking, half = panel(ax, 6.4, 4.6), result.ranking, MOST_POINTS // 2
     rest = ranking[half:]
-    rows = np.concatenate([ranking[:half], rest[:: max(1, -(-rest.size // half))]])[::-1]
+    rows = np.concatenate([ranking[:half], spaced(rest, half)])[::-1]
     dots = ax.scatter(
         result.leverage[rows],
         result.turn[rows],

@@ -64,9 +64,8 @@ def surface(fit: Fit, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
         )
         return State(f"{threshold:g}", f"Above {threshold:g}: {counts}", [level, line])
 
-    thresholds = np.union1d(
-        THRESHOLDS, np.clip(kept := float(f"{fit.threshold:.4g}"), 1e-4, 0.9999)
-    )
+    kept = float(f"{fit.threshold:.4g}")
+    thresholds = np.union1d(THRESHOLDS, np.clip(kept, 1e-4, 0.9999))
     states = list(map(state, thresholds.tolist(), model.scores_at(thresholds)))
     own = int(np.abs(thresholds - kept).argmin())
     box = sliders.axes(scene, window, sliders.text_in_3d)
@@ -137,7 +136,8 @@ def moving_outlier(
     start = np.median(points[data.labels == data.labels[row]], axis=0)
     if (end := points[row] if to is None else as_numbers(to, "to")).shape != (2,):
         raise ValueError(f"to must be a point, (x, y), not {to!r}.")
-    stack = np.repeat(points[None], count := STATES // 2 + 1, axis=0)
+    count = STATES // 2 + 1
+    stack = np.repeat(points[None], count, axis=0)
     stack[:, row] = start + np.outer(np.linspace(0, 1, count) ** 2, end - start)
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # The legend tells.
         batches = [

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from geolr_jax.fitting.results import Fit
+from geolr_jax.inference.estimates import has_baseline
 from geolr_jax.inference.intervals import Interval
 from geolr_jax.inference.results import Inference
 from geolr_jax.plots import style
@@ -28,7 +29,7 @@ def bootstrap(
 def inference(
     result: Inference, *, level: float | None = None, most: int = 30, ax: Axes | None = None
 ) -> Figure:
-    """The same, with the intervals of `geo.infer`."""
+    """Each weight with its interval from `geo.infer`. Of more than `most`, the surest."""
     require(result, Inference, "the result of geo.infer")
     if np.isnan(result.se).all():
         raise ValueError(next(iter(result.reasons.values())))
@@ -43,15 +44,12 @@ def _draw(
     estimate, lower, upper = ((v * fit.scale).ravel() for v in (coef, *interval))
     with np.errstate(all="ignore"):
         sureness = np.nan_to_num(np.abs(coef / se).ravel(), posinf=1e300)
-    baseline = fit.loss.softmax and coef.ndim > 1 and not fit.l1 + fit.l2
     ranked = np.argsort(-sureness, kind="stable")
-    ranked = ranked[ranked >= baseline * coef.shape[-1]]  # Softmax's first class is held at 0.
+    if has_baseline(fit):
+        ranked = ranked[ranked >= coef.shape[-1]]
     terms = np.sort(ranked[:most])
-    estimate, ends, lines = (
-        estimate[terms],
-        np.array([lower, upper])[:, terms],
-        np.arange(terms.size),
-    )
+    estimate, ends = estimate[terms], np.array([lower, upper])[:, terms]
+    lines = np.arange(terms.size)
 
     ax = panel(ax, 6.4, 1.6 + 0.24 * terms.size)
     finite = np.concatenate([[0], estimate[np.isfinite(estimate)], ends[np.isfinite(ends)]])
@@ -61,8 +59,8 @@ def _draw(
     for end, edge, arrow in zip(ends, edges, "<>", strict=True):
         ax.plot(np.where(np.isinf(end), edge, np.nan), lines, arrow, color=color)
     sure = (ends[0] > 0) | (ends[1] < 0)
-    keys = []
     unsure = (ends[0] <= 0) & (ends[1] >= 0)
+    keys = []
     for shown, face, text in ((sure, color, "excludes 0"), (unsure, "white", "includes 0")):
         look = {"marker": "o", "markersize": 5, "color": color, "markerfacecolor": face}
         ax.plot(estimate[shown], lines[shown], linestyle="", **look)

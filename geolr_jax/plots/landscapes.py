@@ -102,7 +102,8 @@ def landscape(
     if tracks:
         best = {"marker": "*", "markersize": 10, "color": style.INK, "linestyle": ""}
         keys += [key("start", **START), key("best plane", **best)]
-    return finish(ax, cut.titles[0], [*cut.titles, title][1], keys, f"{cut.note} {note}".strip())
+    y_title = cut.titles[1] if len(ticks) == 2 else title
+    return finish(ax, cut.titles[0], y_title, keys, f"{cut.note} {note}".strip())
 
 
 def _before_divergence(run: Run) -> Plane:

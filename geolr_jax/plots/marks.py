@@ -48,7 +48,7 @@ def points(ax: Axes, scene: Scene, window: Window, rows: np.ndarray, cases: bool
     places = window.spread(scene.points[rows], 2 * scene.labels[rows].astype(int) - wrong[rows])
     for label, name in enumerate(scene.classes):
         own = scene.labels == label
-        for is_wrong in (False, True)[: 1 + cases]:
+        for is_wrong in (False, True) if cases else (False,):
             case = own & (wrong == is_wrong)
             look = dots(ax, places[case[rows]], label, rows.size, is_wrong)
             if cases and two:
@@ -115,9 +115,8 @@ def margins(ax: Axes, model: Model, window: Window) -> Artist:
 def normal(ax: Axes, model: Model, scene: Scene, window: Window, line: np.ndarray) -> None:
     start, tip = window.arrow(model, scene, line)
     arrow = {"arrowstyle": "-|>", "color": model.color, "linewidth": 1.8, "shrinkA": 0}
-    ax.annotate("", tip, start, arrowprops=arrow, zorder=5, annotation_clip=False).set_in_layout(
-        False
-    )
+    drawn = ax.annotate("", tip, start, arrowprops=arrow, zorder=5, annotation_clip=False)
+    drawn.set_in_layout(False)
 
 
 def distances(ax: Axes, model: Model, scene: Scene, rows: np.ndarray) -> None:

@@ -78,18 +78,16 @@ def by_name(
         items = list(given.values())
     elif isinstance(given, Fits):
         items = list(given.reshape(-1))
+    elif isinstance(given, Sequence) and not isinstance(given, Plane | str):
+        items = list(given)
     else:
-        items = list(given) if isinstance(given, Sequence) and not _is_one(given) else [given]
+        items = [given]
     for item in items:
         require(item, kinds, wanted)
     if not items:
         raise ValueError("There is nothing to draw.")
     names = map(style.short, given) if isinstance(given, Mapping) else _names(items)
     return dict(zip(distinct_names(names), items, strict=True))
-
-
-def _is_one(given: Any) -> bool:
-    return isinstance(given, Plane | str)
 
 
 def _names(items: list[Any]) -> list[str]:

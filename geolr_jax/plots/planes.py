@@ -97,7 +97,7 @@ def draw(
     keys = marks.points(ax, scene, window, rows, cases=alone)
     if shading:
         marks.shading(ax, first, scene, window)
-    if alone and rows.size <= marks.FEW_ROWS if distances is None else distances:
+    if distances or (distances is None and alone and rows.size <= marks.FEW_ROWS):
         if first.is_straight and first.plane.w.any():
             marks.distances(ax, first, scene, rows[~window.beyond(scene.points[rows])])
         elif distances:

@@ -1,6 +1,7 @@
 """Rows and the models to draw among them."""
 
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -120,6 +121,11 @@ def sample(labels: np.ndarray, most: int) -> np.ndarray:
     return np.flatnonzero(np.random.default_rng(0).random(labels.size) < chance[labels])
 
 
+def spaced(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most so many, at even steps from the first."""
+    return rows[:: max(1, ceil(rows.size / most))]
+
+
 def padded(extent: np.ndarray, share: float) -> np.ndarray:
     return extent + share * np.ptp(extent, axis=-1, keepdims=True) * np.array([-1, 1])
 
@@ -139,8 +145,8 @@ def _parts(name: str, given: Fit | Plane, data: Data) -> tuple[Plane, float, Any
                 f"The fits must have the same columns in the same order, but {name!r} has "
                 f"{listing(theirs)}, not {listing(ours)}."
             )
-        cutoff, loss, encoding = given.cutoff, given.loss, given.encoding
-        plane = Plane(given.coef, given.intercept - (cutoff := float(np.clip(cutoff, -1e9, 1e9))))
+        cutoff, loss, encoding = float(np.clip(given.cutoff, -1e9, 1e9)), given.loss, given.encoding
+        plane = Plane(given.coef, given.intercept - cutoff)
     else:
         w, cutoff, loss = np.asarray(given.w, float), 0.0, None
         if w.shape[-1:] == (inputs,) and w.shape[:-1] == data.coef_shape[:-1]:

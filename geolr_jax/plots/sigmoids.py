@@ -114,10 +114,14 @@ def _off_axis(height: Any) -> Any:
     return 4 * height - 2
 
 
+def _score_heights(model: Model, grid: np.ndarray) -> np.ndarray:
+    return _on_axis(model.scores(grid[:, None]) + model.cutoff)
+
+
 def _heights(model: Model, grid: np.ndarray) -> np.ndarray:
     """Of the probability, or else of the score; with several classes, of each one's."""
     if not model.gives_probabilities:
-        return _on_axis(model.scores(grid[:, None]) + model.cutoff)
+        return _score_heights(model, grid)
     probabilities = model.probabilities(grid[:, None])
     return probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities
 
@@ -131,8 +135,7 @@ def _scores(ax: Axes, models: list[Model], grid: np.ndarray) -> list[Artist]:
     for model in models:
         thin = model.styled(linewidth=1, linestyle="--")
         look = (thin if model.gives_probabilities else model).line
-        height = _on_axis(model.scores(grid[:, None]) + model.cutoff)
-        keys += ax.plot(grid, height, label=f"score of {model.name}", **look)
+        keys += ax.plot(grid, _score_heights(model, grid), label=f"score of {model.name}", **look)
     if models:
         _score_axis(ax)
     return keys

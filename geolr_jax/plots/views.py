@@ -35,7 +35,8 @@ def projected(scene: Scene) -> Scene:
     scale = np.pad(scene.scale, (0, max(0, X.shape[1] - scene.scale.size)), constant_values=1)
     scale, planes = scale[: X.shape[1]], [_on_features(model, richest) for model in scene.models]
     mean = np.asarray(X.mean(axis=0, dtype=float)).ravel()
-    rows = _Standardized(X[some := sample(scene.labels, MOST_ROWS)], mean, scale)
+    some = sample(scene.labels, MOST_ROWS)
+    rows = _Standardized(X[some], mean, scale)
 
     normals = [_normals(plane) * scale for plane in planes]
     first = normals[0][0] if len(scene.classes) == 2 and normals[0].any() else None
@@ -110,8 +111,10 @@ class _Standardized:
         """Two directions from which these models' scores are best guessed; one of them `first`."""
         sizes = [np.sqrt(sum(w @ self.covariance_times(w) for w in own)) or 1 for own in normals]
         every = np.vstack([own / size for own, size in zip(normals, sizes, strict=True)])
-        if first is not None and (variance := first @ (along := self.covariance_times(first))):
-            every -= np.outer(every @ along / variance, first)
+        if first is not None:
+            along = self.covariance_times(first)
+            if variance := first @ along:
+                every -= np.outer(every @ along / variance, first)
         ways = np.linalg.eigh(every @ np.transpose(list(map(self.covariance_times, every))))[1]
         ways = ways.T[::-1] @ every
         return _basis(np.vstack([ways[1] if first is None else first, ways[0]]))
@@ -146,8 +149,6 @@ def _normals(plane: Plane) -> np.ndarray:
 
 def _basis(normals: np.ndarray) -> np.ndarray:
     normals = normals[normals.any(axis=1)]
-    return orth((normals / _lengths(normals)[:, None]).T, APART).T if normals.size else normals
-
-
-def _lengths(rows: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(rows, axis=1)
+    if not normals.size:
+        return normals
+    return orth((normals / np.linalg.norm(normals, axis=1, keepdims=True)).T, APART).T

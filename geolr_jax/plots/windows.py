@@ -8,7 +8,7 @@ from contourpy import contour_generator
 
 from geolr_jax.plots.canvas import as_limits
 from geolr_jax.plots.models import Model
-from geolr_jax.plots.scenes import Scene, padded, sample
+from geolr_jax.plots.scenes import Scene, padded, sample, spaced
 
 MOST_POINTS = 2000
 MOST_FAR = 50  # Of the rows beyond the window, so many are shown even where rows are sampled.
@@ -33,9 +33,8 @@ class Window:
         if not (to_scale and SLIVERS[0] <= height / width <= SLIVERS[1]):
             return cls(ends, None)
         if limits is None:
-            wanted = np.array(
-                [max(width, height / SHAPES[not wide]), max(height, width * SHAPES[0])]
-            )
+            flattest, tallest = SHAPES[0], SHAPES[0] if wide else SHAPES[1]
+            wanted = np.array([max(width, height / tallest), max(height, width * flattest)])
             ends = ends.mean(axis=1, keepdims=True) + np.outer(wanted * scale, [-0.5, 0.5])
         return cls(ends, scale[0] / scale[1])
 
@@ -61,7 +60,7 @@ class Window:
     ) -> tuple[np.ndarray, str]:
         """The rows to draw, with or without those beyond it, and a note if they are not all."""
         far, n = np.flatnonzero(self.beyond(scene.points)), scene.labels.size
-        rows, some_far = sample(scene.labels, most), far[:: max(1, -(-far.size // MOST_FAR))]
+        rows, some_far = sample(scene.labels, most), spaced(far, MOST_FAR)
         rows = np.union1d(rows, some_far) if beyond else np.setdiff1d(rows, far)
         notes = [f"{rows.size:,} of {n:,} rows are drawn."] * (rows.size < n)
         if len(np.unique(scene.points[rows], axis=0)) < rows.size:

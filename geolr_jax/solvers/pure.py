@@ -24,6 +24,8 @@ from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
 
 
 class Solution(NamedTuple):
+    """What `solve` returns, as JAX arrays: the plane, its objective, and how the search ended."""
+
     plane: Plane
     objective: Array
     status: Array  # A `Status.code`.

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Status(StrEnum):
+    """How a fit ended. Each member equals its name in lower case, such as "converged"."""
+
     CONVERGED = "converged"
     SEPARATED = "separated"
     UNBOUNDED = "unbounded"

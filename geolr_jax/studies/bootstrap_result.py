@@ -19,7 +19,10 @@ BLOCK = 2**22  # Predictions held at once.
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Tabular):
-    """A resample counts wherever it gives an estimate, whatever its status."""
+    """Errors and percentile intervals from the fits of resamples.
+
+    A resample counts wherever it gives an estimate, whatever its status.
+    """
 
     fit: Fit  # On the rows as they are.
     fits: Fits  # (resamples,)
@@ -30,9 +33,8 @@ class Bootstrap(Tabular):
 
     def counts(self, resample: int) -> np.ndarray:
         """How often each row was drawn for `fits[resample]`."""
-        return np.asarray(self._resampler.counts(np.array([range(len(self.fits))[resample]])), int)[
-            0
-        ]
+        number = range(len(self.fits))[resample]  # Wraps a negative one, and checks the range.
+        return np.asarray(self._resampler.counts(np.array([number])), int)[0]
 
     @property
     def statuses(self) -> dict[str, int]:
@@ -83,7 +85,8 @@ class Bootstrap(Tabular):
         absorbed = np.any(silent & ~self._mostly_zero, axis=1)
         if unpenalised.any() and not fit.collinear:
             for member in np.flatnonzero(fits._collinear):
-                silent[member] |= (collinear := fits._collinear[member]() & unpenalised)
+                collinear = fits._collinear[member]() & unpenalised
+                silent[member] |= collinear
                 absorbed[member] |= collinear.any()
         silent = np.column_stack([silent, absorbed])
         estimates = joined(*fits.plane)

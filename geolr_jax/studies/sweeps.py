@@ -25,7 +25,10 @@ FEWEST = 8
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sweep(Tabular):
-    """`fits`, `gap` and `curves` have the axes (optimizers, learning_rates, seeds)."""
+    """The runs of `sweep`.
+
+    `fits`, `gap` and `curves` have the axes (optimizers, learning_rates, seeds).
+    """
 
     optimizers: tuple[str, ...]
     learning_rates: np.ndarray
@@ -71,9 +74,8 @@ class Sweep(Tabular):
         """A row for each run, or with `curves` for each epoch of each."""
         axes = {"optimizer": self.optimizers, "learning_rate": self.learning_rates}
         axes["seed"] = self.seeds
-        places = (
-            np.indices(self.gap.shape).reshape(3, -1).repeat(len(self.curves) if curves else 1, 1)
-        )
+        rows_per_run = len(self.curves) if curves else 1
+        places = np.indices(self.gap.shape).reshape(3, -1).repeat(rows_per_run, axis=1)
         columns = {name: np.array(axes[name])[at] for name, at in zip(axes, places, strict=True)}
         if curves:
             return columns | self.curves.to_dict()
@@ -155,11 +157,9 @@ def sweep(
 
 def _as_makers(given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping):
-        makers = (
-            list(given)
-            if isinstance(given, list | tuple) and not hasattr(given, "update")
-            else [given]
-        )
+        # A built optimiser is a tuple too, but one with `update`.
+        several = isinstance(given, list | tuple) and not hasattr(given, "update")
+        makers = list(given) if several else [given]
         names = (getattr(getattr(m, "func", m), "__name__", "optimizer") for m in makers)
         given = dict(zip(distinct_names(name.strip("<>") for name in names), makers, strict=True))
     if not (given and all(map(callable, given.values()))):

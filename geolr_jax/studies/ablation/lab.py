@@ -56,7 +56,7 @@ class Lab:
     def run(self, advance: Advance) -> Iterator[None]:
         """Yields whenever rows are finished. The baseline goes first, as the others need it."""
         most_noise = max(self.settings["corruptions"].get("noise", [0]))
-        noise_count(self.data, most_noise)
+        noise_count(self.data, most_noise)  # Refuses too much noise before anything is fitted.
         begun = 0
         names = sorted(self.cells, key=lambda name: name != self.settings["baseline"])
         for name, conditions in product(names, sharing(self.conditions, self.draws[0])):
@@ -105,10 +105,9 @@ class Lab:
         clean = self._clean_normals.setdefault((name, kind, seed), normals)
         clean = np.pad(clean, ((0, 0), (0, 0), (0, normals.shape[-1] - clean.shape[-1])))
         undefined = np.full(len(fits), np.nan)
+        angle = undefined if condition == CLEAN else classes.turn(clean, normals, fits.loss.softmax)
         numbers = take(outcome.scores, index) | {
-            "angle": undefined
-            if condition == CLEAN
-            else classes.turn(clean, normals, fits.loss.softmax),
+            "angle": angle,
             "norm": np.linalg.norm(normals, axis=(1, 2)),
             "nonzeros": fits.nonzeros,
             "strength": setting.get(kind, undefined),

@@ -84,6 +84,8 @@ def _damaged(
     inner = np.full((1 + len(conditions), len(draw.folds), rows.labels.size), -1, np.int8)
     inner[0, :, :n], condition, row = draw.inner, 1, n
     for made in damages:
-        own = inner[condition : (condition := condition + len(made.own))]
-        own[..., :n], own[..., row : (row := row + made.source.size)] = made.own, made.added
+        levels = slice(condition, condition + len(made.own))
+        added = slice(row, row + made.source.size)
+        inner[levels, :, :n], inner[levels, :, added] = made.own, made.added
+        condition, row = levels.stop, added.stop
     return rows, inner

@@ -1,5 +1,6 @@
 """An ablation as tables of text that fit 80 columns."""
 
+from collections import Counter, defaultdict
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +19,16 @@ Columns = dict[str, list[str]]
 
 def report(result: "Ablation", in_full: bool) -> str:
     settings, blocks = result.settings, []
-    for condition in result.conditions * in_full:
-        rows = _under(result, condition)
-        blocks.append(f"Trained {condition}\n{text_table(_scores(rows), most=None)}")
-        blocks.append(text_table(_others(rows, settings), most=None))
-    for name in dict.fromkeys(each.corruption for each in result.conditions[1:] * (not in_full)):
-        heading = f"{METRICS[settings['metric']].title}, by the share of {KINDS[name].title}"
-        blocks.append(f"Held-out {heading}\n{_by_level(result.rows, name, settings['metric'])}")
+    if in_full:
+        for condition in result.conditions:
+            rows = _under(result, condition)
+            blocks.append(f"Trained {condition}\n{text_table(_scores(rows), most=None)}")
+            blocks.append(text_table(_others(rows, settings), most=None))
+    else:
+        metric = settings["metric"]
+        for name in dict.fromkeys(each.corruption for each in result.conditions[1:]):
+            heading = f"{METRICS[metric].title}, by the share of {KINDS[name].title}"
+            blocks.append(f"Held-out {heading}\n{_by_level(result.rows, name, metric)}")
     blocks.append("\n".join(footer(result, in_full)))
     interrupted = ["Interrupted: these are the rows that were finished."] * (not result.complete)
     return "\n\n".join([*blocks, *interrupted, fill(printable(result.finding), 80)])
@@ -93,12 +97,10 @@ def _by_level(rows: Rows, corruption: str, metric: str) -> str:
 
 
 def _unconverged(rows: Rows, by_condition: bool) -> list[str]:
-    totals: dict[str, dict[str, int]] = {}
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
     for row in rows:
         where = f", {Condition.of(row)}" * by_condition
-        counts = totals.setdefault(printable(f"{row['loss']}, {row['penalty']}{where}"), {})
-        for status, count in row["statuses"].items():
-            counts[status] = counts.get(status, 0) + count
+        totals[printable(f"{row['loss']}, {row['penalty']}{where}")].update(row["statuses"])
     return [
         f"  {cell}: {describe(n)}" for cell, n in totals.items() if set(n) != {Status.CONVERGED}
     ]

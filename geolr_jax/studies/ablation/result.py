@@ -17,7 +17,7 @@ FORMAT, VERSION = "geolr_jax ablation", 1
 
 @dataclass(frozen=True, repr=False)
 class Ablation(Tabular):
-    """Plain Python values, but for `fits`. What does not apply is None.
+    """What `ablate` found: plain Python values, but for `fits`. What does not apply is None.
 
     Attributes:
         rows: One for each loss, penalty and condition, with means over folds and seeds.
