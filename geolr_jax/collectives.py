@@ -1,5 +1,6 @@
 """JAX's processes: how they meet, and what they exchange."""
 
+import atexit
 import os
 import pickle
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+LEAVING = -1  # In place of a message's size.
 PATIENCE = 30  # Seconds without a sign of life, after which a process counts as dead.
 
 
@@ -20,10 +22,17 @@ def connect(*arguments: Any, **named: Any) -> Mesh:
     """Join the job's other processes, and return a mesh of all their devices.
 
     It takes the arguments of `jax.distributed.initialize`, which needs none under Slurm. From here
-    on an uncaught error ends this process at once, and so the others, which would wait for it.
+    on, a process that fails or ends early ends the others, which would wait for it.
     """
     waits: Any = {"heartbeat_timeout_seconds": PATIENCE}
     jax.distributed.initialize(*arguments, **waits | named)
+    _never_keep_others_waiting()
+    return Mesh(jax.devices(), ("rows",))
+
+
+@cache
+def _never_keep_others_waiting() -> None:
+    """At exit JAX waits for the other processes, which may be waiting for this one."""
     report = sys.excepthook
 
     def report_and_leave(*error: Any) -> None:
@@ -33,7 +42,13 @@ def connect(*arguments: Any, **named: Any) -> Mesh:
         os._exit(1)
 
     sys.excepthook = report_and_leave
-    return Mesh(jax.devices(), ("rows",))
+    atexit.register(_say_farewell)
+
+
+def _say_farewell() -> None:
+    """Every call begins with `gathered`, so this meets either that or another farewell."""
+    if jax.distributed.is_initialized() and jax.process_count() > 1:
+        _across(np.array([LEAVING]), jnp.asarray)
 
 
 def devices_of(mesh: Any) -> tuple[Any, ...]:
@@ -51,13 +66,19 @@ def rank_in(mesh: Any) -> int | None:
     processes = {device.process_index for device in devices_of(mesh)}
     if processes != {jax.process_index()} and len(processes) < jax.process_count():
         raise ValueError("mesh must hold devices of this process alone, or of every process.")
-    return jax.process_index() if len(processes) > 1 else None
+    if len(processes) == 1:
+        return None
+    _never_keep_others_waiting()
+    return jax.process_index()
 
 
 def gathered(value: Any) -> list[Any]:
     message = np.frombuffer(pickle.dumps(value), np.uint8)
-    longest = _across(np.array([message.size]), jnp.asarray).max()
-    padded = np.pad(message, (0, (1 << int(longest).bit_length()) - message.size))
+    sizes = _across(np.array([message.size]), jnp.asarray)
+    if sizes.min() == LEAVING:
+        atexit.unregister(_say_farewell)
+        raise RuntimeError(f"Process {sizes.argmin()} has ended before this call.")
+    padded = np.pad(message, (0, (1 << int(sizes.max()).bit_length()) - message.size))
     return [pickle.loads(line.tobytes()) for line in _across(padded, jnp.asarray)]
 
 

@@ -14,6 +14,7 @@ from geolr_jax.fitting.fits import fit
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.user_losses import as_loss
+from geolr_jax.matrices.containers import on_host
 from geolr_jax.studies.cross_validation import cross_validate
 
 L2 = 1e-4
@@ -56,6 +57,7 @@ class _Classifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
 
     def _checked(self, X: Any, **arguments: Any) -> Any:
         """A table keeps its names and categories, and an array of categories its text."""
+        X = on_host(X) if hasattr(X, "detach") else X
         kinds = None if np.size(self.categorical) else [np.float64, np.float32]
         how = (
             {"skip_check_array": True} if is_table(X) else {"accept_sparse": "csr", "dtype": kinds}
@@ -63,7 +65,7 @@ class _Classifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         return validate_data(self, X, **arguments, **how)
 
     def _training_rows(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-        X, y = self._checked(X, y=y)
+        X, y = self._checked(X, y=on_host(y) if hasattr(y, "detach") else y)
         check_classification_targets(y := column_or_1d(y, warn=True))
         return X, y
 
@@ -106,6 +108,8 @@ class GeoClassifier(_Classifier):
         tol: float = Options.tol,
         max_steps: int = Options.max_steps,
         seed: int = 0,
+        dtype: Any = None,
+        device: str | None = None,
     ) -> None:
         _store(self, locals())
 
@@ -150,6 +154,8 @@ class GeoClassifierCV(_Classifier):
         tol: float = Options.tol,
         max_steps: int = Options.max_steps,
         seed: int = 0,
+        dtype: Any = None,
+        device: str | None = None,
     ) -> None:
         _store(self, locals())
 

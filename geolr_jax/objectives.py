@@ -1,12 +1,13 @@
 """The one objective: the weighted mean loss of the margins, plus the penalty."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from geolr_jax.geometry import Plane, margin, normalize
 from geolr_jax.losses import MarginLoss
-from geolr_jax.penalties import Penalty
 
 
 def objective(
@@ -14,7 +15,7 @@ def objective(
     X: ArrayLike,
     signs: ArrayLike,
     loss: MarginLoss,
-    penalty: Penalty | None = None,
+    penalty: Callable[[Array], Array] | None = None,
     weight: ArrayLike | None = None,
 ) -> Array:
     """The objective at a plane. A unit-normal loss sees the plane scaled to ‖w‖ = 1."""

@@ -12,6 +12,7 @@ import numpy as np
 import optax
 import pandas as pd
 from many_hosts import on_loopback
+from sklearn.model_selection import KFold
 from support import simulate, three_classes
 
 import geolr_jax as geo
@@ -48,6 +49,7 @@ def fits(own, mesh, files):
     return {
         "plain": fit(X, y),
         "weights": fit(X, y, l1=0.02, standardize=True, sample_weight=weight, offset=shift),
+        "threshold": geo.choose_threshold(fit(X, y), X[own], y[own], cost_fn=3, mesh=mesh),
         "hinge": fit(X, y, loss="hinge", l2=0.1),
         "frame": fit(FRAME, KIND, impute=True, degree=2, l2=0.01, standardize=True),
         "separated": fit(rare, y),
@@ -64,7 +66,7 @@ def fits(own, mesh, files):
 
 
 def errors(own, mesh):
-    first = own.stop == CUT
+    first, fit = own.stop == CUT, geo.fit(X[own], y[own], mesh=mesh)
     gap = np.where(ROW[:, None] == 200, np.nan, X)
     return {
         "NaN in one": error_of(geo.fit, gap[own], y[own], mesh=mesh),
@@ -75,6 +77,18 @@ def errors(own, mesh):
             geo.fit, X[own], y[own], sample_weight=y[own] if first else None, mesh=mesh
         ),
         "file": error_of(geo.read, "0.csv" if first else "absent.csv", "ill", mesh=mesh),
+        "positive": error_of(geo.fit, X[own], y[own], positive=int(first), mesh=mesh),
+        "l2": error_of(geo.fit, X[own], y[own], l2=1 + first, mesh=mesh),
+        "class_weight": error_of(geo.fit, X[own], y[own], class_weight={1: 1 + first}, mesh=mesh),
+        "folds": error_of(
+            geo.cross_validate,
+            X[own],
+            y[own],
+            folds=KFold(2, shuffle=True, random_state=int(first)),
+            mesh=mesh,
+        ),
+        "no mesh": error_of(geo.calibrate, fit, X[own], y[own]),
+        "own rows": error_of(geo.calibrate, fit, X[own], y[own], mesh=mesh),
         "copies": error_of(geo.fit, X, y, mesh=mesh),
     }
 
@@ -91,6 +105,8 @@ def main(port, rank, job):
     geo.fit(X[own], y[own], mesh=mesh)
     if job == f"raise {rank}":
         raise RuntimeError("A mistake in the script.")
+    if job == f"exit {rank}":
+        sys.exit(3)
     if job == f"kill {rank}":
         os.kill(os.getpid(), signal.SIGKILL)
     geo.fit(X[own], y[own], l2=0.1, mesh=mesh)

@@ -214,3 +214,19 @@ def test_a_model_remembers_its_missing_marks(geolr):
     )
     geolr("fit a.csv --target ill --na -999 --out m.json")
     assert rows_of(geolr("predict m.json a.csv")[0])[0]["note"] == "missing age"
+
+
+def test_a_streamed_file_gives_the_same_model(geolr):
+    for command in ("fit", "cv --grid-size 3"):
+        command += " more.csv --target ill --weights w --groups clinic --cost-fn 3 --json"
+        (streamed, notes), (loaded, _) = (geolr(f"{command} --{no}stream") for no in ("", "no-"))
+        assert "streamed" in notes
+        assert streamed["coef"] == pytest.approx(loaded["coef"], rel=1e-8)
+        assert streamed["threshold"] == pytest.approx(loaded["threshold"], rel=1e-8)
+
+
+def test_a_mistake_in_the_inference_keeps_the_old_model(geolr, tmp_path):
+    (tmp_path / "model.json").write_text("old")
+    for mistake in ("--errors hc9", "--infer --stream", "--device tpu"):
+        geolr(f"fit rows.csv --target ill --out model.json {mistake}", status=1)
+        assert (tmp_path / "model.json").read_text() == "old"

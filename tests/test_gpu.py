@@ -161,6 +161,13 @@ def test_inference_fetches_the_rows(device):
     np.testing.assert_allclose(found.se, expected.se, rtol=1e-7)
 
 
+def test_products_are_fitted_where_the_rows_were(device):
+    rows = jax.device_put(X.astype(np.float32), device)
+    fit = geo.fit(rows, y, degree=2, l2=0.1)
+    assert fit.device == geo.fit(rows, y).device != "cpu"
+    assert_alike(fit, on_cpu(geo.fit, np.asarray(rows), y, degree=2, l2=0.1))
+
+
 def test_any_dlpack_array_is_adopted(put):
     class Foreign:
         def __init__(self, array):

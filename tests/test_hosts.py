@@ -70,6 +70,11 @@ def test_both_get_the_same_folds_and_scores(found):
         np.testing.assert_allclose(cv.out_of_fold.score, alone.out_of_fold.score, atol=1e-7)
 
 
+def test_both_choose_the_threshold_of_all_rows(found):
+    cutoffs = [each["threshold"].cutoff for each in found]
+    assert cutoffs == pytest.approx([cutoffs[-1]] * 3, abs=1e-8)
+
+
 def test_separation_is_named_in_both(found):
     assert [each["separated"].separation.columns for each in found] == [(4,)] * 3
 
@@ -83,6 +88,12 @@ def test_separation_is_named_in_both(found):
         ("short y", "101 rows, but y has length 100"),
         ("weights in one", "differ in sample_weight"),
         ("file", "no file 'absent.csv'"),
+        ("positive", "differ in positive"),
+        ("l2", "differ in l1 or l2"),
+        ("class_weight", "differ in class weights"),
+        ("folds", "folds or resamples"),
+        ("no mesh", "Pass its mesh"),
+        ("own rows", "has seen these rows"),
         ("copies", "the same rows"),
     ],
 )
@@ -90,7 +101,7 @@ def test_bad_input_in_one_is_an_error_in_both(found, name, message):
     assert all(message in each[name] for each in found[:2])
 
 
-@pytest.mark.parametrize("job", ["kill 0", "kill 1", "raise 1"])
+@pytest.mark.parametrize("job", ["kill 0", "kill 1", "raise 1", "exit 0", "exit 1"])
 def test_a_process_that_dies_ends_the_other(job, tmp_path):
     statuses, notes = run_both(job, tmp_path)
     assert all(statuses)

@@ -144,6 +144,10 @@ def test_the_benchmarks_at_a_tiny_size(tmp_path):
     assert "| fit |" in run(sys.executable, script, "fit", "--size", "0.01", cwd=tmp_path).stdout
     tiny = "--rows", "300", "--repeats", "1", "--engines", "c"
     assert "| 300 |" in run(sys.executable, BENCHMARKS / "files.py", *tiny, cwd=tmp_path).stdout
+    done = run(
+        sys.executable, BENCHMARKS / "interfaces.py", "evaluate", "--size", "0.01", cwd=tmp_path
+    )
+    assert "| evaluate | command |" in done.stdout
     script = BENCHMARKS / "run.py"
     done = run(sys.executable, script, "--quick", "tall_raw", "--size", "0.002", cwd=tmp_path)
     assert "| tall, raw | 1,000 × 50 |" in done.stdout

@@ -70,6 +70,9 @@ def test_a_streamed_table_is_the_table(kind, monkeypatch):
     assert streamed.X.is_streamed
     assert loaded.left_out == {"id": "an identifier"}
     assert_same_table(streamed, loaded)
+    assert np.array_equal(streamed.y == "yes", loaded.y == "yes")
+    assert streamed.y.tolist() == loaded.y.tolist()
+    assert len(streamed.X[[]]) == 0
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -223,13 +226,16 @@ def test_an_identifier_is_not_held_in_memory(monkeypatch):
 
 def test_a_large_file_streams_by_itself_and_leaves_nothing(monkeypatch, tmp_path):
     (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(stored, "FILE_BYTES", 0)
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     assert not geo.read("rows.csv", **USUAL).X.is_streamed
     monkeypatch.setattr(sheets.Sheet, "memory", 100_000)
     table = geo.read("rows.csv", **USUAL)
     assert table.X.is_streamed
-    fit = geo.fit(table.X, table.y, solver="newton")
+    assert not list(
+        folder.iterdir()
+    )  # Its files have no names, so even a killed process leaves none.
+    fit, file = geo.fit(table.X, table.y, solver="newton"), stored._File._newest
     del table
     gc.collect()
-    assert fit.status == "converged"
-    assert not list(folder.iterdir())
+    assert (fit.status, file()) == ("converged", None)

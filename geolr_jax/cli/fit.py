@@ -32,12 +32,16 @@ def fit(
 
     require_apart(out, file)
     job = Job.of(file, layout, columns, fitting, groups)
+    # Beside a threshold or a calibration, groups are for its folds.
+    infer |= (errors, weights_are) != ("auto", "sampling") or bool(
+        groups and not deciding.needs_folds
+    )
+    if infer and getattr(job.table.X, "is_streamed", False):
+        raise ValueError("Inference needs all rows in memory. Try geolr bootstrap, or --no-stream.")
     found = job.geo.fit(*job.rows, loss.lower(), l1=l1, l2=l2, firth=firth, **job.options)
     job.say_units(bool(l1 or l2 or found.loss.unit_normal))
-    inference = None
-    if infer or (errors, weights_are) != ("auto", "sampling") or groups:
-        how = {"errors": errors, "groups": job.groups, "weights_are": weights_are}
-        inference = job.geo.infer(found, *job.rows, **how, **job.by_row)
+    how = {"errors": errors, "groups": job.groups, "weights_are": weights_are}
+    inference = job.geo.infer(found, *job.rows, **how, **job.by_row) if infer else None
     job.save(model := job.decided(found, deciding), out)
     report, text = job.described(model), weights_table(model)
     if inference is not None:

@@ -78,9 +78,8 @@ class Job:
 
     def decided(self, fit: Any, deciding: Deciding, cv: Any = None) -> Any:
         """With the threshold and the calibration that were asked for."""
-        aims = {n: getattr(deciding, n) for n in ("cost_fp", "cost_fn", "precision", "recall")}
         folds = {"folds": 5, "groups": self.groups, "seed": self.options["seed"]}
-        if any(aim is not None for aim in aims.values()):
+        if aims := deciding.aims:
             if deciding.threshold is not None:
                 raise ValueError("Give --threshold, or an aim from which to choose it, not both.")
             how = aims | self.by_row | ({} if cv else folds)

@@ -112,6 +112,16 @@ class Deciding:
         bool, _in("The threshold", "Get probabilities from out-of-fold scores.", "--calibrate")
     ] = False
 
+    @property
+    def aims(self) -> dict[str, float]:
+        """From which to choose a threshold."""
+        names = "cost_fp", "cost_fn", "precision", "recall"
+        return {name: aim for name in names if (aim := getattr(self, name)) is not None}
+
+    @property
+    def needs_folds(self) -> bool:
+        return bool(self.aims) or self.calibrate
+
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
     """The command with each dataclass among its parameters spelt out, as Typer needs them."""

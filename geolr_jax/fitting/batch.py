@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.data import Data, batch_size
+from geolr_jax.fitting.data import Data, batch_size, compact
 from geolr_jax.fitting.derivatives import is_likelihood
 from geolr_jax.fitting.designs import require_room
 from geolr_jax.fitting.features import Features
@@ -52,6 +52,7 @@ class Recipe(NamedTuple):
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             firth=self.firth,
+            dtype=self.dtype,
             class_weight=self.class_weight,
             penalty_factor=factor,
             bounds=(lower, upper) if np.isfinite([lower, upper]).any() else None,
@@ -163,6 +164,19 @@ class Batch:
         """The same fits, with `class_weight` folded into the samples' weights."""
         data = self.data.class_weighted(self.options.class_weight)
         return replace(self, data=data, options=replace(self.options, class_weight=None))
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """Numbers that tell it from another batch on the same X, by what a user calls them."""
+        return {
+            "the number of fits": (self.job_size, self.sample),
+            "l1 or l2": self.penalty,
+            "the loss": (str(self.loss).encode(), self.loss),
+            "class weights, folds or resamples": (compact(self.data.weight), self.data.labels),
+            "penalty_factor or bounds": self.restrictions,
+            "fit_intercept or standardize": self.recipe[:2],
+            "init": self.start,
+        }
 
     @property
     def has_corners(self) -> bool:

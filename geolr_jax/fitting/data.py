@@ -13,8 +13,9 @@ from geolr_jax.fitting.inputs import as_nonnegative, as_offset, listing, require
 from geolr_jax.fitting.labels import as_labels, class_factors, numbered, spelt_out
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.sources import Source
+from geolr_jax.hosts import Hosts
 from geolr_jax.matrices.containers import is_sparse
-from geolr_jax.matrices.remote import Remote, hosts_of, own_rows
+from geolr_jax.matrices.remote import Divided, Remote, hosts_of, own_rows
 
 MOST_COEFFICIENTS = 2**24
 
@@ -86,14 +87,17 @@ class Data:
         offset: Any = None,
         sample_weight: Any = None,
         anywhere: bool = False,
+        mesh: Any = None,
     ) -> "Data":
         """One sample of new rows, with the encoding and classes of a fit or of other data."""
-        features, (labels, by_row), classes = (
-            known.encoding.features(X),
-            spelt_out(y),
-            known.classes,
-        )
-        features = features if anywhere else features.in_memory()
+        with (hosts := Hosts.of(mesh)).together():
+            features, classes = known.encoding.features(X), known.classes
+        if hosts.many:
+            of_all = partial(joining.of_all_rows, hosts, features.values.shape[0])
+            y, sample_weight = of_all("y", y), of_all("sample_weight", sample_weight)
+            offset = of_all("offset", offset, 0)
+            features = features._replace(values=Divided(features.values, hosts))
+        features, (labels, by_row) = features if anywhere else features.in_memory(), spelt_out(y)
         n = features.values.shape[0]
         if np.shape(y) != (n,):
             raise ValueError(f"y must have one label per row, {n}, not the shape {np.shape(y)}.")

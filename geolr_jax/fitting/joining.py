@@ -1,11 +1,14 @@
 """Several processes' rows as one sample. Each gets all labels and weights, but only its own X."""
 
+import zlib
 from typing import Any
 
+import jax
 import numpy as np
 
 from geolr_jax.fitting.inputs import listing, require_rows
 from geolr_jax.fitting.labels import Coded
+from geolr_jax.fitting.options import Options
 from geolr_jax.hosts import Hosts
 from geolr_jax.matrices.containers import on_host
 from geolr_jax.matrices.remote import Divided
@@ -22,6 +25,24 @@ def agreed(hosts: Hosts, what: str, value: Any) -> None:
             )
 
 
+def require_same_options(hosts: Hosts, options: Options) -> None:
+    """Those that are short. `require_same` sees the rest, once they are arrays."""
+    for name in ("positive", "seed", "solver", "tol", "max_steps", "degree") if hosts.many else ():
+        value = getattr(options, name)
+        agreed(hosts, name, "optax" if name == "solver" and options.uses_optax else value)
+
+
+def require_same(hosts: Hosts, arrays: dict[str, Any]) -> None:
+    """Processes with different problems would add up unlike sums, or wait for each other."""
+    sums = {
+        name: [zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree)]
+        for name, tree in arrays.items()
+    }
+    everywhere = hosts.gathered(sums)
+    for name in (name for name in sums if any(each[name] != sums[name] for each in everywhere)):
+        raise ValueError(f"The processes differ in {name}. All must pass the same options.")
+
+
 def of_all_rows(hosts: Hosts, own: int, name: str, values: Any, axis: int = -1) -> Any:
     """From each process's values for its `own` count of rows."""
     if not hosts.many:
@@ -34,7 +55,7 @@ def of_all_rows(hosts: Hosts, own: int, name: str, values: Any, axis: int = -1) 
     if values is None:
         return None
     parts = hosts.gathered(values)
-    if len({part.dtype.kind in "biuf" for part in parts if part.size}) > 1:
+    if len({isinstance(part[(0,) * part.ndim], str) for part in parts if part.size}) > 1:
         raise ValueError(f"{name} holds numbers in some processes, and text in others.")
     parts = [part for part in parts if part.size] or parts
     return Coded.joined(parts) if name == "y" else np.concatenate(parts, axis)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from geolr_jax.fitting.inputs import as_nonnegative, is_missing, listing
 from geolr_jax.matrices.containers import on_host
@@ -12,9 +13,9 @@ from geolr_jax.matrices.containers import on_host
 FEW_CLASSES = 20  # More than these must not look like a measurement.
 
 
-@dataclass(frozen=True, repr=False)
-class Coded:
-    """Labels in a byte or so each. `np.asarray` spells them out."""
+@dataclass(frozen=True, repr=False, eq=False)
+class Coded(NDArrayOperatorsMixin):
+    """Labels in a byte or so each. Used as an array, they are spelt out."""
 
     values: np.ndarray  # The different ones, each of which occurs.
     codes: np.ndarray
@@ -47,6 +48,18 @@ class Coded:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[...], dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **how: Any) -> Any:
+        arrays = (x[...] if isinstance(x, Coded) else x for x in inputs)
+        return getattr(ufunc, method)(*arrays, **how)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        return getattr(self[...], name)
+
+    def __iter__(self) -> Any:
+        return iter(self[...])
 
     def __repr__(self) -> str:
         return f"{self.size:,} labels among {listing(self.values.tolist())}"

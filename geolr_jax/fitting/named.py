@@ -13,7 +13,7 @@ from geolr_jax.fitting.tabular import text_table
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NamedFits(Fits):
-    """Given `groups=`, a label for each row, every prediction uses that row's own fit."""
+    """A fit for each group or target. Given `groups=`, a prediction uses each row's own."""
 
     names: np.ndarray
 

@@ -9,6 +9,7 @@ from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.inputs import as_nonnegative, as_numbers
 from geolr_jax.fitting.options import Options
 from geolr_jax.losses import MarginLoss
+from geolr_jax.matrices.containers import on_host
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.frames import Restrictions
 
@@ -96,7 +97,7 @@ def _for_each(given: Any, default: float, data: Data, option: str) -> np.ndarray
 
 
 def _numbers(given: Any, default: float, option: str) -> np.ndarray:
-    values = np.asarray(given)
+    values = on_host(given)
     if values.dtype == object:
         values = np.where(values == None, default, values)  # noqa: E711
     return as_numbers(values, option).astype(float)

@@ -13,6 +13,7 @@ from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.results import Calibrated, Fit, joined
 from geolr_jax.fitting.solving import solve_batch
 from geolr_jax.geometry import Plane
+from geolr_jax.matrices.remote import Resident
 from geolr_jax.problems.problem import Problem
 from geolr_jax.solvers.status import Status
 
@@ -31,22 +32,35 @@ def batch_behind(
         cause = fit.separation or "it is not at an optimum"
         raise ValueError(f"The fit's status is {fit.status.value!r}: {cause}.")
     if not is_at_home(fit, batch):
-        raise ValueError(ELSEWHERE)
+        raise ValueError(ELSEWHERE + " One process needs them all." * spans_processes(fit))
     return batch
 
 
 def posed(
-    fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any, anywhere: bool = True
+    fit: Fit,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    mesh: Any = None,
+    anywhere: bool = True,
 ) -> Batch:
-    """The fit's problem on any rows."""
+    """The fit's problem on any rows. One that was kept off an accelerator stays off it."""
     if not isinstance(fit, Fit):
         raise TypeError(f"Expected one Fit, such as fits[0] or cv.best, not {type(fit).__name__}.")
     if isinstance(fit, Calibrated):
         raise ValueError("A calibrated fit is no optimum of its rows. Pass its `original`.")
-    data = Data.like(fit, X, y, offset, sample_weight, anywhere)
+    data = Data.like(fit, X, y, offset, sample_weight, anywhere, mesh)
     data = replace(data, features=data.features.astype(fit.recipe.dtype))
-    options = fit.recipe.options(l1=fit.l1, l2=fit.l2, init=fit, dtype=fit.recipe.dtype)
+    placed = mesh is not None or fit.recipe.firth or isinstance(data.features.values, Resident)
+    device = "cpu" if fit.device == "cpu" and not placed else None
+    options = fit.recipe.options(l1=fit.l1, l2=fit.l2, init=fit, device=device, mesh=mesh)
     return Batch.over(data, fit.loss, options, stacked=False)
+
+
+def spans_processes(fit: Fit) -> bool:
+    """Whether this process has probably seen only some of its rows."""
+    return "processes" in fit.device and jax.process_count() > 1
 
 
 def is_at_home(fit: Fit, batch: Batch) -> bool:

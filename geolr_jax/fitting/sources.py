@@ -9,11 +9,11 @@ from geolr_jax.fitting import categories, products
 from geolr_jax.fitting.columns import Column, is_table, position
 from geolr_jax.fitting.encoding import Encoding, read
 from geolr_jax.fitting.features import Features
-from geolr_jax.fitting.joining import agreed
+from geolr_jax.fitting.joining import agreed, require_same_options
 from geolr_jax.fitting.options import Options
 from geolr_jax.hosts import Hosts
-from geolr_jax.matrices.containers import is_sparse
-from geolr_jax.matrices.remote import Divided, Streamed, parts
+from geolr_jax.matrices.containers import is_sparse, where_it_is
+from geolr_jax.matrices.remote import Divided, Resident, Streamed, parts
 
 
 class Source:
@@ -22,12 +22,15 @@ class Source:
     def __init__(self, X: Any, options: Options, stacked: bool) -> None:
         self.options, self.hosts = options, Hosts.of(options.mesh)
         self.declared, hosts = _listed(options.categorical), self.hosts
+        require_same_options(hosts, options)
         names = None
         if hosts.many:
             names = [str(name) for name in X.columns] if is_table(X) else None
             agreed(hosts, "their columns", names and sorted(names))
             names = hosts.gathered(names)[0]
         with hosts.together():
+            X = where_it_is(X)
+            self.home = X if isinstance(X, Resident) else None
             self.names, self.held = read(X, names, stacked, bool(self.declared or options.impute))
             *stack, n, d = np.shape(self.held) if not isinstance(self.held, list) else (0, 0)
             if hosts.many and (stack or is_sparse(self.held)):
@@ -53,14 +56,18 @@ class Source:
         if X.shape[-1] == 0:
             raise ValueError("X has no features: each of its columns has only one level.")
         if (interactions := self._interactions()) or options.degree > 1:
+            X = np.asarray(X, float) if isinstance(X, Resident) else X  # Products are the host's.
             counted = self._counted(X, used)
             # A product with a reference level would be a sum of other features.
             factors = [own[column == complete :] for column, own in enumerate(encoding.features_of)]
             terms = products.terms_of(counted, factors, options.degree, interactions)
             centers = products.centers_of(counted, terms) if options.fit_intercept else {}
             encoding = replace(encoding, terms=terms, centers=centers)
+        agreed(self.hosts, "their products", len(encoding.terms))
         with self.hosts.together():
             features = encoding.expanded(X).astype(options.dtype)
+        if self.home is not None and isinstance(features.values, np.ndarray):
+            features = features._replace(values=self.home.beside(features.values))
         if self.hosts.many:
             features = features._replace(values=Divided(features.values, self.hosts))
         return encoding, features
@@ -103,7 +110,7 @@ class Source:
     def _counted(self, X: Any, used: np.ndarray) -> Any:
         """The rows that decide on products, or a few that stand for them."""
         if not (self.hosts.many or isinstance(X, Streamed)):
-            return Features(X, None).in_memory().values[..., used, :]
+            return X[..., used, :]
         with self.hosts.together():
             own = [_extremes(cells[used[rows]]) for rows, cells in parts(X) if used[rows].any()]
         return np.vstack([rows for each in self.hosts.gathered(own) for rows in each])

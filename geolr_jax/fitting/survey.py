@@ -11,12 +11,13 @@ import numpy as np
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data, compact
 from geolr_jax.fitting.inputs import LARGEST_VALUE
+from geolr_jax.fitting.joining import require_same
 from geolr_jax.geometry import Plane
 from geolr_jax.matrices.blocks import Block
 from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.matrices.host import CACHED_CELLS
 from geolr_jax.matrices.origins import typical_row, typical_sparse_row
-from geolr_jax.matrices.remote import Remote, cut, is_streamed
+from geolr_jax.matrices.remote import Remote, cut, hosts_of, is_streamed
 from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.quick.matrices import LARGEST
@@ -55,6 +56,8 @@ class Survey:
         self.reads_on_device = self.shared and not self.sparse and compiles
         self.affords_hessians = self.size <= LARGEST and data.planes <= MOST_PLANES
 
+        if (hosts := hosts_of(X)).many:
+            require_same(hosts, batch.definition)
         rows = as_rows(data)
         weight = np.asarray(data.weight[batch.sample[0]]) if self.shared else rows.weight
         origin = np.asarray((typical_sparse_row if self.sparse else typical_row)(X, weight), float)

@@ -27,7 +27,8 @@ def where_it_is(X: Any) -> Any:
         X = X if isinstance(X, jax.Array) else _adopted(X)
         if not X.is_fully_addressable:
             raise ValueError("Pass each process's own rows, not an array that spans processes.")
-        if X.devices() == {jax.local_devices(backend="cpu")[0]}:
+        device, *others = X.devices()
+        if not others and device.platform == "cpu" and device == device.client.local_devices()[0]:
             return np.asarray(X)
         # On a mesh with explicit axes, indexing would have to name every result's sharding.
         if isinstance(old := X.sharding, jax.NamedSharding) and old.mesh.explicit_axes:
@@ -39,6 +40,8 @@ def where_it_is(X: Any) -> Any:
 def _adopted(X: Any) -> Any:
     import jax.numpy as jnp
 
+    if "sparse" in str(getattr(X, "layout", "")):
+        raise ValueError("A sparse tensor cannot be read. Pass a SciPy sparse matrix.")
     if hasattr(X, "detach"):  # PyTorch exports no tensor with a gradient, and JAX takes no gaps.
         X = X.detach().contiguous()
     try:

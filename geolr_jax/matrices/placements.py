@@ -123,9 +123,11 @@ class Placement:
 
     def __str__(self) -> str:
         first, count = self.devices[0], len(self.devices)
-        kind = first.platform + f" ({first.device_kind})" * (first.device_kind != first.platform)
+        model = f" ({first.device_kind})" * (first.device_kind != first.platform)
         if count == 1:
-            return kind
+            number = first.client.local_devices().index(first)
+            return first.platform + f":{number}" * (number > 0) + model
+        kind = first.platform + model
         processes = len({device.process_index for device in self.devices})
         shared = "members" if self.by_members else "rows"
         return f"{count} × {kind}{f' in {processes} processes' * (processes > 1)}, by {shared}"
@@ -143,8 +145,7 @@ def as_device(asked: Any) -> Any:
             return jax.local_devices(backend=kind)[int(number or 0)]
     except (RuntimeError, IndexError):
         pass
-    present = dict.fromkeys([*jax.local_devices(), *jax.local_devices(backend="cpu")[:1]])
-    found = ", ".join(f"{d.platform}:{d.local_hardware_id or 0}" for d in present)
+    found = ", ".join(f"{d.platform}:{at}" for at, d in enumerate(jax.local_devices()))
     lacks = kind in ("gpu", "cuda") and jax.default_backend() == "cpu"
     hint = " An NVIDIA GPU needs its driver, and `pip install geolr-jax[cuda]`." * lacks
     raise ValueError(f"There is no device {str(asked)!r}. JAX has {found}.{hint}")

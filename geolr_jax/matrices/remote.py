@@ -110,6 +110,17 @@ class Resident(Remote):
         with float64():
             return np.asarray(self.array @ weights.astype(float))
 
+    def beside(self, X: np.ndarray) -> "Resident":
+        """Other columns of the same rows, on the same devices."""
+        import jax
+
+        with float64():
+            where = self.array.sharding
+            whole_rows = where.shard_shape(self.shape)[-1] == self.shape[-1]
+            return Resident(
+                jax.device_put(X, where if whole_rows else min(where.device_set, key=str))
+            )
+
     def astype(self, dtype: Any) -> "Resident":
         with float64():
             return Resident(self.array.astype(dtype))

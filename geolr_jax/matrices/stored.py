@@ -1,8 +1,9 @@
-"""A column that waits in a temporary file."""
+"""A column that waits on the disk, in files that have no name and so outlive no process."""
 
-import os
 import tempfile
+import threading
 import weakref
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,34 +13,74 @@ from numpy.typing import DTypeLike
 from geolr_jax.matrices.remote import cut
 
 PIECE = 2**20  # Values.
+FILE_BYTES = 2**29  # Columns share files, as a process may open only so many.
+
+
+class _File:
+    """It goes with the last column that has values in it."""
+
+    _newest: Any = staticmethod(lambda: None)
+
+    def __init__(self) -> None:
+        self._file, self._lock, self._size = tempfile.TemporaryFile(), threading.Lock(), 0  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    @classmethod
+    def with_room(cls) -> "_File":
+        if (file := cls._newest()) is None or file._size >= FILE_BYTES:
+            cls._newest = weakref.ref(file := cls())
+        return file
+
+    def write(self, values: np.ndarray) -> int:
+        """Returns where they begin."""
+        with self._lock:
+            self._file.seek(start := self._size)
+            self._size += self._file.write(values.data)
+        return start
+
+    def read_into(self, values: np.ndarray, start: int) -> None:
+        with self._lock:
+            self._file.seek(start)
+            self._file.readinto(values.data)
 
 
 class Stored:
-    """Indexing gives a NumPy array. The file is private, and goes when this object does."""
+    """Indexing gives a NumPy array."""
 
     def __init__(self, dtype: DTypeLike, pieces: Iterable[np.ndarray] = ()) -> None:
-        handle, self.path = tempfile.mkstemp(prefix="geolr")
-        os.close(handle)
-        weakref.finalize(self, os.unlink, self.path)
-        self.dtype, self.size, self.values_read = np.dtype(dtype), 0, 0
+        self.dtype, self.values_read = np.dtype(dtype), 0
+        self._edges, self._runs = [0], list[tuple[_File, int]]()
         for piece in pieces:
             self.append(piece)
 
+    @property
+    def size(self) -> int:
+        return self._edges[-1]
+
     def append(self, values: np.ndarray) -> None:
-        with open(self.path, "ab") as file:
-            file.write(np.ascontiguousarray(values, self.dtype).data)
-        self.size += values.size
+        file = _File.with_room()
+        self._runs.append((file, file.write(np.ascontiguousarray(values, self.dtype))))
+        self._edges.append(self.size + values.size)
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         if isinstance(rows, slice) and rows.step is None:
-            start, stop, _ = rows.indices(self.size)
-            count = max(0, stop - start)
-            self.values_read += count
-            return np.fromfile(self.path, self.dtype, count, offset=start * self.dtype.itemsize)
-        if np.ndim(rows) == 1 and (rows := np.asarray(rows)).dtype.kind in "iu" and rows.size:
-            rows = np.where(rows < 0, rows + self.size, rows)
-            return self[rows.min() : rows.max() + 1][rows - rows.min()]
+            return self._read(*rows.indices(self.size)[:2])
+        if np.ndim(rows) == 1 and len(rows) and (rows := np.asarray(rows)).dtype.kind in "iu":
+            low, high = rows.min(), rows.max() + 1
+            if low >= 0 and high <= self.size:
+                return self._read(low, high)[rows - low]
         return self[:][rows]
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        values, at = np.empty(max(0, stop - start), self.dtype), start
+        while at < stop:
+            run = bisect_right(self._edges, at) - 1
+            (file, first), end = self._runs[run], min(stop, self._edges[run + 1])
+            first += (at - self._edges[run]) * self.dtype.itemsize
+            file.read_into(values[at - start : end - start], first)
+            at = end
+        self.values_read += values.size
+        return values
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[:], dtype)

@@ -7,6 +7,7 @@ import numpy as np
 
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.inputs import listing
+from geolr_jax.fitting.joining import agreed
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.slabs import solve_in_slabs
@@ -15,6 +16,7 @@ from geolr_jax.fitting.warning import warn_about
 from geolr_jax.inference.metrics import as_metric
 from geolr_jax.inference.out_of_fold import OutOfFold
 from geolr_jax.losses import MarginLoss
+from geolr_jax.matrices.remote import hosts_of
 from geolr_jax.studies import held_out
 from geolr_jax.studies.folds import Fold, as_folds, independent_folds, mean_and_error
 from geolr_jax.studies.grids import Grid
@@ -27,7 +29,7 @@ NOTES["one_class"] = "test on one class only"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation(Validation):
-    """A fold that cannot be scored holds NaN, and is left out of the mean."""
+    """Held-out losses by fold and setting. A fold that cannot be scored holds NaN."""
 
     fits: Fits  # (folds, L)
     losses: np.ndarray  # (folds, L)
@@ -73,6 +75,7 @@ def cross_validate(
     """
     settings, loss = Options.of("cross_validate", options), as_loss(loss)
     data, scoring = Data.of(X, y, settings, anywhere=True), as_metric(metric, loss)
+    agreed(hosts_of(data.features.values), "metric", scoring.title)
     grid = Grid.of(data, loss, settings, grid_size, grid_depth)
     split = as_folds(folds, data, np.random.default_rng(settings.seed), groups, repeats)
     samples = [*split, Fold(test=np.zeros(0, int))]  # The last has all rows.

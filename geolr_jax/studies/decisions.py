@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from geolr_jax.fitting import fits
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.inputs import as_nonnegative
 from geolr_jax.fitting.results import Calibrated, Fit, joined
-from geolr_jax.fitting.revisiting import ELSEWHERE, is_at_home, posed
+from geolr_jax.fitting.revisiting import ELSEWHERE, is_at_home, posed, spans_processes
 from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Curve, Predictions
+from geolr_jax.matrices.remote import own_rows
 from geolr_jax.studies.cross_validation import cross_validate
 from geolr_jax.studies.validation import Validation
 
@@ -21,17 +22,32 @@ FOLDS = 5
 RIDGE = 0.04  # On the summed loss: a prior of 5 log-odds per median deviation of the scores.
 
 
+class Given(NamedTuple):
+    """Rows as the user passed them, in the order in which `posed` takes them."""
+
+    X: Any
+    y: Any
+    sample_weight: Any
+    offset: Any
+    mesh: Any
+
+
 def evaluate(
-    model: Fit | Validation, X: Any, y: Any, *, sample_weight: Any = None, offset: Any = None
+    model: Fit | Validation,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    offset: Any = None,
+    mesh: Any = None,
 ) -> Evaluation:
     """The confusion matrix, metrics and curves of a fit on these rows.
 
     Given a cross-validation and its rows, they are those of its out-of-fold predictions.
     """
     fit = _fit_of(model)
-    return Evaluation(
-        fit.classes, _predictions(fit, model, X, y, sample_weight, offset), fit.cutoff
-    )
+    rows = Given(X, y, sample_weight, offset, mesh)
+    return Evaluation(fit.classes, _predictions(fit, model, rows), fit.cutoff)
 
 
 def choose_threshold(
@@ -48,6 +64,7 @@ def choose_threshold(
     seed: int = 0,
     sample_weight: Any = None,
     offset: Any = None,
+    mesh: Any = None,
 ) -> Fit:
     """The fit with the threshold that does best on out-of-fold predictions of its rows.
 
@@ -55,7 +72,7 @@ def choose_threshold(
         model: A fit, which is cross-validated here, or a cross-validation, which gives its `best`.
         cost_fp, cost_fn: Of a false positive and a false negative. One that is left out is 1.
         precision, recall: In their place, a least value of one. The other is made the highest.
-        folds, groups, seed: As for `cross_validate`. With `folds=None` the rows are held out
+        folds, groups, seed, mesh: As for `cross_validate`. With `folds=None` the rows are held out
             already, and the fit's own predictions are used.
     """
     costs = cost_fp is not None or cost_fn is not None
@@ -69,7 +86,7 @@ def choose_threshold(
     if not fp + fn:
         raise ValueError("cost_fp and cost_fn cannot both be 0.")
     _fit_of(model).require_two_classes()
-    fit, rows = _held_out(model, X, y, sample_weight, offset, folds, groups, seed)
+    fit, rows = _held_out(model, Given(X, y, sample_weight, offset, mesh), folds, groups, seed)
     curve = Curve.of(rows.scores[0], rows.labels == 1, rows.weight)
 
     if precision is not None:
@@ -97,6 +114,7 @@ def calibrate(
     groups: Any = None,
     seed: int = 0,
     sample_weight: Any = None,
+    mesh: Any = None,
 ) -> Calibrated:
     """Probabilities for any loss, from a logistic fit to its scores on held-out rows.
 
@@ -104,7 +122,7 @@ def calibrate(
     """
     if _fit_of(model).recipe.has_offset:
         raise ValueError("A fit with an offset cannot be calibrated, as that would rescale it.")
-    fit, rows = _held_out(model, X, y, sample_weight, None, folds, groups, seed)
+    fit, rows = _held_out(model, Given(X, y, sample_weight, None, mesh), folds, groups, seed)
     scores, weight = rows.scores[0].reshape(rows.labels.size, -1), rows.weight / rows.weight.mean()
     spread = np.median(np.abs(scores - np.median(scores, axis=0))) or scores.std() or 1.0
     link = fits.fit(scores, rows.labels, sample_weight=weight, l2=RIDGE * spread**2 / weight.size)
@@ -125,15 +143,17 @@ def _fit_of(model: Any) -> Fit:
     return model.best if isinstance(model, Validation) else model
 
 
-def _predictions(
-    fit: Fit, model: Any, X: Any, y: Any, sample_weight: Any, offset: Any
-) -> Predictions:
+def _predictions(fit: Fit, model: Any, rows: Given) -> Predictions:
     """Of the rows that have weight and a score. Repeated folds give a row once for each."""
-    data = Data.like(fit, X, y, offset, sample_weight, anywhere=True)
+    data = Data.like(fit, rows.X, rows.y, rows.offset, rows.sample_weight, True, rows.mesh)
+    offset = None if data.offset is None else data.offset.T
     if isinstance(model, Validation):
         scores, used = model.out_of_fold.score, model.out_of_fold.scored
         if not np.array_equal(data.labels, model.labels):
-            raise ValueError("X and y must be the rows that were cross-validated, in their order.")
+            hint = " Pass its mesh too." * spans_processes(fit)
+            raise ValueError(
+                f"X and y must be the rows that were cross-validated, in their order.{hint}"
+            )
     elif fit.recipe.has_offset and offset is None:
         raise ValueError("The fit had an offset, so pass these rows' offset too.")
     else:
@@ -148,38 +168,41 @@ def _predictions(
 
 
 def _held_out(
-    model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, folds: Any, groups: Any, seed: int
+    model: Any, given: Given, folds: Any, groups: Any, seed: int
 ) -> tuple[Fit, Predictions]:
     fit = _fit_of(model)
+    if given.mesh is None and spans_processes(fit):
+        raise ValueError("The fit was made across processes. Pass its mesh too.")
     if (model is not fit or folds is None) and (groups is not None or seed):
         raise ValueError("groups and seed are for new folds, so they need a fit, and folds.")
     if model is not fit:
         if not (folds is None or np.array_equal(folds, FOLDS)):
             raise ValueError("A cross-validation has its folds already. Leave out folds.")
-        if not _has_seen(fit, X, y, sample_weight, offset):
+        if not _has_seen(fit, given):
             raise ValueError(ELSEWHERE)
     elif folds is None:
-        if _has_seen(fit, X, y, sample_weight, offset):
+        if _has_seen(fit, given):
             raise ValueError(
                 "The fit has seen these rows. Pass held-out ones, or folds=5 to refit."
             )
     elif isinstance(fit, Calibrated):
         raise ValueError("A calibrated fit cannot be refitted. Pass held-out rows, and folds=None.")
     else:
-        if not is_at_home(fit, batch := posed(fit, X, y, sample_weight, offset)):
+        if not is_at_home(fit, batch := posed(fit, *given)):
             raise ValueError(f"{ELSEWHERE} For rows that are held out already, pass folds=None.")
-        options: Any = vars(batch.options) | {"init": None, "seed": seed, "offset": offset}
-        options["sample_weight"] = sample_weight
+        options: Any = vars(batch.options) | {"init": None, "seed": seed, "offset": given.offset}
+        options["sample_weight"] = given.sample_weight
         options["positive"] = fit.classes[1] if fit.classes.size == 2 else None
         loss = batch.loss  # Its parameters have a batch axis.
-        model = cross_validate(batch.data.features, y, loss, folds=folds, groups=groups, **options)
-    rows = _predictions(fit, model, X, y, sample_weight, offset)
+        X = batch.data.features._replace(values=own_rows(batch.data.features.values))
+        model = cross_validate(X, given.y, loss, folds=folds, groups=groups, **options)
+    rows = _predictions(fit, model, given)
     if np.unique(rows.labels).size < fit.classes.size:
         raise ValueError("The held-out rows must include every class.")
     return fit, rows
 
 
-def _has_seen(fit: Fit, *rows: Any) -> bool:
+def _has_seen(fit: Fit, rows: Given) -> bool:
     while isinstance(fit, Calibrated):
         fit = fit.original
     return is_at_home(fit, posed(fit, *rows))

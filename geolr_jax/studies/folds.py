@@ -10,6 +10,7 @@ from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.labels import as_groups, group_ids, rows_by_id
 from geolr_jax.fitting.options import require_count
 from geolr_jax.fitting.splits import dealt
+from geolr_jax.matrices.containers import on_host
 from geolr_jax.matrices.remote import Remote
 
 
@@ -81,9 +82,7 @@ def _holds_pairs(folds: Any) -> bool:
 
 def _from_pair(train: Any, test: Any, n: int) -> Fold:
     try:
-        train, test = (
-            np.arange(n)[np.asarray(rows) if len(rows) else []] for rows in (train, test)
-        )
+        train, test = (np.arange(n)[on_host(rows) if len(rows) else []] for rows in (train, test))
     except (IndexError, TypeError):
         raise ValueError(
             f"A split must be two arrays of row positions below {n}, or masks."

@@ -24,7 +24,10 @@ from geolr_jax.studies.validation import Validation
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LeaveOneOut(Validation):
-    """A setting whose fit did not converge holds NaN. Standard errors are over rows."""
+    """Each row's loss by the fit without it, for each setting.
+
+    A setting whose fit did not converge holds NaN. Standard errors are over rows.
+    """
 
     def __repr__(self) -> str:
         return self._printed(f"approximate, {len(self.path)} settings")

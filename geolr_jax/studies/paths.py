@@ -48,7 +48,7 @@ def path(
     given = [options[name] for name in ("l1", "l2") if name in options]
     if not any(isinstance(value, str) or np.ndim(value) for value in [*given, *loss.params]):
         options = {"l2" if "l1" in options and not loss.unit_normal else "l1": "auto"} | options
-    settings = Options.of("path", options)
+    settings = Options.of("path", options, refused=("firth",))
     grid = Grid.of(Data.of(X, y, settings, anywhere=True), loss, settings, grid_size, grid_depth)
     fits = Path(**vars(solve_in_slabs(grid.on(), progress)))
     warn_about(fits)

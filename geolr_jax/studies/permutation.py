@@ -20,6 +20,8 @@ from geolr_jax.studies.resamples import Permuter
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PermutationTest(Tabular):
+    """The fit to the real labels, beside those to shuffled ones."""
+
     fit: Fit  # On the labels as they are.
     fits: Fits  # (resamples,)
     _permuter: Permuter

@@ -19,7 +19,7 @@ class Table:
     """`X` and `y` suit every call that fits, and `X` every prediction."""
 
     X: Any
-    y: Any  # An array, or of a streamed table something that `np.asarray` makes one of.
+    y: Any  # An array. That of a streamed table only acts like one.
     target: str
     kinds: dict[str, str]  # Of the features: "number" or "category".
     rows_in_file: int
