@@ -9,11 +9,11 @@ from geolr_jax.fitting.options import Options
 
 SECTIONS = {
     "Fitting": "fit fit_many train Fit Fits NamedFits Run Status Separation FitWarning",
-    "Studies": "path cross_validate leave_one_out bootstrap permutation_test sweep ablate "
-    "Path CrossValidation LeaveOneOut Bootstrap PermutationTest Sweep Ablation",
+    "Studies": "path held_out_loss cross_validate leave_one_out bootstrap permutation_test sweep "
+    "ablate Path CrossValidation LeaveOneOut Bootstrap PermutationTest Sweep Ablation",
     "Inference and decisions": "infer influence evaluate choose_threshold calibrate "
     "Inference Influence Evaluation Calibrated",
-    "Files and processes": "read save load Table cache_programs connect",
+    "Files and processes": "read predict_file save load Table cache_programs connect",
     "scikit-learn": "GeoClassifier GeoClassifierCV",
     "The pure layer": "MarginLoss Plane Penalty objective solve Solution geometry penalties losses",
     "Plots": "plots",

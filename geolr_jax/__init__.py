@@ -33,10 +33,12 @@ if TYPE_CHECKING:
     from geolr_jax.studies.bootstrapping import bootstrap
     from geolr_jax.studies.cross_validation import CrossValidation, cross_validate
     from geolr_jax.studies.decisions import calibrate, choose_threshold, evaluate
+    from geolr_jax.studies.held_out import held_out_loss
     from geolr_jax.studies.leave_one_out import LeaveOneOut, leave_one_out
     from geolr_jax.studies.paths import Path, path
     from geolr_jax.studies.permutation import PermutationTest, permutation_test
     from geolr_jax.studies.sweeps import Sweep, sweep
+    from geolr_jax.tables.predictions import predict_file
     from geolr_jax.tables.reading import read
     from geolr_jax.tables.saving import load, save
     from geolr_jax.tables.table import Table
@@ -78,6 +80,7 @@ __all__ = [
     "fit",
     "fit_many",
     "geometry",
+    "held_out_loss",
     "infer",
     "influence",
     "leave_one_out",
@@ -88,6 +91,7 @@ __all__ = [
     "penalties",
     "permutation_test",
     "plots",
+    "predict_file",
     "read",
     "save",
     "solve",
@@ -120,6 +124,8 @@ _MODULES = {
     "studies.leave_one_out": ("LeaveOneOut", "leave_one_out"),
     "inference.influences": ("Influence", "influence"),
     "fitting.named": ("NamedFits",),
+    "studies.held_out": ("held_out_loss",),
+    "tables.predictions": ("predict_file",),
     "tables.reading": ("read",),
     "tables.saving": ("load", "save"),
     "tables.table": ("Table",),

@@ -230,3 +230,25 @@ def test_a_mistake_in_the_inference_keeps_the_old_model(geolr, tmp_path):
     for mistake in ("--errors hc9", "--infer --stream", "--device tpu"):
         geolr(f"fit rows.csv --target ill --out model.json {mistake}", status=1)
         assert (tmp_path / "model.json").read_text() == "old"
+
+
+def test_from_cross_validation_to_intervals_and_a_new_file(geolr):
+    report, _ = geolr("cv rows.csv --target ill --cost-fn 5 --bootstrap 20 --out m.json --json")
+    table, model = geo.read("rows.csv", "ill"), geo.load("m.json")
+    cv = geo.cross_validate(table.X, table.y, l2="auto", standardize=True)
+    called = cv.out_of_fold.probability[:, 1] > report["threshold"]
+    assert report["out_of_fold"]["recall"] == pytest.approx(called[Y == 1].mean())
+    assert len(report["bootstrap"]) == 1 + len(report["coef"])
+
+    new = FRAME[:3].assign(site=[" B", "e", "a"], code=list("xyz")).rename(columns=str.title)
+    new.to_csv("new.csv", index=False)
+    found = geo.predict_file(model, "new.csv", id="code")
+    assert found["note"].tolist() == ["", "unseen level of site", ""]
+    expected = model.predict_proba(FRAME[:3].assign(site=["b", model.encoding.levels[2][0], "a"]))[
+        :, 1
+    ]
+    assert_allclose(found["probability"][[0, 2]].astype(float), expected[[0, 2]])
+    rows = rows_of(geolr("predict m.json new.csv --unseen reference")[0])
+    assert_allclose([float(row["probability"]) for row in rows], expected)
+    with pytest.raises(ValueError, match="Spell it as the fit does, 'b'"):
+        model.predict(FRAME.assign(site=" B"))

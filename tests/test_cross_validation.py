@@ -197,3 +197,19 @@ def test_an_automatic_grid_takes_nothing_from_a_test_fold(data, monkeypatch):
     assert_allclose(before.fits.l1[1], after.fits.l1[1])
     assert_allclose(before.fits.coef[1], after.fits.coef[1], atol=1e-8)
     assert_allclose(after.path.coef, geo.path(X, y, **options).coef, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "grid", [{"l2": [0.1, 0.01, 0.001]}, {"l1": "auto", "grid_size": 3}], ids=["l2", "auto"]
+)
+def test_a_path_for_each_target_is_scored_on_its_own_labels(grid):
+    X, y = simulate(260, 4)
+    targets = np.stack([y, X[:, 2] + 20 * y > np.median(X[:, 2])])
+    paths = geo.path(X[:200], targets[:, :200], **grid)
+    losses = geo.held_out_loss(paths, X[200:], targets[:, 200:])
+    assert losses.shape == paths.objective.shape == (2, 3)
+    for target, path, own in zip(targets, paths, losses, strict=True):
+        assert_allclose(path.coef, geo.path(X[:200], target[:200], **grid).coef, atol=1e-7)
+        assert_allclose(own, [log_objective(fit.plane, X[200:], target[200:]) for fit in path])
+    errors = geo.held_out_loss(paths, X, y, metric="accuracy")
+    assert_allclose(errors, np.mean(paths.predict(X) != y, axis=-1))

@@ -407,3 +407,15 @@ def test_a_fit_with_no_weights_or_a_lost_class_is_still_drawn(data):
 def test_a_mistake_is_named(draw, message):
     with pytest.raises((TypeError, ValueError), match=message):
         draw(geo.fit(*FLAT), *FLAT)
+
+
+def test_ablations_side_by_side_share_a_legend(data):
+    scaled = geo.MarginLoss(
+        lambda m, k: geo.losses.log(k * m), params=(1.0,), name="k", convex=True
+    )
+    how = {"penalties": "none", "corruptions": {"flip": [0.1, 0.2]}, "folds": 2}
+    first = geo.ablate(*data, [scaled.with_params(0.5), scaled], **how)
+    figure = geo.plots.ablation({"one": first, "two": geo.ablate(*data, {"usual": "log"}, **how)})
+    assert [ax.get_title() for ax in figure.axes] == ["one", "two"]
+    assert [text.get_text() for text in figure.legends[0].texts] == ["k(0.5)", "k(1)", "usual"]
+    assert figure.axes[0].get_xticks().tolist() == [0, 0.1, 0.2]

@@ -159,3 +159,14 @@ def test_progress(data, capsys):
     assert capsys.readouterr() == ("", "")
     geo.bootstrap(*data, resamples=20, progress=True)
     assert capsys.readouterr() == ("", "[21/21] fits\n")
+
+
+def test_a_bootstrap_takes_its_options_from_a_fit(data):
+    options = {"l1": 0.02, "standardize": True, "class_weight": "balanced", "positive": 0}
+    fit, how = geo.fit(*data, "probit", **options), {"resamples": 5, "seed": 3}
+    spelt_out = geo.bootstrap(*data, "probit", **how, **options)
+    assert_allclose(geo.bootstrap(*data, fit, **how).fits.coef, spelt_out.fits.coef, atol=1e-9)
+    with pytest.raises(TypeError, match="leave out 'l2'"):
+        geo.bootstrap(*data, fit, l2=1)
+    with pytest.raises(ValueError, match="not the optimum"):
+        geo.bootstrap(data[0] + 1, data[1], fit)

@@ -24,6 +24,11 @@ def probes(n, rng):
     return partial(geo.fit_many, X, scores > rng.logistic(size=scores.shape), l2=1e-3)
 
 
+def probe_paths(n, rng):
+    X, targets = probes(n, rng).args
+    return partial(geo.path, X.astype(np.float32), targets, l2=np.geomspace(0.1, 1e-5, 10))
+
+
 def groups(count, rng):
     sizes = rng.lognormal(4.5, 1, count).astype(int).clip(20)
     labels = rng.permutation(np.arange(count).repeat(sizes))
@@ -58,6 +63,7 @@ STUDIES = {  # Each with its size, and how many warm calls to time.
     "bootstrap_100000": (5000, 0, study(geo.bootstrap, 20, raw, resamples=100_000)),
     "permutation_test": (5000, 5, study(geo.permutation_test, 20, raw)),
     "probes": (20_000, 3, probes),
+    "probe_paths": (20_000, 1, probe_paths),
     "groups": (5000, 3, groups),
 }
 

@@ -1,5 +1,6 @@
 """`geolr cv`"""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,6 +32,7 @@ def cv(
     one_se: Annotated[
         bool, Option("--one-se", help="Choose the simplest within a standard error.")
     ] = False,
+    bootstrap: Annotated[int | None, Option(help="Add intervals, from so many resamples.")] = None,
     out: Annotated[Path | None, Option(help="Save the chosen model here, as JSON.")] = None,
     as_json: o.Json = False,
 ) -> None:
@@ -48,16 +50,23 @@ def cv(
     found = job.geo.cross_validate(
         *job.rows, loss.lower(), metric=metric and metric.lower(), **design, **grid, **job.options
     )
-    chosen = (
-        job.decided(found.one_se, deciding) if one_se else job.decided(found.best, deciding, found)
-    )
+    best = found.one_se if one_se else found.best
+    chosen = job.decided(best, deciding, None if one_se else found)
+    report = job.described(chosen) | {"metric": found.metric}
+    report["rows"], pages = writing.records(found.to_dict()), [str(found), weights_table(chosen)]
+    if deciding.aims and not (one_se or deciding.calibrate) and math.isfinite(chosen.cutoff):
+        scores = job.geo.evaluate(found, *job.rows, threshold=chosen.threshold, **job.by_row)
+        report["out_of_fold"] = writing.records(scores.to_dict())[0] | {
+            "confusion": scores.confusion
+        }
+        pages.append(f"Out of fold: {scores}")
+    if bootstrap is not None:
+        how = {"resamples": bootstrap, "groups": job.groups, "seed": fitting.seed}
+        intervals = job.geo.bootstrap(*job.rows, best, **how, **job.by_row)
+        report["bootstrap"] = writing.records(intervals.to_dict())
+        pages.append(str(intervals))
     job.save(chosen, out)
-    scores = {"metric": found.metric, "rows": writing.records(found.to_dict())}
-    print(
-        writing.as_json(job.described(chosen) | scores)
-        if as_json
-        else f"{found}\n\n{weights_table(chosen)}"
-    )
+    print(writing.as_json(report) if as_json else "\n\n".join(pages))
 
 
 def _grid(text: str, option: str) -> Any:

@@ -4,7 +4,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +20,7 @@ def predict(
     layout: o.Layout,
     id: Annotated[str, Option(help="Columns to carry into the output, as a,b.")] = "",
     offset: o.Offset = None,
+    unseen: Annotated[str | None, Option(help="A new level is an error, or the reference.")] = None,
     out: Annotated[Path | None, Option(help="Write the CSV here, not to standard output.")] = None,
     as_json: o.Json = False,
 ) -> None:
@@ -28,15 +28,12 @@ def predict(
     from geolr_jax.tables import predictions, writing
 
     require_apart(out, model, file)
-    fit, problems = loaded(model, offset), Counter[str]()
+    fit, problems = loaded(model, offset, unseen), Counter[str]()
     rows = scored(fit, file, layout, problems, [offset], o.names(id))
     with replacing(out) if out else nullcontext(sys.stdout.buffer) as stream:
         lists = as_json and not out
         for index, chunk in enumerate(rows):
             columns = predictions.columns(fit, chunk, offset)
-            columns = {
-                f"{n} (input)" if n in columns else n: c for n, c in chunk.texts.items()
-            } | columns
             if lists:
                 text = (", " if index else '{"rows": [') + writing.as_json(
                     writing.records(columns), None
@@ -49,31 +46,21 @@ def predict(
         print("], " + writing.as_json(counts, None)[1:] if lists else writing.as_json(counts))
 
 
-def loaded(model: Path, offset: str | None) -> Any:
-    from geolr_jax.tables.saving import load
+def loaded(model: Path, offset: str | None, unseen: str | None = None) -> Any:
+    from geolr_jax.tables import predictions, saving
 
-    if (fit := load(model)).recipe.has_offset and not offset:
-        raise ValueError("The model was fitted with an offset. Name its column with --offset.")
-    return fit
+    return predictions.prepared(saving.load(model), offset, unseen)
 
 
 def scored(
-    fit: Any,
-    file: Path,
-    layout: o.Layout,
-    problems: Counter[str],
-    numbers: list[Any],
-    texts: list[str],
+    fit: Any, file: Path, layout: o.Layout, problems: Counter[str], *further: Any
 ) -> Iterator[Any]:
     """The file's chunks. Their rows are counted into `problems`."""
-    from geolr_jax.tables import dialects, matching
+    from geolr_jax.tables import predictions
 
-    dialect = replace(dialects.Dialect(**layout.dialect), na=[*o.names(layout.na), *fit.na])
-    for chunk in matching.chunks(file, fit.encoding, dialect, list(filter(None, numbers)), texts):
+    for chunk in predictions.chunks_for(fit, file, layout.dialect, *further):
         yield chunk
         problems.update(chunk.problems.tolist())
-    if not problems:
-        raise ValueError("The file has a header, but no rows.")
 
 
 def tally(problems: Counter[str]) -> dict[str, Any]:

@@ -57,10 +57,18 @@ def codes_of(
         elif not may_be_unseen[row]:
             raise ValueError(
                 f"X's {column.title} has the level {value!r} in row {row}, which the fit "
-                f"has not seen. It knows {listing(levels)}. Pass unseen='reference' to treat new "
-                f"levels as {levels[0]!r}."
+                f"has not seen. {_remedy(value, levels)}"
             )
     return codes.clip(0)
+
+
+def _remedy(unseen: Any, levels: tuple[Any, ...]) -> str:
+    for level in levels:
+        if str(level).casefold().split() == str(unseen).casefold().split():
+            return f"Spell it as the fit does, {level!r}."
+    return (
+        f"It knows {listing(levels)}. Pass unseen='reference' to treat new levels as {levels[0]!r}."
+    )
 
 
 def level_name(level: Any) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from geolr_jax.matrices.placements import Placement
 from geolr_jax.problems.problem import Problem
 from geolr_jax.quick.readings import in_few_lengths
-from geolr_jax.trees import take
+from geolr_jax.trees import joined, take
 
 
 def _vmapped(
@@ -49,7 +49,7 @@ def in_chunks(run: Callable[[Any], Any], items: np.ndarray, width: int, on: Plac
     count, width = items.size, width * on.lanes
     parts = np.pad(items, (0, -count % width), "edge").reshape(-1, width)
     results = on.each(lambda part: jax.device_get(run(part)), parts)
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *results)
+    return take(joined(results), np.s_[:count])
 
 
 def elementwise(function: Callable[..., Any], values: np.ndarray, *arguments: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,6 +131,8 @@ def _known(name: str, names: Any) -> str:
 
 def as_array(X: Any, stacked: bool, mixed: bool = False) -> Any:
     """Any X but a table. If `mixed`, its columns keep their own kinds."""
+    if isinstance(X, str | PathLike):
+        raise TypeError("X must hold rows. For a file, call geo.read or geo.predict_file.")
     X = where_it_is(X.values if isinstance(X, Features) else X)
     if isinstance(X, Remote) and not mixed:
         values: Any = X

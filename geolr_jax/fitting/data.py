@@ -43,6 +43,10 @@ class Data:
             raise ValueError(f"X is empty: it has {n} rows and {d} columns.")
         of_all = partial(joining.of_all_rows, source.hosts, source.own.stop - source.own.start)
         y, sample_weight = of_all("y", y), of_all("sample_weight", options.sample_weight)
+        if not stacked and np.ndim(y) == 2 and np.shape(y)[1] == n > 1:
+            raise ValueError(
+                "y must hold one label per row. For many targets, call fit_many or path."
+            )
         if not stacked or np.ndim(y) != 2:
             require_rows("y", np.shape(y)[:1], n)
         elif np.shape(y)[0] == n != np.shape(y)[1]:
@@ -236,7 +240,8 @@ def batch_size(**shapes: tuple[int, ...]) -> int:
     sizes = {name: shape[0] for name, shape in shapes.items() if shape and shape != (1,)}
     if len(set(sizes.values())) > 1:
         found = ", ".join(f"{name} has {size}" for name, size in sizes.items())
-        raise ValueError(f"Batch axes are paired and must have the same length, but {found}.")
+        hint = " To cross targets with strengths, call path." * bool({"l1", "l2"} & sizes.keys())
+        raise ValueError(f"Batch axes are paired and must have the same length, but {found}.{hint}")
     if 0 in sizes.values():
         raise ValueError("The batch is empty.")
     return max(sizes.values(), default=1)

@@ -15,7 +15,7 @@ from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.solving import solve_batch
 from geolr_jax.fitting.user_losses import as_loss
-from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.containers import densely, is_sparse
 
 SPARE_CELLS = 2**22  # So much padding costs less than compiling for another length.
 STACK_CELLS = 2**24
@@ -74,5 +74,5 @@ def _stacked(data: Data, rows: np.ndarray, real: np.ndarray) -> Data:
     offset = flat.offset
     if offset is not None:
         offset = np.moveaxis(offset.reshape(*offset.shape[:-1], *rows.shape), -2, 0)
-    stack = flat.with_X((X.toarray() if is_sparse(X) else X).reshape(*rows.shape, -1))
+    stack = flat.with_X(densely(X).reshape(*rows.shape, -1))
     return replace(stack, labels=flat.labels.reshape(rows.shape), offset=offset).reweighted(weight)

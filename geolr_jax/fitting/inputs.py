@@ -75,7 +75,7 @@ def as_offset(offset: Any, n: int, classes: int, stacked: bool) -> np.ndarray | 
 def as_nonnegative(values: Any, name: str, dimensions: int) -> np.ndarray:
     array = as_numbers(values, name)
     if array.ndim > dimensions:
-        hint = " For a batch of fits, call fit_many." if array.ndim == dimensions + 1 else ""
+        hint = " For a batch of fits, call fit_many." * (array.ndim == 1 or name == "sample_weight")
         raise ValueError(f"{name} has too many dimensions: its shape is {array.shape}.{hint}")
     if array.size == 0:
         raise ValueError(f"{name} is empty.")

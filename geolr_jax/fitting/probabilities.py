@@ -31,6 +31,13 @@ def is_logistic(loss: MarginLoss) -> bool:
     return np.allclose(np.diff(log_probabilities(loss, scores, 2))[:, 0], scores)
 
 
+def threshold_at(loss: MarginLoss, cutoff: float) -> float:
+    """The probability at that score, or for a loss that gives none the score itself."""
+    if loss.probability is None:
+        return cutoff
+    return float(f"{np.exp(log_probabilities(loss, np.array([cutoff]), 2)[0, 1]):.14g}")
+
+
 def score_at(loss: MarginLoss, probability: float) -> float:
     """Of two classes: the inverse of the link."""
     from scipy.optimize import brentq

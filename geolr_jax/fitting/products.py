@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.containers import densely, is_sparse
 from geolr_jax.matrices.sparse import shifted
 
 Term = tuple[int, ...]  # The features to multiply, in order. A repeat is a power.
@@ -46,7 +46,7 @@ def centers_of(X: Any, terms: Sequence[Term]) -> dict[int, float]:
     Beside an intercept a center changes nothing, if every product without that feature is there.
     """
     X = X.astype(np.float64)
-    low, high = (end.toarray() if is_sparse(end) else end for end in (X.min(-2), X.max(-2)))
+    low, high = densely(X.min(-2)), densely(X.max(-2))
     middle, reach = np.atleast_2d(low / 2 + high / 2, high / 2 - low / 2)  # For each member.
     digits = np.log10(np.maximum(1, 2 * np.abs(middle) / np.where(reach > 0, reach, np.inf)))
     worst, known = digits.max(axis=0), set(terms)

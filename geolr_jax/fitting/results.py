@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, Self
 
-import jax
 import numpy as np
 
+from geolr_jax import trees
 from geolr_jax.fitting.batch import Recipe
 from geolr_jax.fitting.encoding import Encoding
 from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.findings import Separation, named
 from geolr_jax.fitting.inputs import as_offset
-from geolr_jax.fitting.probabilities import log_probabilities, predicted, score_at
+from geolr_jax.fitting.probabilities import log_probabilities, predicted, score_at, threshold_at
 from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
@@ -62,7 +62,7 @@ class _Planes:
     @property
     def terms(self) -> list[str]:
         """A name for each weight of one fit, in the order of `coef.ravel()`."""
-        names = self.feature_names or [f"x{index}" for index in range(self.coef.shape[-1])]
+        names = self.feature_names or self.encoding.column_names
         return [f"{name}{plane}" for plane in self._plane_names for name in names]
 
     @property
@@ -148,13 +148,7 @@ class Fit(_Planes):
     @property
     def threshold(self) -> float | None:
         """The probability at the cutoff, or for a loss that gives none the cutoff itself."""
-        if self.classes.size > 2:
-            return None
-        if self.loss.probability is None:
-            return self.cutoff
-        return float(
-            f"{np.exp(log_probabilities(self.loss, np.array([self.cutoff]), 2)[0, 1]):.14g}"
-        )
+        return None if self.classes.size > 2 else threshold_at(self.loss, self.cutoff)
 
     def with_threshold(self, threshold: float) -> Self:
         """The same fit, which predicts the positive class above this `threshold`."""
@@ -215,8 +209,9 @@ class Fits(_Planes, Tabular):
 
     @staticmethod
     def concatenate(parts: Sequence["Fits"]) -> "Fits":
+        """Batches of one call, along their first axis."""
         each = [{k: v for k, v in vars(part).items() if k not in COMMON} for part in parts]
-        return replace(parts[0], **jax.tree.map(lambda *leaves: np.concatenate(leaves), *each))
+        return replace(parts[0], **trees.joined(each))
 
     def __len__(self) -> int:
         return len(self.objective)

@@ -11,7 +11,7 @@ from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.fitting.spans import NEGLIGIBLE, SMALL, Margins, null_parts
 from geolr_jax.geometry import Plane
-from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.containers import densely
 from geolr_jax.solvers import divergence
 from geolr_jax.trees import take
 
@@ -79,9 +79,7 @@ class Suspect:
 
         margins, way = self.margins, np.zeros(self.allowed.shape)
         allowed, rows = self.allowed[margins.movable], margins.rows(free)
-        walls = np.vstack(
-            [rows.toarray() if is_sparse(rows) else rows, np.diag(allowed)[allowed != 0]]
-        )
+        walls = np.vstack([densely(rows), np.diag(allowed)[allowed != 0]])
         walls = null_parts(margins.rows(fixed), walls)
         walls /= np.linalg.norm(walls, axis=1, keepdims=True).clip(1e-300)
         waiting = np.arange(len(walls)) < free.sum()

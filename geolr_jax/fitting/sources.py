@@ -12,7 +12,7 @@ from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.joining import agreed, require_same_options
 from geolr_jax.fitting.options import Options
 from geolr_jax.hosts import Hosts
-from geolr_jax.matrices.containers import is_sparse, where_it_is
+from geolr_jax.matrices.containers import densely, is_sparse, where_it_is
 from geolr_jax.matrices.remote import Divided, Resident, Streamed, parts
 
 
@@ -129,7 +129,7 @@ class Source:
 
 def _extremes(X: Any) -> np.ndarray:
     """Each column's least and greatest value, and one that is not 0 or 1 if there is any."""
-    X = X.toarray() if is_sparse(X) else np.asarray(X)
+    X = np.asarray(densely(X))
     odd = np.argmax((X != 0) & (X != 1), axis=0)
     return np.stack([X.min(axis=0), X.max(axis=0), X[odd, np.arange(odd.size)]])
 

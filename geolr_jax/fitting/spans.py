@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.data import Data
-from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.containers import densely, is_sparse
 from geolr_jax.matrices.origins import typical_row, typical_sparse_row
 from geolr_jax.matrices.sparse import shifted
 from geolr_jax.problems.frames import ROUNDING
@@ -102,7 +102,7 @@ class Margins:
 def null_parts(A: Any, vectors: np.ndarray) -> np.ndarray:
     """The part of each vector that A sends to 0. Rounding errors become exact zeros."""
     if A.shape[1] <= SMALL:
-        return null_parts_of_gram(gram.toarray() if is_sparse(gram := A.T @ A) else gram, vectors)
+        return null_parts_of_gram(densely(A.T @ A), vectors)
     from scipy.sparse.linalg import lsmr
 
     tight = {"atol": 1e-15, "btol": 1e-15, "conlim": 0, "maxiter": 4 * min(A.shape) + 1}

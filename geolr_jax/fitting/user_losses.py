@@ -1,5 +1,6 @@
 """A user's loss, checked before anything is compiled with it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +22,7 @@ def as_loss(loss: Any) -> MarginLoss:
             raise ValueError(f"Unknown loss {loss!r}. {suggestion(loss, losses.BUILT_IN)}")
         loss = losses.BUILT_IN[loss]
     if not callable(loss):
-        raise TypeError(f"A loss is a name, a MarginLoss or a function, not {loss!r}.")
+        raise TypeError(f"A loss is a name, a MarginLoss or a function, not {loss!r:.60}.")
     if not isinstance(loss, MarginLoss):
         loss = MarginLoss(loss)
     params = loss.params if isinstance(loss.params, tuple | list) else [loss.params]
@@ -34,8 +35,15 @@ def as_loss(loss: Any) -> MarginLoss:
 
 
 def as_losses(given: Any) -> list[MarginLoss]:
-    """From one or several."""
+    """From one, several, or a dict by name."""
+    if isinstance(given, Mapping):
+        return [replace(as_loss(loss), name=str(name)) for name, loss in given.items()]
     return list(map(as_loss, [given] if isinstance(given, str) or callable(given) else given))
+
+
+def parameters(loss: MarginLoss) -> str:
+    """Those that are single numbers, for a label."""
+    return " ".join(f"{float(param):.3g}" for param in loss.params if not np.ndim(param))
 
 
 def examined(loss: MarginLoss) -> MarginLoss:

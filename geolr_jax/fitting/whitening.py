@@ -11,6 +11,7 @@ import numpy as np
 from geolr_jax.fitting import methods
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.features import Features
+from geolr_jax.matrices.containers import densely
 from geolr_jax.penalties import Penalty
 from geolr_jax.solvers.state import APPROACH, Limits, State
 from geolr_jax.trees import put, take
@@ -47,7 +48,7 @@ def _refit(engine: Engine, member: int, state: State, limits: Limits) -> State:
     batch, sample = engine.batch.take([member]), engine.batch.sample[member]
     data, frame, d = batch.data.of_samples(sample), take(engine.frame, sample), engine.d
     share = data.weight[0] / engine.moments.total[sample]
-    X = data.features.values.toarray() if engine.sparse else data.features.values
+    X = densely(data.features.values)
     Z = np.where(share[:, None] > 0, X - engine.origin[sample], 0)
     Z = (Z - frame.center) * frame.gain[:d]
     root = np.sqrt(batch.penalty.l2 * frame.factor[:d]) * frame.metric[:d]

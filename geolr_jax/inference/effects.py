@@ -16,7 +16,7 @@ from geolr_jax.inference import printing, validity
 from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import Interval, two_sided
 from geolr_jax.losses import MarginLoss
-from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.containers import densely, is_sparse
 from geolr_jax.matrices.strips import Strips
 
 NUDGE = 1e-4  # Of a score. A central difference over it is the slope to about nine digits.
@@ -91,7 +91,7 @@ class Effects:
 
     def values(self, feature: int) -> np.ndarray:
         column = self.X[:, [feature]]
-        return (column.toarray() if is_sparse(column) else column)[:, 0].astype(float)
+        return densely(column)[:, 0].astype(float)
 
     def changes(self) -> Iterator[Change]:
         encoding = self.fit.encoding

@@ -8,7 +8,7 @@ import numpy as np
 
 from geolr_jax.fitting.inputs import listing
 from geolr_jax.fitting.options import require_count
-from geolr_jax.fitting.probabilities import log_probabilities, predicted
+from geolr_jax.fitting.probabilities import log_probabilities, predicted, threshold_at
 from geolr_jax.fitting.tabular import Page, Paged
 from geolr_jax.inference import metrics
 from geolr_jax.inference.metrics import Curve, Predictions, share
@@ -143,9 +143,10 @@ class Evaluation(Paged):
             ]
             for label, column in zip(labels, self.confusion.T, strict=True)
         }
-        scope = (
-            f"The positive label is {labels[1]!r}." if len(labels) == 2 else "Means over classes."
-        )
+        scope = "Means over classes."
+        if len(labels) == 2:
+            threshold = threshold_at(self.loss, self._cutoff)
+            scope = f"The positive label is {labels[1]!r}, and the threshold {threshold:.4g}."
         measures = [f"{name} {v:.4g}" for name, (v,) in self.to_dict().items() if not np.isnan(v)]
         table = {"true class": labels} | counts | self.by_class
         return Page(

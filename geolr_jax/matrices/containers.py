@@ -12,6 +12,10 @@ def is_sparse(X: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
 
 
+def densely(X: Any) -> Any:
+    return X.toarray() if is_sparse(X) else X
+
+
 def on_host(values: Any) -> np.ndarray:
     """Labels, weights and the like, wherever they are."""
     return np.asarray(where_it_is(values) if hasattr(values, "detach") else values)

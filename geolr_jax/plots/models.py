@@ -12,6 +12,7 @@ from geolr_jax.fitting.named import NamedFits
 from geolr_jax.fitting.probabilities import log_probabilities, score_at
 from geolr_jax.fitting.products import with_products
 from geolr_jax.fitting.results import Fit, Fits
+from geolr_jax.fitting.user_losses import parameters
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.plots import style
@@ -110,10 +111,6 @@ def _settings(item: Any) -> list[str]:
         return []
     flags = ["Firth" * item.recipe.firth, "with products" * bool(item.encoding.terms)]
     return [f"l1={item.l1:.3g}", f"l2={item.l2:.3g}", parameters(item.loss), *flags]
-
-
-def parameters(loss: MarginLoss) -> str:
-    return " ".join(f"{float(param):.3g}" for param in loss.params if not np.ndim(param))
 
 
 def with_status(name: str, fit: Fit) -> str:

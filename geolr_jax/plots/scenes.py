@@ -13,7 +13,7 @@ from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.probabilities import predicted
 from geolr_jax.fitting.results import Fit
 from geolr_jax.geometry import Plane
-from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.containers import densely
 from geolr_jax.plots import style
 from geolr_jax.plots.models import Model, by_name, lines_of
 
@@ -48,7 +48,7 @@ class Scene:
         data, inputs = data.with_weight(0), data.encoding.inputs
         points = data.features.values[:, :inputs] if data.encoding.terms else data.features.values
         if inputs <= 2:
-            points = (points.toarray() if is_sparse(points) else points).astype(float)
+            points = densely(points).astype(float)
 
         models = [
             Model(name, *_parts(name, each, data), line)

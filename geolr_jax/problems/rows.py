@@ -108,7 +108,7 @@ class Rows(NamedTuple):
             offsets += xp.where(weight > 0, weight * offset, 0).sum(-1)
         return self.X.pull(by_class), self.X.squared().pull(self.weight), offsets
 
-    def moments(self, classes: int = 2) -> Moments:
-        zero = jnp.zeros((classes, self.X.origin.size + 1), self.X.origin.dtype)
-        start = zero, zero[0], zero[: 1 if classes == 2 else classes, 0]
-        return Moments.of(*self.reduce(lambda rows: rows.powers(classes), start))
+    def moments(self) -> Moments:
+        """Of two classes."""
+        zero = jnp.zeros((2, self.X.origin.size + 1), self.X.origin.dtype)
+        return Moments.of(*self.reduce(lambda rows: rows.powers(2), (zero, zero[0], zero[:1, 0])))

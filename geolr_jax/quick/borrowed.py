@@ -16,7 +16,7 @@ from geolr_jax.quick.own import MOST_CHECKS, NEAR, Outcome
 from geolr_jax.quick.readings import Reading
 from geolr_jax.quick.walks import Method
 from geolr_jax.solvers.descent import Walk, is_near
-from geolr_jax.solvers.state import Limits
+from geolr_jax.solvers.state import FINEST_TOL, Limits
 from geolr_jax.trees import put, take
 
 FINEST_ROUGH = 1e-13  # A gap that float32's noise still lets a step reach.
@@ -48,7 +48,7 @@ class Plan(NamedTuple):
 
 def solve(objectives: Objectives, walk: Walk, plan: Plan, limits: Limits) -> Outcome:
     """Members that have no proof stop where their own Hessians can take over."""
-    tol, most = max(limits.tol, 1e-20), min(plan.passes, limits.max_steps)
+    tol, most = max(limits.tol, FINEST_TOL), min(plan.passes, limits.max_steps)
 
     def far(objectives: Objectives, walk: Walk, members: np.ndarray) -> np.ndarray:
         """Whether the next pass would not yet end the walk, if the gap falls as it last did."""
@@ -102,7 +102,7 @@ def _checked(
             holds[asked] = is_near(step.gap, point.value, tol) & settled
         proven[places] = holds & np.isfinite(value)
         hopeful = judged[places] & (walk.passes < last_judged[places]) | (bound < PROVABLE * gap)
-        ended = holds & is_near(gap, value, max(tol * plan.polish, 1e-20))
+        ended = holds & is_near(gap, value, max(tol * plan.polish, FINEST_TOL))
         return ~ended & hopeful & (walk.passes < most)
 
     walk = walks.descend(objectives, plan.method, walks.unvalued(walk), unproven, Reading(), False)

@@ -14,7 +14,7 @@ from geolr_jax.quick.matrices import Matrices, largest_curvature
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.readings import Reading
 from geolr_jax.solvers.descent import Walk, is_near
-from geolr_jax.solvers.state import Limits
+from geolr_jax.solvers.state import FINEST_TOL, Limits
 from geolr_jax.trees import put, take
 
 NEAR = 1e-5  # The gap from which a rough Hessian is kept.
@@ -70,7 +70,7 @@ def solve(
 
     A `borrowed` start may have learnt from rows held out, so no trace of it may remain.
     """
-    tol, most = max(limits.tol, 1e-20), np.minimum(limits.max_steps, MOST_HESSIANS)
+    tol, most = max(limits.tol, FINEST_TOL), np.minimum(limits.max_steps, MOST_HESSIANS)
 
     def ends(objectives: Objectives, walk: Walk) -> np.ndarray:
         """At an optimum, or where the gap falls no faster than on the way to infinity."""
@@ -102,7 +102,7 @@ def solve(
 
 def _checked(objectives: Objectives, walk: Walk, near: np.ndarray, limits: Limits) -> Walk:
     """Passes in float64. Members that get none, or whose Hessian fails them, lose their value."""
-    before, tol = walk.passes, max(limits.tol, 1e-20)
+    before, tol = walk.passes, max(limits.tol, FINEST_TOL)
     last = np.minimum(before + MOST_CHECKS, limits.max_steps)
 
     def is_done(objectives: Objectives, walk: Walk) -> np.ndarray:

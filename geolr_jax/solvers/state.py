@@ -9,6 +9,7 @@ from geolr_jax.solvers.kinks import FIRST_ROUNDING
 from geolr_jax.solvers.status import RUNNING, Status
 
 TOL = 1e-10
+FINEST_TOL = 1e-20  # In float64.
 MAX_STEPS = 2000
 
 APPROACH, RELEASED, RETURN, CLEARED = range(4)  # See `divergence`.
@@ -27,7 +28,7 @@ class Precision(NamedTuple):
     @classmethod
     def of(cls, array: Any) -> "Precision":
         return (
-            cls(1e-8, 1e-32, 1e-13, 1e-20, 1e-8, 1e-10)
+            cls(1e-8, 1e-32, 1e-13, FINEST_TOL, 1e-8, 1e-10)
             if array.dtype == "float64"
             else cls(1e-4, 1e-4, 1e-6, 1e-5, 1e-4, 1e-4)
         )

@@ -1,5 +1,6 @@
 """The bootstrap: each resample is a vector of counts over the one X."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,6 +10,8 @@ from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.labels import group_ids
 from geolr_jax.fitting.options import Options, require_count
+from geolr_jax.fitting.results import Fit
+from geolr_jax.fitting.revisiting import ELSEWHERE, is_at_home, posed
 from geolr_jax.fitting.slabs import solve_in_slabs
 from geolr_jax.fitting.solving import only
 from geolr_jax.fitting.warning import warn_about
@@ -19,11 +22,13 @@ from geolr_jax.matrices.remote import hosts_of, is_streamed
 from geolr_jax.studies.bootstrap_result import Bootstrap
 from geolr_jax.studies.resamples import Resampler
 
+BESIDE_A_FIT = {"sample_weight", "offset", "seed", "mesh"}
+
 
 def bootstrap(
     X: Any,
     y: Any,
-    loss: str | MarginLoss = "log",
+    loss: str | MarginLoss | Fit = "log",
     *,
     resamples: int = 1000,
     groups: Any = None,
@@ -35,6 +40,7 @@ def bootstrap(
     """Fit resamples of the rows, drawn with replacement. Takes the options of `fit`.
 
     Args:
+        loss: Or a fit to these rows, such as `cv.best`, whose loss and options are then used.
         groups: A label for each row. Such clusters are drawn whole.
         level: Of the intervals, unless one is asked for at another.
         weights_are: "sampling" if each row is one observation, whatever its `sample_weight`, or
@@ -43,7 +49,14 @@ def bootstrap(
     """
     require_count("resamples", resamples, 1)
     require_level(level)
-    batch = Batch.of(X, y, loss, Options.of("bootstrap", options))
+    if isinstance(X, Fit):
+        raise TypeError("The rows come first: bootstrap(X, y, fit).")
+    settings = Options.of("bootstrap", options)
+    batch = (
+        _behind(loss, X, y, settings, set(options))
+        if isinstance(loss, Fit)
+        else Batch.of(X, y, loss, settings)
+    )
     weight = batch.data.weight[0]
     ids = group_ids(batch.data.of_all_rows("groups", groups), weight.size)
     resampler = Resampler.of(weight, ids, weights_are, batch.options.seed)
@@ -68,3 +81,12 @@ def bootstrap(
     result = Bootstrap(only(fits), fits[1:], level, drawn, mostly_zero, resampler)
     warn_about(fits, *result.notes)
     return result
+
+
+def _behind(fit: Fit, X: Any, y: Any, options: Options, given: set[str]) -> Batch:
+    for name in sorted(given - BESIDE_A_FIT):
+        raise TypeError(f"A fit brings its own options, so leave out {name!r}.")
+    batch = posed(fit, X, y, options.sample_weight, options.offset, options.mesh)
+    if not is_at_home(fit, batch):
+        raise ValueError(ELSEWHERE)
+    return replace(batch, start=None, options=replace(batch.options, seed=options.seed))

@@ -47,7 +47,9 @@ class CrossValidation(Validation):
         )
 
     def __repr__(self) -> str:
-        return self._printed(f"{len(self.folds)} folds × {len(self.path)} settings", *_notes(self))
+        counts = {"fold": len(self.folds), "setting": len(self.path)}
+        design = " × ".join(f"{n} {name}{'s' * (n > 1)}" for name, n in counts.items())
+        return self._printed(design, *_notes(self))
 
 
 def cross_validate(

@@ -10,7 +10,7 @@ from geolr_jax import losses
 from geolr_jax.fitting import fits
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.inputs import as_nonnegative
-from geolr_jax.fitting.results import Calibrated, Fit, joined
+from geolr_jax.fitting.results import Calibrated, Fit, Fits, joined
 from geolr_jax.fitting.revisiting import ELSEWHERE, is_at_home, posed, spans_processes
 from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Curve, Predictions
@@ -37,6 +37,7 @@ def evaluate(
     X: Any,
     y: Any,
     *,
+    threshold: float | None = None,
     sample_weight: Any = None,
     offset: Any = None,
     mesh: Any = None,
@@ -44,8 +45,9 @@ def evaluate(
     """The confusion matrix, metrics and curves of a fit on these rows.
 
     Given a cross-validation and its rows, they are those of its out-of-fold predictions.
+    `threshold` replaces the fit's own.
     """
-    fit = _fit_of(model)
+    fit = _fit_of(model) if threshold is None else _fit_of(model).with_threshold(threshold)
     rows = Given(X, y, sample_weight, offset, mesh)
     return Evaluation(fit.classes, _predictions(fit, model, rows), fit.cutoff)
 
@@ -139,7 +141,10 @@ def calibrate(
 
 def _fit_of(model: Any) -> Fit:
     if not isinstance(model, Fit | Validation):
-        raise TypeError(f"Expected one Fit or a cross-validation, not {type(model).__name__}.")
+        hint = " For a batch, call geo.held_out_loss." * isinstance(model, Fits)
+        raise TypeError(
+            f"Expected one Fit or a cross-validation, not {type(model).__name__}.{hint}"
+        )
     return model.best if isinstance(model, Validation) else model
 
 

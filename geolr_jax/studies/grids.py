@@ -47,7 +47,9 @@ class Grid:
             require_count("grid_size", size, 1)
             sizes = {"grid_size": size}
         ones: Any = dict.fromkeys(automatic, 1.0)
-        settings = Batch.over(data, loss, replace(options, **ones), stacked=True, **sizes)
+        first = data.of_samples(0) if len(data.weight) > 1 else data  # Samples are not paired.
+        settings = Batch.over(first, loss, replace(options, **ones), stacked=True, **sizes)
+        settings = replace(settings, data=data)
         if automatic and len(settings) == 1 and size is None:
             settings = settings.take(np.zeros(SIZE, int))
         return cls(settings, automatic, None if depth is None else float(depth))
@@ -73,7 +75,7 @@ class Grid:
             2 * abs(elementwise(MarginLoss.slope, np.zeros(1), take(firsts.loss, 0))[0]) or 1.0
         )
         # With few rows the classes come apart under a weak penalty, so a grid stops sooner.
-        rows_per_column = np.count_nonzero(self.settings.data.weight) / scales.mean.shape[1]
+        rows_per_column = np.count_nonzero(self.settings.data.weight[0]) / scales.mean.shape[1]
         tall = rows_per_column >= TALL
         if "l2" in self.automatic:
             top, (narrowest, widest) = steepness * _flattening_l2(firsts, scales), scales.l2_range

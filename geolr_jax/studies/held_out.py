@@ -1,17 +1,53 @@
-"""Folds' fits, scored on their held-out rows."""
+"""Batches of fits, scored on held-out rows."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from geolr_jax.fitting.columns import is_table
 from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.labels import as_targets
 from geolr_jax.fitting.results import Fits
-from geolr_jax.inference.metrics import Metric, Predictions
+from geolr_jax.inference.metrics import Metric, Predictions, as_metric
 from geolr_jax.inference.out_of_fold import OutOfFold
 from geolr_jax.matrices.remote import Remote, hosts_of, parts, within
 from geolr_jax.studies.folds import Fold
 from geolr_jax.threads import in_threads, single_threaded_blas
+
+
+def held_out_loss(
+    fits: Fits,
+    X: Any,
+    y: Any,
+    *,
+    metric: str | None = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+) -> np.ndarray:
+    """Each member's loss on these rows, shaped like the batch. Lower is better.
+
+    Args:
+        y: Labels for all members; or (targets, rows) or a table, for the batch's first axis.
+        metric: As for `cross_validate`.
+    """
+    if not isinstance(fits, Fits):
+        raise TypeError(f"Expected a batch of fits, not {type(fits).__name__}. See geo.evaluate.")
+    if fits.recipe.has_offset and offset is None:
+        raise ValueError("The fits had an offset, so pass these rows' offset too.")
+    y, scoring = as_targets(y)[1] if is_table(y) else y, as_metric(metric, fits.loss)
+    targets = y if np.ndim(y) == 2 else [y]
+    if len(targets) not in (1, len(fits)):
+        raise ValueError(f"y has {len(targets)} targets, but the batch's first axis {len(fits)}.")
+    features, planes = fits.encoding.features(X), fits.on_features().reshape(len(targets), -1)
+
+    def of_target(target: int) -> np.ndarray:
+        rows = Data.like(planes, features, targets[target], offset, sample_weight, anywhere=True)
+        return scoring.measure(Predictions.of(planes[target], rows))
+
+    with single_threaded_blas():
+        found = in_threads(of_target, range(len(targets)))
+    return scoring.as_cost(np.reshape(found, fits.objective.shape))
 
 
 def measured(

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from geolr_jax.fitting.columns import is_table
 from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.labels import as_targets
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.slabs import solve_in_slabs
@@ -37,7 +39,8 @@ def path(
     """A fit for each setting of a grid. Takes the options of `fit`.
 
     l1 and l2 are each a value, an array or "auto", and the loss's parameters a value or an array.
-    Arrays are paired. Given no grid, l1 is automatic, or else l2 if l1 is fixed.
+    Arrays are paired. Given no grid, l1 is automatic, or else l2 if l1 is fixed. With a y of
+    the shape (targets, rows), or a table of targets, the result has the shape (targets, settings).
 
     Args:
         grid_size: The length of an automatic grid; by default 50.
@@ -49,7 +52,12 @@ def path(
     if not any(isinstance(value, str) or np.ndim(value) for value in [*given, *loss.params]):
         options = {"l2" if "l1" in options and not loss.unit_normal else "l1": "auto"} | options
     settings = Options.of("path", options, refused=("firth",))
-    grid = Grid.of(Data.of(X, y, settings, anywhere=True), loss, settings, grid_size, grid_depth)
-    fits = Path(**vars(solve_in_slabs(grid.on(), progress)))
+    y = as_targets(y)[1] if is_table(y) else y
+    data = Data.of(X, y, settings, stacked=(many := np.ndim(y) == 2), anywhere=True)
+    if data.varying[0]:
+        raise ValueError("The targets of a path share one X, of the shape (rows, columns).")
+    grid = Grid.of(data, loss, settings, grid_size, grid_depth)
+    found = solve_in_slabs(grid.on(len(data.weight)), progress, lenient=many)
+    fits = Path(**vars(found.reshape(-1, len(grid)) if many else found))
     warn_about(fits)
     return fits

@@ -1,19 +1,71 @@
 """A model's predictions for a file's rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import as_nonnegative
+from geolr_jax.fitting.inputs import as_nonnegative, require_choice
+from geolr_jax.fitting.options import UNSEEN
 from geolr_jax.fitting.probabilities import log_probabilities, predicted
 from geolr_jax.fitting.results import Fit
 from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Predictions
 from geolr_jax.tables import kinds
 from geolr_jax.tables.dialects import Dialect
-from geolr_jax.tables.matching import Chunk
+from geolr_jax.tables.matching import Chunk, chunks
 from geolr_jax.tables.table import matching
+
+
+def predict_file(
+    fit: Fit,
+    file: str | PathLike[str],
+    *,
+    id: str | Sequence[str] = (),
+    offset: str | None = None,
+    unseen: str | None = None,
+    **dialect: Any,
+) -> dict[str, np.ndarray]:
+    """The columns that `geolr predict` writes. A row that cannot be scored gets a `note`.
+
+    Names and levels are matched whatever their letter case, as `read` does.
+
+    Args:
+        id: Columns to carry over, as text.
+        offset: The column that is added to the score.
+        unseen: In place of the fit's rule for new levels.
+        dialect: As for `read`.
+    """
+    fit, ids = prepared(fit, offset, unseen), [id] if isinstance(id, str) else id
+    found = [columns(fit, chunk, offset) for chunk in chunks_for(fit, file, dialect, [offset], ids)]
+    return {name: np.concatenate([part[name] for part in found]) for name in found[0]}
+
+
+def prepared(fit: Fit, offset: str | None, unseen: str | None = None) -> Fit:
+    if not isinstance(fit, Fit):
+        raise TypeError(f"Expected one Fit, such as geo.load gives, not {type(fit).__name__}.")
+    if fit.recipe.has_offset and not offset:
+        raise ValueError("The model was fitted with an offset. Name its column with --offset.")
+    require_choice("unseen", unseen := unseen or fit.encoding.unseen, UNSEEN)
+    return replace(fit, encoding=replace(fit.encoding, unseen=unseen))
+
+
+def chunks_for(
+    fit: Fit,
+    file: str | PathLike[str],
+    dialect: dict[str, Any],
+    numbers: Sequence[str | None],
+    texts: Sequence[str],
+) -> Iterator[Chunk]:
+    """With those further columns, and the missing marks that the fit remembers."""
+    how, chunk = Dialect(**dialect), None
+    how = replace(how, na=[*np.atleast_1d(how.na).tolist(), *fit.na])
+    for chunk in chunks(file, fit.encoding, how, list(filter(None, numbers)), texts):
+        yield chunk
+    if chunk is None:
+        raise ValueError("The file has a header, but no rows.")
 
 
 def columns(fit: Fit, chunk: Chunk, offset: str | None) -> dict[str, np.ndarray]:
@@ -32,9 +84,9 @@ def columns(fit: Fit, chunk: Chunk, offset: str | None) -> dict[str, np.ndarray]
     }
     if count > 2 and fit.loss.probability is not None:
         found |= {f"probability[{label}]": chances[:, k] for k, label in enumerate(fit.classes)}
-    return {name: _spread(values, usable) for name, values in found.items()} | {
-        "note": chunk.problems
-    }
+    found = {name: _spread(values, usable) for name, values in found.items()}
+    found["note"] = chunk.problems
+    return {f"{n} (input)" if n in found else n: text for n, text in chunk.texts.items()} | found
 
 
 def evaluation(

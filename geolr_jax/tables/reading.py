@@ -66,7 +66,9 @@ def _part(source: File, roles: Roles, how: Dialect, stream: bool | None, files: 
     try:
         with sheet_of(source, [roles.target, *roles.features], how) as sheet:
             if not roles.target:
-                raise ValueError("Name the column that holds the classes with --target.")
+                raise ValueError(
+                    "Name the column that holds the classes, with --target or target=."
+                )
             return part_of(
                 sheet, roles, spooling.is_large(sheet, files) if stream is None else stream
             )

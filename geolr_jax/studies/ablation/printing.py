@@ -1,6 +1,7 @@
 """An ablation as tables of text that fit 80 columns."""
 
 from collections import Counter, defaultdict
+from math import comb
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +32,12 @@ def report(result: "Ablation", in_full: bool) -> str:
             blocks.append(f"Held-out {heading}\n{_by_level(result.rows, name, metric)}")
     blocks.append("\n".join(footer(result, in_full)))
     interrupted = ["Interrupted: these are the rows that were finished."] * (not result.complete)
-    return "\n\n".join([*blocks, *interrupted, fill(printable(result.finding), 80)])
+    finding, losses = result.finding, len(result.settings["losses"])
+    if losses > 2 and "cannot tell" in finding:
+        finding += (
+            f" That allows for all {comb(losses, 2)} pairs; fewer losses are told apart sooner."
+        )
+    return "\n\n".join([*blocks, *interrupted, fill(printable(finding), 80)])
 
 
 def columns(result: "Ablation", condition: Condition) -> Columns:

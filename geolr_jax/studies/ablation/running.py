@@ -1,7 +1,8 @@
 """Compare losses and penalties on held-out rows, trained clean and corrupted."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -16,7 +17,7 @@ from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.inputs import distinct_names, suggestion
 from geolr_jax.fitting.options import Options, as_seeds
 from geolr_jax.fitting.progress import progress_bar
-from geolr_jax.fitting.user_losses import as_losses
+from geolr_jax.fitting.user_losses import as_losses, parameters
 from geolr_jax.fitting.warning import FitWarning
 from geolr_jax.inference.metrics import as_metric
 from geolr_jax.losses import MarginLoss
@@ -34,7 +35,7 @@ REFUSED = ("l1", "l2", "firth", "init")
 def ablate(
     X: Any,
     y: Any,
-    losses: Sequence[str | MarginLoss] = ("distance", "squashed", "log"),
+    losses: Sequence[str | MarginLoss] | Mapping[str, Any] = ("distance", "squashed", "log"),
     *,
     penalties: Sequence[str] = PENALTIES,
     corruptions: Any = CORRUPTIONS,
@@ -47,12 +48,13 @@ def ablate(
     progress: bool | None = None,
     **options: Any,
 ) -> Ablation:
-    """Held-out scores of each loss and penalty. Takes the options of `fit` but those in `REFUSED`.
+    """Held-out scores of each loss and penalty. Takes most options of `fit`.
 
     Strengths, and the widths of unit-normal losses, are chosen on inner folds of each training
     fold, so a test fold is seen once, for its score. Ctrl-C returns the rows that are finished.
 
     Args:
+        losses: Names, losses or functions: a list, or a dict of them by name.
         corruptions: "all", "none", or some of "flip", "outliers", "clump", "imbalance" and
             "noise": a list for their usual levels, or a dict from each to its levels.
         folds, groups: As for `cross_validate`.
@@ -112,7 +114,11 @@ def _cells(losses: Any, penalties: Any, data: Data, options: Options) -> dict[st
         if kind not in PENALTIES:
             raise ValueError(f"Unknown penalty {kind!r}. {suggestion(str(kind), PENALTIES)}")
     losses, cells = as_losses(losses), {}
-    for name, loss in zip(distinct_names(map(str, losses)), losses, strict=True):
+    variants = Counter(name for name, _ in {(str(loss), parameters(loss)) for loss in losses})
+    names = (
+        f"{x}({parameters(x)})" if variants[str(x)] > 1 and x.params else str(x) for x in losses
+    )
+    for name, loss in zip(distinct_names(names), losses, strict=True):
         if kinds := [kind for kind in penalties if kind != "l2" or not loss.unit_normal]:
             cells[name] = Cell(Batch.over(data, loss, options, stacked=False), kinds)
     if not cells:
