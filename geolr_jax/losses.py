@@ -12,6 +12,7 @@ from jax.typing import ArrayLike, DTypeLike
 from geolr_jax import special
 
 TRAITS = ("convex", "smooth", "unit_normal", "linear", "softmax")
+MOST_KINKS = 8
 
 
 def _static(default: Any) -> Any:
@@ -27,6 +28,7 @@ class MarginLoss:
         params: Traced, so they can be batched, differentiated and changed without compiling.
         convex: A promise that opens the fastest solver. Without it an optimum is local.
         smooth: Whether the slope is continuous.
+        kinks: If not, at most how many jumps it has. Each costs time, so fitting calls count them.
         unit_normal: Hold ‖w‖ at 1, so that margins are distances.
         linear: The loss is a straight line, so the intercept is set by definition.
         softmax: With several classes, fit them together. A row's margin is then its own class's
@@ -41,6 +43,7 @@ class MarginLoss:
     name: str | None = _static(None)
     convex: bool = _static(False)
     smooth: bool = _static(True)
+    kinks: int = _static(MOST_KINKS)
     unit_normal: bool = _static(False)
     linear: bool = _static(False)
     softmax: bool = _static(False)
@@ -156,7 +159,7 @@ sigmoid = MarginLoss(_squashed_distance, name="sigmoid")
 probit = MarginLoss(_probit, name="probit", convex=True, **Link("probit").traits)
 """−log Φ(m)"""
 
-hinge = MarginLoss(_hinge, name="hinge", convex=True, smooth=False)
+hinge = MarginLoss(_hinge, name="hinge", convex=True, smooth=False, kinks=1)
 """max(0, 1 − m): the linear support vector machine."""
 
 squared_hinge = MarginLoss(_squared_hinge, name="squared_hinge", convex=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from geolr_jax import losses
 from geolr_jax.fitting.inputs import suggestion
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import MOST_KINKS, MarginLoss
 from geolr_jax.solvers import kinks
 
 _find_kinks = jax.jit(kinks.find, static_argnums=1)
@@ -52,13 +52,15 @@ def examined(loss: MarginLoss) -> MarginLoss:
     if built_in and all(param.ndim == 1 for param in loss.params):
         return loss
     by_member = np.column_stack([p.reshape(len(p), -1) for p in loss.params] or [0])
+    count = 0
     with jax.enable_x64(True):
         for index in np.unique(by_member, axis=0, return_index=True)[1]:
-            member = loss.with_params(*(param[index] for param in loss.params))
-            _require_scalar_function(member)
-            if np.asarray(_find_kinks(member, np.float64)[1]).any():
-                return replace(loss, smooth=False)
-    return loss
+            params = tuple(param[index] for param in loss.params)
+            _require_scalar_function(member := replace(loss, params=params, kinks=MOST_KINKS))
+            count = max(
+                count, int(np.count_nonzero(np.asarray(_find_kinks(member, np.float64)[1])))
+            )
+    return replace(loss, smooth=False, kinks=count) if count else loss
 
 
 def _require_scalar_function(loss: MarginLoss) -> None:

@@ -12,12 +12,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from geolr_jax.geometry import norm
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import MOST_KINKS, MarginLoss
 from geolr_jax.objectives import weighted
 from geolr_jax.problems.problem import Point, Problem
 from geolr_jax.solvers.cells import Corners
 
-MOST_KINKS = 8
 FIRST_ROUNDING = 3.0  # In units of margin.
 SHARPENING = 1.4  # Per update of the multipliers.
 STRIDE = 10.0  # Times 1 + ‖θ‖: the longest step along a direction in which no row curves.
@@ -55,9 +54,9 @@ def find(loss: MarginLoss, dtype: jax.typing.DTypeLike) -> Kinks:
     low, high = lax.fori_loop(0, 50, halve, (grid[cells], grid[cells + 1]))
     jumps = jnp.where(relative(low, high) > 1e-3, unexplained(low, high), 0)
     neat = jnp.round(low * 2**16) / 2**16  # Most kinks are at such a number, to the last digit.
-    return Kinks(
-        jnp.where((low <= neat) & (neat <= high), neat, (low + high) / 2), jumps, loss.slope(low)
-    )
+    places = jnp.where((low <= neat) & (neat <= high), neat, (low + high) / 2)
+    _, largest = lax.top_k(abs(jumps), min(loss.kinks, MOST_KINKS))
+    return Kinks(places[largest], jumps[largest], loss.slope(low)[largest])
 
 
 class Rounding(NamedTuple):
