@@ -236,8 +236,10 @@ def test_from_cross_validation_to_intervals_and_a_new_file(geolr):
     report, _ = geolr("cv rows.csv --target ill --cost-fn 5 --bootstrap 20 --out m.json --json")
     table, model = geo.read("rows.csv", "ill"), geo.load("m.json")
     cv = geo.cross_validate(table.X, table.y, l2="auto", standardize=True)
-    called = cv.out_of_fold.probability[:, 1] > report["threshold"]
-    assert report["out_of_fold"]["recall"] == pytest.approx(called[Y == 1].mean())
+    assert (
+        report["out_of_fold"]["recall"]
+        == geo.evaluate(cv, table.X, table.y, threshold={"cost_fn": 5}).recall
+    )
     assert len(report["bootstrap"]) == 1 + len(report["coef"])
 
     new = FRAME[:3].assign(site=[" B", "e", "a"], code=list("xyz")).rename(columns=str.title)

@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import scipy.special
@@ -213,3 +214,13 @@ def test_a_path_for_each_target_is_scored_on_its_own_labels(grid):
         assert_allclose(own, [log_objective(fit.plane, X[200:], target[200:]) for fit in path])
     errors = geo.held_out_loss(paths, X, y, metric="accuracy")
     assert_allclose(errors, np.mean(paths.predict(X) != y, axis=-1))
+
+
+def test_a_table_of_targets_is_matched_by_name(data):
+    X, y = data
+    targets = pd.DataFrame({"p": y, "q": y[::-1]})
+    paths = geo.path(X, targets, l2=[0.1, 0.01])
+    assert paths.to_dict()["target"].tolist() == list("ppqq")
+    assert_array_equal(*(geo.held_out_loss(paths, X, targets[list(o)]) for o in ("pq", "qp")))
+    with pytest.raises(ValueError, match="share their two labels"):
+        geo.path(X, targets.assign(q=y + 1))

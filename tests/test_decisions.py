@@ -169,3 +169,17 @@ def test_calibration_of_several_classes_out_of_fold():
 def test_a_mistake_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(geo.fit(X, Y))
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_an_aim_is_scored_on_rows_that_did_not_choose_the_threshold(data, repeats):
+    X, y = data
+    cv = geo.cross_validate(X, y, repeats=repeats)
+    scores, caught = np.atleast_2d(cv.out_of_fold.score), 0
+    for index, fold in enumerate(cv.folds):
+        others = np.delete(scores, fold.test, axis=1)
+        positives = np.sort(others[:, np.delete(y, fold.test) == 1], axis=None)
+        cutoff = (positives[0] + others[others < positives[0]].max()) / 2
+        caught += np.sum(scores[index // 5, fold.test][y[fold.test] == 1] > cutoff)
+    found = geo.evaluate(cv, X, y, threshold={"recall": 1})
+    assert found.confusion[1, 1] == caught < repeats * y.sum()

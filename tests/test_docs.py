@@ -27,13 +27,15 @@ def commands(page):
     return list(map(shlex.split, lines))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p != "README" and examples(p) + commands(p)])
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if p != "examples" and examples(p) + commands(p)]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(geo, "cache_programs", lambda: None, raising=False)
     names = {}
     with warnings.catch_warnings(record=True, action="always", category=geo.FitWarning) as warned:
-        for code in examples("README") + examples(page):
+        for code in examples("examples") + examples(page):
             exec(code, names)
         for command in commands(page):
             assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 0
@@ -52,7 +54,9 @@ def test_every_link_leads_somewhere():
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
             assert not anchor or anchor in anchors(target), (page.name, file, anchor)
-    assert all(f"({page}.md)" in PAGES["README"] for page in PAGES if page != "README")
+    assert all(
+        f"(docs/{page}.md)" in (DOCS.parent / "README.md").read_text("utf-8") for page in PAGES
+    )
 
 
 def test_the_reference_is_complete_and_current():

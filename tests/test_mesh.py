@@ -1,5 +1,8 @@
 """Four CPU devices give the answer of one. No count here divides by four."""
 
+import math
+import re
+
 import jax
 import numpy as np
 import optax
@@ -8,6 +11,8 @@ from scipy import sparse
 from support import assert_alike, simulate, three_classes, violation
 
 import geolr_jax as geo
+from geolr_jax.quick import readers
+from geolr_jax.quick.readings import Reading
 
 DEVICES = jax.devices("cpu")
 MESH = jax.make_mesh((4,), ("any",), devices=DEVICES)
@@ -35,6 +40,23 @@ def test_one_fit_shares_its_rows(labels, options):
 
 def test_sharded_rows_meet_the_optimality_conditions():
     assert violation(geo.fit(X, y, l1=0.02, mesh=DEVICES[:3]).plane, X, y, l1=0.02) < 1e-9
+
+
+def test_a_pass_exchanges_only_its_sums(monkeypatch):
+    exchanged, compiled = {}, readers._pass
+
+    def spy(*arguments):
+        program = compiled.lower(*arguments).compile().as_text()
+        assert not re.search("all-gather|all-to-all|collective-permute", program)
+        shapes = re.findall(
+            r"f64\[([\d,]*)\]", " ".join(re.findall(r"= (.*) all-reduce\(", program))
+        )
+        exchanged[arguments[4]] = sum(math.prod(map(int, shape.split(","))) for shape in shapes)
+        return compiled(*arguments)
+
+    monkeypatch.setattr(readers, "_pass", spy)
+    geo.fit(X, y, mesh=MESH)
+    assert exchanged[Reading(hessian=True)] == 5**2 + 5 + 1
 
 
 def test_sparse_rows_are_shared():

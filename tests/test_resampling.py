@@ -168,5 +168,7 @@ def test_a_bootstrap_takes_its_options_from_a_fit(data):
     assert_allclose(geo.bootstrap(*data, fit, **how).fits.coef, spelt_out.fits.coef, atol=1e-9)
     with pytest.raises(TypeError, match="leave out 'l2'"):
         geo.bootstrap(*data, fit, l2=1)
+    with pytest.warns(geo.FitWarning), pytest.raises(ValueError, match="max_steps"):
+        geo.bootstrap(*data, geo.fit(*data, max_steps=1))
     with pytest.raises(ValueError, match="not the optimum"):
         geo.bootstrap(data[0] + 1, data[1], fit)

@@ -1,6 +1,5 @@
 """`geolr cv`"""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,8 +53,8 @@ def cv(
     chosen = job.decided(best, deciding, None if one_se else found)
     report = job.described(chosen) | {"metric": found.metric}
     report["rows"], pages = writing.records(found.to_dict()), [str(found), weights_table(chosen)]
-    if deciding.aims and not (one_se or deciding.calibrate) and math.isfinite(chosen.cutoff):
-        scores = job.geo.evaluate(found, *job.rows, threshold=chosen.threshold, **job.by_row)
+    if deciding.aims and not (one_se or deciding.calibrate):
+        scores = job.geo.evaluate(found, *job.rows, threshold=deciding.aims, **job.by_row)
         report["out_of_fold"] = writing.records(scores.to_dict())[0] | {
             "confusion": scores.confusion
         }

@@ -39,24 +39,18 @@ def diagnose(engine: Engine, members: np.ndarray, state: State) -> tuple[np.ndar
     may_move = frame.loose(batch.penalty) | (frame.metric == 0)
     origin = engine.origin[engine.batch.sample[members[flagged]]]
     for index, place in enumerate(flagged):
-        among, find = (
-            open_to[index].any(0),
-            (
-                partial(_separation, batch, index, take(planes, index)),
-                partial(_collinear, batch, index),
-            ),
-        )
-        if not engine.in_memory:
-            where = origin[index], take(frame, index)
+        if engine.in_memory:
+            find_way = partial(_separation, batch, index, take(planes, index))
+            find_columns = partial(_collinear, batch, index)
+        else:
+            where = batch, index, origin[index], take(frame, index)
             ends = may_move[index], farthest[place], state.theta[place]
-            find = (
-                partial(_from_afar, afar.separation, batch, index, *where, *ends),
-                partial(_from_afar, afar.collinear, batch, index, *where),
-            )
+            find_way = partial(_from_afar, afar.separation, *where, *ends)
+            find_columns = partial(_from_afar, afar.collinear, *where)
         if separated[place]:
-            separations[place] = Deferred(find[0])
+            separations[place] = Deferred(find_way)
         if state.degenerate[place] or separated[place]:  # The tiny ridge hides flatness.
-            collinear[place] = Deferred(partial(find[1], among))
+            collinear[place] = Deferred(partial(find_columns, open_to[index].any(0)))
     if hosts_of(batch.data.features.values).many:  # Later, only one process might ask.
         for finding in filter(None, [*separations, *collinear]):
             finding()

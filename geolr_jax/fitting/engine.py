@@ -17,7 +17,7 @@ from geolr_jax.fitting.survey import Survey
 from geolr_jax.geometry import Plane
 from geolr_jax.matrices import dense, sparse
 from geolr_jax.matrices.blocks import BLOCK_ROWS, Matrix
-from geolr_jax.matrices.staging import block_rows, staged
+from geolr_jax.matrices.staging import device_block, staged
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
 from geolr_jax.quick.readers import DeviceReader
@@ -37,8 +37,7 @@ class Engine(Survey):
         super().__init__(batch, lenient)
         small = pad and len(batch) == batch.job_size == 1 and self.n * self.d < SMALL_JOB
         self.padded_rows = max(128, _power_of_two(self.n)) if small and self.on_host else self.n
-        self._block = min(self.n, block_rows(self.placement, self.d))
-        self._block = self._block if self.placement.accelerated else BLOCK_ROWS
+        self._block = min(self.n, device_block(self.placement, self.d)) or BLOCK_ROWS
 
     @cached_property
     def X(self) -> Matrix:

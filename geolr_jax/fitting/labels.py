@@ -94,7 +94,14 @@ def as_targets(table: Any) -> tuple[np.ndarray, np.ndarray]:
     import narwhals as nw
 
     table = nw.from_native(table, eager_only=True)
-    return np.array(table.columns), np.array([column.to_numpy() for column in table.iter_columns()])
+    columns = [column.to_numpy() for column in table.iter_columns()]
+    owns = [set(column.tolist()) for column in columns]
+    if max(map(len, owns), default=0) == 2 < len(labels := set().union(*owns)):
+        raise ValueError(
+            f"Targets must share their two labels, but have {listing(sorted(labels, key=str))}. "
+            "Recode them, as to 0 and 1."
+        )
+    return np.array(table.columns), np.array(columns)
 
 
 def as_groups(groups: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:

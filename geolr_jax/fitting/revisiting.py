@@ -28,12 +28,16 @@ def batch_behind(
 ) -> Batch:
     """The fit's problem, with its plane as the start. See also `require_optimum`."""
     batch = posed(fit, X, y, sample_weight, offset, anywhere=False)
+    require_at_home(fit, batch, may_diverge)
+    return batch
+
+
+def require_at_home(fit: Fit, batch: Batch, may_diverge: bool) -> None:
     if fit.status != Status.CONVERGED and not (may_diverge and fit.status == Status.SEPARATED):
         cause = fit.separation or "it is not at an optimum"
         raise ValueError(f"The fit's status is {fit.status.value!r}: {cause}.")
     if not is_at_home(fit, batch):
         raise ValueError(ELSEWHERE + " One process needs them all." * spans_processes(fit))
-    return batch
 
 
 def posed(

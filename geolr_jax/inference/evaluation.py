@@ -36,7 +36,7 @@ class Evaluation(Paged):
 
     classes: np.ndarray
     _rows: Predictions  # Of one fit, and all with weight.
-    _cutoff: float = 0.0
+    _cutoff: Any = 0.0  # Or one for each row.
 
     @property
     def loss(self) -> MarginLoss:
@@ -144,7 +144,11 @@ class Evaluation(Paged):
             for label, column in zip(labels, self.confusion.T, strict=True)
         }
         scope = "Means over classes."
-        if len(labels) == 2:
+        if np.ndim(self._cutoff):
+            scope = (
+                f"The positive label is {labels[1]!r}. Each fold's threshold is from the others."
+            )
+        elif len(labels) == 2:
             threshold = threshold_at(self.loss, self._cutoff)
             scope = f"The positive label is {labels[1]!r}, and the threshold {threshold:.4g}."
         measures = [f"{name} {v:.4g}" for name, (v,) in self.to_dict().items() if not np.isnan(v)]

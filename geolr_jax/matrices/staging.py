@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.matrices import dense, sparse
-from geolr_jax.matrices.blocks import BLOCK_ROWS, Matrix
+from geolr_jax.matrices.blocks import Matrix
 from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.matrices.fetched import Fetched
 from geolr_jax.matrices.placements import Placement
@@ -16,17 +16,17 @@ from geolr_jax.matrices.sharded import Sharded, shards_of
 DEVICE_BLOCK_ROWS = 2**16  # An accelerator needs so many to outweigh starting its kernels.
 
 
-def block_rows(placement: Placement, columns: int) -> int:
-    """The most in a block."""
+def device_block(placement: Placement, columns: int) -> int:
+    """The most rows in a block. 0 on a CPU, whose cache decides."""
     if not placement.accelerated:
-        return BLOCK_ROWS
+        return 0
     return max(64, min(DEVICE_BLOCK_ROWS, placement.budget // (64 * columns)))
 
 
 def staged(X: Any, origin: np.ndarray, padded_rows: int, placement: Placement) -> Matrix:
     """X may be a stack. Only rows on the host are ever padded. Use it under `enable_x64`."""
     origin, n = np.asarray(origin, float), X.shape[-2]
-    block = block_rows(placement, X.shape[-1]) * placement.accelerated
+    block = device_block(placement, X.shape[-1])
 
     def of_rows(first: int, count: int) -> Any:
         if is_streamed(X):

@@ -11,7 +11,7 @@ from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.labels import group_ids
 from geolr_jax.fitting.options import Options, require_count
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.revisiting import ELSEWHERE, is_at_home, posed
+from geolr_jax.fitting.revisiting import posed, require_at_home
 from geolr_jax.fitting.slabs import solve_in_slabs
 from geolr_jax.fitting.solving import only
 from geolr_jax.fitting.warning import warn_about
@@ -40,7 +40,7 @@ def bootstrap(
     """Fit resamples of the rows, drawn with replacement. Takes the options of `fit`.
 
     Args:
-        loss: Or a fit to these rows, such as `cv.best`, whose loss and options are then used.
+        loss: Or a fit to these rows, such as `cv.best`, whose problem is then solved.
         groups: A label for each row. Such clusters are drawn whole.
         level: Of the intervals, unless one is asked for at another.
         weights_are: "sampling" if each row is one observation, whatever its `sample_weight`, or
@@ -87,6 +87,5 @@ def _behind(fit: Fit, X: Any, y: Any, options: Options, given: set[str]) -> Batc
     for name in sorted(given - BESIDE_A_FIT):
         raise TypeError(f"A fit brings its own options, so leave out {name!r}.")
     batch = posed(fit, X, y, options.sample_weight, options.offset, options.mesh)
-    if not is_at_home(fit, batch):
-        raise ValueError(ELSEWHERE)
+    require_at_home(fit, batch, may_diverge=True)
     return replace(batch, start=None, options=replace(batch.options, seed=options.seed))

@@ -1,7 +1,7 @@
 """From held-out predictions to scores, a threshold, or probabilities."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,13 @@ import numpy as np
 from geolr_jax import losses
 from geolr_jax.fitting import fits
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.inputs import as_nonnegative
 from geolr_jax.fitting.results import Calibrated, Fit, Fits, joined
 from geolr_jax.fitting.revisiting import ELSEWHERE, is_at_home, posed, spans_processes
 from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Curve, Predictions
 from geolr_jax.matrices.remote import own_rows
-from geolr_jax.studies.cross_validation import cross_validate
+from geolr_jax.studies.aims import Aim
+from geolr_jax.studies.cross_validation import CrossValidation, cross_validate
 from geolr_jax.studies.validation import Validation
 
 FOLDS = 5
@@ -37,7 +37,7 @@ def evaluate(
     X: Any,
     y: Any,
     *,
-    threshold: float | None = None,
+    threshold: float | Mapping[str, float] | None = None,
     sample_weight: Any = None,
     offset: Any = None,
     mesh: Any = None,
@@ -45,11 +45,22 @@ def evaluate(
     """The confusion matrix, metrics and curves of a fit on these rows.
 
     Given a cross-validation and its rows, they are those of its out-of-fold predictions.
-    `threshold` replaces the fit's own.
+
+    Args:
+        threshold: In place of the fit's own. For a cross-validation, also an aim of
+            `choose_threshold`, as {"cost_fn": 5}: each fold's is then chosen on the other folds.
     """
-    fit = _fit_of(model) if threshold is None else _fit_of(model).with_threshold(threshold)
-    rows = Given(X, y, sample_weight, offset, mesh)
-    return Evaluation(fit.classes, _predictions(fit, model, rows), fit.cutoff)
+    fit, given = _fit_of(model), Given(X, y, sample_weight, offset, mesh)
+    if not isinstance(threshold, Mapping):
+        fit = fit if threshold is None else fit.with_threshold(threshold)
+        return Evaluation(fit.classes, _predictions(fit, model, given)[0], fit.cutoff)
+    if not isinstance(model, CrossValidation):
+        raise TypeError("An aim as the threshold needs the result of cross_validate.")
+    fit.require_two_classes()
+    held_out, rows = _predictions(fit, model, given)
+    return Evaluation(
+        fit.classes, held_out, Aim(**threshold).cutoffs_by_fold(held_out, rows, model.folds)
+    )
 
 
 def choose_threshold(
@@ -77,34 +88,14 @@ def choose_threshold(
         folds, groups, seed, mesh: As for `cross_validate`. With `folds=None` the rows are held out
             already, and the fit's own predictions are used.
     """
-    costs = cost_fp is not None or cost_fn is not None
-    if costs + (precision is not None) + (recall is not None) != 1:
-        raise ValueError("Give one aim: cost_fp and cost_fn, or precision, or recall.")
-    for name, share in (("precision", precision), ("recall", recall)):
-        if not (share is None or (isinstance(share, Real) and 0 < float(share) <= 1)):
-            raise ValueError(f"{name} must be above 0 and at most 1, not {share!r}.")
-    named = {"cost_fp": cost_fp, "cost_fn": cost_fn}
-    fp, fn = (as_nonnegative(1 if c is None else c, name, 0) for name, c in named.items())
-    if not fp + fn:
-        raise ValueError("cost_fp and cost_fn cannot both be 0.")
+    aim = Aim(cost_fp, cost_fn, precision, recall)
     _fit_of(model).require_two_classes()
     fit, rows = _held_out(model, Given(X, y, sample_weight, offset, mesh), folds, groups, seed)
     curve = Curve.of(rows.scores[0], rows.labels == 1, rows.weight)
-
-    if precision is not None:
-        if not (met := curve.precision >= precision - 1e-12).any():
-            most = np.nanmax(curve.precision)
-            raise ValueError(
-                f"No threshold gives a precision of {precision}; the most is {most:.3g}."
-            )
-        merit = np.where(met, curve.recall - 1e-12 * curve.false_positive_rate, -1)
-    elif recall is not None:
-        merit = np.where(curve.recall >= recall - 1e-12, curve.precision, -1)
-    else:
-        merit = fn * curve.true_positives - fp * curve.false_positives
-    best = np.flatnonzero(merit == np.nanmax(merit))
-    levels = np.append(curve.threshold, -np.inf)  # The cutoff goes midway to the next score.
-    return replace(fit, cutoff=float(levels[best[best.size // 2] + np.arange(2)].mean()))
+    if precision is not None and not aim.is_precise(curve).any():
+        most = np.nanmax(curve.precision)
+        raise ValueError(f"No threshold gives a precision of {precision}; the most is {most:.3g}.")
+    return replace(fit, cutoff=aim.cutoff(curve))
 
 
 def calibrate(
@@ -148,8 +139,8 @@ def _fit_of(model: Any) -> Fit:
     return model.best if isinstance(model, Validation) else model
 
 
-def _predictions(fit: Fit, model: Any, rows: Given) -> Predictions:
-    """Of the rows that have weight and a score. Repeated folds give a row once for each."""
+def _predictions(fit: Fit, model: Any, rows: Given) -> tuple[Predictions, np.ndarray]:
+    """Of the rows that have weight and a score, and which those are. Each repeat has its own."""
     data = Data.like(fit, rows.X, rows.y, rows.offset, rows.sample_weight, True, rows.mesh)
     offset = None if data.offset is None else data.offset.T
     if isinstance(model, Validation):
@@ -169,7 +160,9 @@ def _predictions(fit: Fit, model: Any, rows: Given) -> Predictions:
     labels, weight = (
         np.broadcast_to(part, used.shape)[used] for part in (data.labels, data.weight[0])
     )
-    return Predictions(fit.loss, scores[used][None], labels, weight.astype(float))
+    return Predictions(fit.loss, scores[used][None], labels, weight.astype(float)), np.nonzero(
+        used
+    )[-1]
 
 
 def _held_out(
@@ -201,7 +194,7 @@ def _held_out(
         loss = batch.loss  # Its parameters have a batch axis.
         X = batch.data.features._replace(values=own_rows(batch.data.features.values))
         model = cross_validate(X, given.y, loss, folds=folds, groups=groups, **options)
-    rows = _predictions(fit, model, given)
+    rows = _predictions(fit, model, given)[0]
     if np.unique(rows.labels).size < fit.classes.size:
         raise ValueError("The held-out rows must include every class.")
     return fit, rows

@@ -7,6 +7,7 @@ import numpy as np
 
 from geolr_jax.fitting.columns import is_table
 from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.inputs import listing
 from geolr_jax.fitting.labels import as_targets
 from geolr_jax.fitting.results import Fits
 from geolr_jax.inference.metrics import Metric, Predictions, as_metric
@@ -35,7 +36,7 @@ def held_out_loss(
         raise TypeError(f"Expected a batch of fits, not {type(fits).__name__}. See geo.evaluate.")
     if fits.recipe.has_offset and offset is None:
         raise ValueError("The fits had an offset, so pass these rows' offset too.")
-    y, scoring = as_targets(y)[1] if is_table(y) else y, as_metric(metric, fits.loss)
+    y, scoring = _in_order(fits, *as_targets(y)) if is_table(y) else y, as_metric(metric, fits.loss)
     targets = y if np.ndim(y) == 2 else [y]
     if len(targets) not in (1, len(fits)):
         raise ValueError(f"y has {len(targets)} targets, but the batch's first axis {len(fits)}.")
@@ -43,11 +44,22 @@ def held_out_loss(
 
     def of_target(target: int) -> np.ndarray:
         rows = Data.like(planes, features, targets[target], offset, sample_weight, anywhere=True)
+        if not rows.weight.any():
+            raise ValueError("sample_weight is zero for every row.")
         return scoring.measure(Predictions.of(planes[target], rows))
 
     with single_threaded_blas():
         found = in_threads(of_target, range(len(targets)))
     return scoring.as_cost(np.reshape(found, fits.objective.shape))
+
+
+def _in_order(fits: Fits, names: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """A table's targets are matched by name, if the fits know theirs."""
+    if (wanted := getattr(fits, "names", None)) is None:
+        return targets
+    if lacking := set(wanted.tolist()) - set(known := names.tolist()):
+        raise ValueError(f"y lacks the targets {listing(sorted(lacking))}.")
+    return targets[list(map(known.index, wanted.tolist()))]
 
 
 def measured(

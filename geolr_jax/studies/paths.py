@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.columns import is_table
-from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.data import Data, compact
 from geolr_jax.fitting.labels import as_targets
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fits
@@ -20,7 +20,22 @@ from geolr_jax.studies.grids import Grid
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Path(Fits):
-    """A fit for each setting, in the grid's order."""
+    """A fit for each setting, in the grid's order. Many targets add a first axis."""
+
+    names: np.ndarray | None = None  # Of a table's targets.
+
+    def overview(self) -> dict[str, np.ndarray]:
+        return self._targets | super().overview()
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._targets | super().to_dict()
+
+    @property
+    def _targets(self) -> dict[str, np.ndarray]:
+        if self.objective.ndim == 1:
+            return {}
+        names = np.arange(len(self)) if self.names is None else self.names
+        return {"target": names.repeat(self.objective.shape[1])}
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}\n{text_table(self.overview(), most=12)}"
@@ -52,12 +67,12 @@ def path(
     if not any(isinstance(value, str) or np.ndim(value) for value in [*given, *loss.params]):
         options = {"l2" if "l1" in options and not loss.unit_normal else "l1": "auto"} | options
     settings = Options.of("path", options, refused=("firth",))
-    y = as_targets(y)[1] if is_table(y) else y
+    names, y = as_targets(y) if is_table(y) else (None, y)
     data = Data.of(X, y, settings, stacked=(many := np.ndim(y) == 2), anywhere=True)
-    if data.varying[0]:
-        raise ValueError("The targets of a path share one X, of the shape (rows, columns).")
+    if data.varying[0] or data.varying[2] or len(compact(data.weight)) > 1:
+        raise ValueError("The targets of a path share one X, sample_weight and offset.")
     grid = Grid.of(data, loss, settings, grid_size, grid_depth)
     found = solve_in_slabs(grid.on(len(data.weight)), progress, lenient=many)
-    fits = Path(**vars(found.reshape(-1, len(grid)) if many else found))
+    fits = Path(**vars(found.reshape(-1, len(grid)) if many else found), names=names)
     warn_about(fits)
     return fits
