@@ -57,7 +57,7 @@ TRAINING = {"max_steps": 40, "batch_size": 100}
 CALLS = {  # Each with what keeps it small, and the fits in its result.
     "fit": ({}, lambda fit: fit),
     "fit_many": ({}, lambda fits: fits),
-    "path": ({"l2": [0.0]}, lambda fits: fits),
+    "path": ({"l2": [1e-3]}, lambda fits: fits),
     "cross_validate": ({"folds": 2}, lambda cv: cv.fits),
     "leave_one_out": ({}, lambda loo: loo.path),
     "bootstrap": ({"resamples": 2}, lambda boot: boot.fits),

@@ -32,12 +32,12 @@ def diagnose(engine: Engine, members: np.ndarray, state: State) -> tuple[np.ndar
     batch = _kept(engine.batch.take(members[flagged]), copy=len(engine.batch) > 1)
     farthest = np.where(separated[:, None], state.other_theta, state.theta)
     planes = [engine.plane(members[flagged], theta[flagged]) for theta in (farthest, state.theta)]
-    frame = take(engine.frame, engine.batch.sample[members[flagged]])
+    samples: Any = engine.batch.sample[members[flagged]]
+    frame, origin = take((engine.frame, engine.origin), samples)
     unridged = batch.penalty.l2[:, None] * frame.factor == 0
     moving = (state.theta[flagged] != 0) | (batch.penalty.l1[:, None] * frame.factor == 0)
     open_to = frame.by_plane(unridged & moving & (frame.gain > 0) & (frame.lower < frame.upper))
     may_move = frame.loose(batch.penalty) | (frame.metric == 0)
-    origin = engine.origin[engine.batch.sample[members[flagged]]]
     for index, place in enumerate(flagged):
         if engine.in_memory:
             find_way = partial(_separation, batch, index, take(planes, index))

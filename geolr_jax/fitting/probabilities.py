@@ -1,7 +1,6 @@
 """From scores to classes and their probabilities. With several classes, those are the last axis."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.losses import Link, MarginLoss
@@ -20,8 +19,8 @@ def _log_normal_cdf(scores: np.ndarray) -> np.ndarray:
 ON_HOST = {"logit": _log_sigmoid, "probit": _log_normal_cdf}
 
 
-def predicted(scores: np.ndarray, classes: int, cutoff: ArrayLike = 0) -> np.ndarray:
-    return scores.argmax(axis=-1) if classes > 2 else np.greater(scores, cutoff).astype(int)
+def predicted(scores: np.ndarray, classes: int, cutoff: float | np.ndarray = 0) -> np.ndarray:
+    return scores.argmax(axis=-1) if classes > 2 else (scores > cutoff).astype(int)
 
 
 def is_logistic(loss: MarginLoss) -> bool:

@@ -59,7 +59,8 @@ class Survey:
         if (hosts := hosts_of(X)).many:
             require_same(hosts, batch.definition)
         rows = as_rows(data)
-        weight = np.asarray(data.weight[batch.sample[0]]) if self.shared else rows.weight
+        first = int(batch.sample[0])
+        weight = np.asarray(data.weight[first]) if self.shared else rows.weight
         origin = np.asarray((typical_sparse_row if self.sparse else typical_row)(X, weight), float)
         self.origin = np.broadcast_to(origin, (len(data.weight), self.d))
         with np.errstate(all="ignore"):

@@ -66,7 +66,7 @@ def path(
     given = [options[name] for name in ("l1", "l2") if name in options]
     if not any(isinstance(value, str) or np.ndim(value) for value in [*given, *loss.params]):
         options = {"l2" if "l1" in options and not loss.unit_normal else "l1": "auto"} | options
-    settings = Options.of("path", options, refused=("firth",))
+    settings = Options.of("path", options)
     names, y = as_targets(y) if is_table(y) else (None, y)
     data = Data.of(X, y, settings, stacked=(many := np.ndim(y) == 2), anywhere=True)
     if data.varying[0] or data.varying[2] or len(compact(data.weight)) > 1:

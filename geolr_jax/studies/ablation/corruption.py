@@ -1,5 +1,6 @@
 """Damage done to training rows. A level's damage is part of every higher level's."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,7 +112,8 @@ def noise(data: Data, draw: Draw, level: float, width: int) -> Any:
     """Gaussian columns for all rows, as sparse as X, and then zeros up to `width`."""
     X, rng = data.features.values, stream(draw.seed, "noise")
     n, count, spreads = X.shape[0], noise_count(data, level), draw.scales.spread
-    size = 2 ** np.round(np.log2(np.median(spreads[spreads > 0])))
+    typical = float(np.median(spreads[spreads > 0]))
+    size = 2.0 ** round(math.log2(typical))
     if not is_sparse(X):
         return np.pad(size * rng.standard_normal((count, n)).T, ((0, 0), (0, width - count)))
     from scipy import sparse
