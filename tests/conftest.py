@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import jax
@@ -14,6 +15,15 @@ AS_SHIPPED = ("test_fit_many", "test_quick", "test_reference")
 @pytest.fixture(scope="module", autouse=True)
 def _optimization_level(request):
     jax.config.update("jax_disable_most_optimizations", request.module.__name__ not in AS_SHIPPED)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _room_for_programs():
+    """Compiled programs hold memory maps, of which Linux allows a process 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 15_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session", autouse=True)
