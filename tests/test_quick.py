@@ -159,7 +159,7 @@ def test_no_separated_member_is_called_converged(loss):
     weight = 10.0 ** RNG.uniform(-3, 0, y.shape)
     with pytest.warns(geo.FitWarning):
         fits = geo.fit_many(X, y, loss, sample_weight=weight)
-    assert_array_equal(fits.status == "separated", list(map(is_separated, X, y)))
+    assert_array_equal(fits.status == "separated", list(map(is_separated, X, y, strict=True)))
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e30])

@@ -13,6 +13,8 @@ from geolr_jax.cli import options as o
 from geolr_jax.cli.jobs import Job
 from geolr_jax.cli.output import note, require_apart
 from geolr_jax.files import write_atomically
+lazy from geolr_jax.plots.canvas import rendered
+lazy from geolr_jax.tables import writing
 
 SUFFIXES = (".csv", ".json", ".png", ".html")
 WHOLE, PARTIAL = "ablation", "ablation.partial"
@@ -55,8 +57,6 @@ def ablate(
     for stem, suffix in product((WHOLE, PARTIAL) * out.is_dir(), SUFFIXES):
         require_apart(out / f"{stem}{suffix}", file)
 
-    from geolr_jax.tables import writing
-
     job = Job.of(file, layout, columns, fitting, groups)
     job.say_units(True)
     geo, table = job.geo, job.table
@@ -79,8 +79,6 @@ def ablate(
     )
     report = result.to_json()
     print(report if as_json else result)
-
-    from geolr_jax.plots.canvas import rendered
 
     makers = (  # The numbers are on disk before anything is drawn.
         lambda: writing.as_csv(result.to_dict()).encode(),

@@ -9,6 +9,7 @@ from geolr_jax.cli import options as o
 from geolr_jax.cli.jobs import Job
 from geolr_jax.cli.output import require_apart
 from geolr_jax.files import write_atomically
+lazy from geolr_jax.tables import writing
 
 
 def bootstrap(
@@ -28,8 +29,6 @@ def bootstrap(
     as_json: o.Json = False,
 ) -> None:
     """Intervals for the weights, from resamples of the rows."""
-    from geolr_jax.tables import writing
-
     require_apart(out, file)
     job = Job.of(file, layout, columns, fitting, groups)
     design = {

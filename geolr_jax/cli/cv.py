@@ -8,6 +8,7 @@ from typer import Option
 from geolr_jax.cli import options as o
 from geolr_jax.cli.jobs import Job, weights_table
 from geolr_jax.cli.output import require_apart
+lazy from geolr_jax.tables import writing
 
 
 def cv(
@@ -36,8 +37,6 @@ def cv(
     as_json: o.Json = False,
 ) -> None:
     """Choose a penalty by cross-validation."""
-    from geolr_jax.tables import writing
-
     require_apart(out, file)
     grid = {"l1": _grid(l1, "--l1"), "l2": _grid(l2, "--l2")}
     job = Job.of(file, layout, columns, fitting, groups)

@@ -7,6 +7,7 @@ from typer import Option
 
 from geolr_jax.cli import options as o
 from geolr_jax.cli.predict import loaded, scored, tally
+lazy from geolr_jax.tables import predictions, writing
 
 
 def evaluate(
@@ -21,8 +22,6 @@ def evaluate(
     as_json: o.Json = False,
 ) -> None:
     """Score a saved model on labelled rows."""
-    from geolr_jax.tables import predictions, writing
-
     fit, problems = loaded(model, offset), Counter[str]()
     if not (target := target or fit.target):
         raise ValueError("Name the column that holds the true labels with --target.")

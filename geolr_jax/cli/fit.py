@@ -8,6 +8,7 @@ from typer import Option
 from geolr_jax.cli import options as o
 from geolr_jax.cli.jobs import Job, weights_table
 from geolr_jax.cli.output import require_apart
+lazy from geolr_jax.tables import writing
 
 
 def fit(
@@ -28,8 +29,6 @@ def fit(
     as_json: o.Json = False,
 ) -> None:
     """Fit a model to a table, and perhaps save it."""
-    from geolr_jax.tables import writing
-
     require_apart(out, file)
     job = Job.of(file, layout, columns, fitting, groups)
     # Beside a threshold or a calibration, groups are for its folds.

@@ -8,6 +8,10 @@ from typing import Any
 from geolr_jax.cli import library
 from geolr_jax.cli.options import Deciding, Fitting, Layout, Selection, names, number
 from geolr_jax.cli.output import note
+lazy from geolr_jax.fitting.tabular import Page
+lazy from geolr_jax.tables import reading, table
+lazy from geolr_jax.tables.cells import key
+lazy from geolr_jax.tables.table import matching
 
 
 @dataclass
@@ -26,9 +30,7 @@ class Job:
         columns: Selection,
         fitting: Fitting,
         groups: str | None,
-    ) -> "Job":
-        from geolr_jax.tables import reading, table
-
+    ) -> Job:
         extras = [name for name in (columns.weights, columns.offset, groups) if name]
         if file is None:
             geo, found = library.load(), table.breast_cancer()
@@ -125,9 +127,6 @@ class Job:
 
 
 def _options(fitting: Fitting, table: Any) -> dict[str, Any]:
-    from geolr_jax.tables.cells import key
-    from geolr_jax.tables.table import matching
-
     known = {key(name): name for name in table.kinds}
 
     def column(typed: str) -> str:
@@ -161,8 +160,6 @@ def _options(fitting: Fitting, table: Any) -> dict[str, Any]:
 
 
 def weights_table(fit: Any) -> str:
-    from geolr_jax.fitting.tabular import Page
-
     heading = f"Loss {fit.loss}: {fit.status.value}, objective {fit.objective:.8g}."
     heading += f" The threshold is {fit.threshold:.4g}." if fit.cutoff else ""
     values = [*fit.coef.ravel(), *fit.intercept.reshape(-1)]

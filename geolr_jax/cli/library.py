@@ -3,14 +3,14 @@
 import sys
 from typing import Any
 
+lazy import jax
+
+import geolr_jax as geo
+
 
 def load() -> Any:
     """With its compiled programs kept for the next run, unless JAX is told otherwise."""
-    import jax
-
-    import geolr_jax as geo
-    import geolr_jax.fitting.fits
-
+    _ = geo.fit  # Loads the solvers too, while another thread may be reading the file.
     if jax.config.jax_enable_compilation_cache and not jax.config.jax_compilation_cache_dir:
         try:
             geo.cache_programs()

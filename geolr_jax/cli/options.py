@@ -1,5 +1,6 @@
 """Options that several commands share, each defined once."""
 
+import csv
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
@@ -148,8 +149,6 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
 
 def names(text: str) -> list[str]:
     """Split at commas. A name that holds one is written in double quotes."""
-    import csv
-
     cells = next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
     return [name.strip() for name in cells if name.strip()]
 

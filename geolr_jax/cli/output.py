@@ -5,10 +5,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+lazy from geolr_jax.fitting.tabular import printable
+
 
 def note(text: str) -> None:
-    from geolr_jax.fitting.tabular import printable
-
     print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
 
 

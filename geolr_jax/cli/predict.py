@@ -12,6 +12,7 @@ from typer import Option
 from geolr_jax.cli import options as o
 from geolr_jax.cli.output import note, require_apart
 from geolr_jax.files import replacing
+lazy from geolr_jax.tables import predictions, saving, writing
 
 
 def predict(
@@ -25,8 +26,6 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Predict every row of a file, in order. A row that cannot be scored gets a note."""
-    from geolr_jax.tables import predictions, writing
-
     require_apart(out, model, file)
     fit, problems = loaded(model, offset, unseen), Counter[str]()
     rows = scored(fit, file, layout, problems, [offset], o.names(id))
@@ -47,8 +46,6 @@ def predict(
 
 
 def loaded(model: Path, offset: str | None, unseen: str | None = None) -> Any:
-    from geolr_jax.tables import predictions, saving
-
     return predictions.prepared(saving.load(model), offset, unseen)
 
 
@@ -56,8 +53,6 @@ def scored(
     fit: Any, file: Path, layout: o.Layout, problems: Counter[str], *further: Any
 ) -> Iterator[Any]:
     """The file's chunks. Their rows are counted into `problems`."""
-    from geolr_jax.tables import predictions
-
     for chunk in predictions.chunks_for(fit, file, layout.dialect, *further):
         yield chunk
         problems.update(chunk.problems.tolist())

@@ -39,9 +39,6 @@ def _vmapped(
 
 
 vmapped = jax.jit(_vmapped, static_argnums=(0, 1, 4, 5))
-# Where jax still has its older CPU code generator, that compiles sooner and runs a little slower.
-_OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-vmapped_sooner = jax.jit(_vmapped, static_argnums=(0, 1, 4, 5), compiler_options=_OLDER)
 
 
 def in_chunks(run: Callable[[Any], Any], items: np.ndarray, width: int, on: Placement) -> Any:

@@ -1,5 +1,7 @@
 """The user's X, whatever holds it, as a matrix of numbers or as columns of any kind."""
 
+__lazy_modules__ = ["scipy"]
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -7,6 +9,7 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.inputs import is_missing, suggestion
@@ -137,8 +140,6 @@ def as_array(X: Any, stacked: bool, mixed: bool = False) -> Any:
     if isinstance(X, Remote) and not mixed:
         values: Any = X
     elif is_sparse(X):
-        from scipy import sparse
-
         values = sparse.csr_array(X)
         values = values.astype(np.result_type(values.dtype, np.float64))  # A copy, to tidy.
         values.sum_duplicates()

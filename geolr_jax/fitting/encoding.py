@@ -1,11 +1,14 @@
 """How the user's columns become features. It is learnt once, and kept with the model."""
 
+__lazy_modules__ = ["scipy"]
+
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from geolr_jax.fitting import categories, products
 from geolr_jax.fitting.columns import (
@@ -121,8 +124,6 @@ class Encoding:
             shares = WORKERS if X.size > SHARED_FROM else 1
             in_threads(fill, [cells[start::shares] for start in range(shares)])
             return X
-        from scipy import sparse
-
         by_part = zip(*(np.broadcast_arrays(*part) for part in cells), strict=True)
         rows, features, values = map(np.concatenate, by_part)
         return as_array(sparse.coo_array((values, (rows, features)), (n, d)), stacked=False)

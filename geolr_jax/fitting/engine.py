@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.chunks import in_chunks, vmapped, vmapped_sooner
+from geolr_jax.fitting.chunks import in_chunks, vmapped
 from geolr_jax.fitting.data import compact
 from geolr_jax.fitting.survey import Survey
 from geolr_jax.geometry import Plane
@@ -111,9 +111,7 @@ class Engine(Survey):
         return lambda *rest: take(jax.device_get(self._mapped(program, arguments, *rest)), 0)
 
     def _mapped(self, program: Callable[..., Any], each: Any, shared: Any, static: Any) -> Any:
-        small = self.n * self.d < SMALL_JOB and self.placement.is_host
-        mapped = vmapped_sooner if small else vmapped
-        return mapped(program, self._axes(each[0].rows), each, shared, static, self.placement)
+        return vmapped(program, self._axes(each[0].rows), each, shared, static, self.placement)
 
     def starting(self, members: np.ndarray, start: Plane | None = None) -> State:
         """Fits that are about to start, from these planes if any are given."""

@@ -23,7 +23,7 @@ CHUNK_CELLS = 3 * 2**19  # Of the rows that a chunk on the host works on.
 FEWEST_FED = 64  # Members in a chunk, for an accelerator.
 LOST = 0.05  # A member whose gap is still this share of its objective starts again.
 
-Solver = Callable[[Objectives, np.ndarray, np.ndarray, Limits], Outcome]  # Of members, from θ.
+type Solver = Callable[[Objectives, np.ndarray, np.ndarray, Limits], Outcome]  # Of members, from θ.
 
 
 def suits(engine: Engine) -> bool:

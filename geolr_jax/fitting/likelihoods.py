@@ -1,10 +1,13 @@
 """The summed loss of one sample, with Firth's penalty if asked, as a function of a move θ."""
 
+__lazy_modules__ = ["scipy.optimize"]
+
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
 
 from geolr_jax.fitting import derivatives
 from geolr_jax.fitting.data import Data
@@ -93,8 +96,6 @@ class Likelihood:
 
         L-BFGS runs in coordinates in which the information is 1, and starts anew as that changes.
         """
-        from scipy.optimize import minimize
-
         within, steps = np.eye(theta.size) if within is None else within, 0
         value, gradient = self(theta)
         for _ in range(ROUNDS):

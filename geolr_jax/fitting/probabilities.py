@@ -1,6 +1,10 @@
 """From scores to classes and their probabilities. With several classes, those are the last axis."""
 
+__lazy_modules__ = ["scipy.optimize", "scipy.special"]
+
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import log_ndtr
 
 from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.losses import Link, MarginLoss
@@ -11,8 +15,6 @@ def _log_sigmoid(scores: np.ndarray) -> np.ndarray:
 
 
 def _log_normal_cdf(scores: np.ndarray) -> np.ndarray:
-    from scipy.special import log_ndtr
-
     return log_ndtr(scores)
 
 
@@ -40,7 +42,6 @@ def threshold_at(loss: MarginLoss, cutoff: float) -> float:
 
 def score_at(loss: MarginLoss, probability: float) -> float:
     """Of two classes: the inverse of the link."""
-    from scipy.optimize import brentq
 
     def excess(spread: float) -> float:
         return np.exp(log_probability(loss, np.sinh([spread]), np.ones(1)))[0] - probability

@@ -1,5 +1,7 @@
 """Powers and products of columns, with which a plane can bend."""
 
+__lazy_modules__ = ["scipy"]
+
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -9,11 +11,12 @@ from operator import mul
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from geolr_jax.matrices.containers import densely, is_sparse
 from geolr_jax.matrices.sparse import shifted
 
-Term = tuple[int, ...]  # The features to multiply, in order. A repeat is a power.
+type Term = tuple[int, ...]  # The features to multiply, in order. A repeat is a power.
 
 MOST_DIGITS = 7  # That a raw product may lose.
 MOST_TERMS = 100_000
@@ -77,8 +80,6 @@ def with_products(X: Any, terms: Sequence[Term], centers: dict[int, float]) -> A
         parts.append(part)
     if not is_sparse(X):
         return np.concatenate(parts, axis=-1)
-    from scipy import sparse
-
     return sparse.hstack(parts, format="csr")
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-Advance = Callable[..., None]  # Takes the amount newly done, and perhaps what comes next.
+type Advance = Callable[..., None]  # Takes the amount newly done, and perhaps what comes next.
 
 QUICK = 1.0  # Seconds. A shorter call shows no bar.
 LINE_EVERY = 5.0

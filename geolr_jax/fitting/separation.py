@@ -5,7 +5,11 @@ direction can move them. The part of the fit's own plane that they leave free is
 If not, non-negative least squares decides, or a linear programme where there are many weights.
 """
 
+__lazy_modules__ = ["scipy", "scipy.optimize"]
+
 import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog, nnls
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.chunks import elementwise
@@ -75,8 +79,6 @@ class Suspect:
 
     def _projection(self, fixed: np.ndarray, free: np.ndarray) -> np.ndarray | None:
         """Project the sum of the margins not yet raised onto the directions that lower none."""
-        from scipy.optimize import nnls
-
         margins, way = self.margins, np.zeros(self.allowed.shape)
         allowed, rows = self.allowed[margins.movable], margins.rows(free)
         walls = np.vstack([densely(rows), np.diag(allowed)[allowed != 0]])
@@ -97,9 +99,6 @@ class Suspect:
 
     def _programme(self, fixed: np.ndarray, free: np.ndarray) -> np.ndarray | None:
         """Raise as many free margins as possible by at least 1, and move no fixed one."""
-        from scipy import sparse
-        from scipy.optimize import linprog
-
         movable, count = self.margins.movable, free.sum()
         allowed, way = self.allowed[movable], np.zeros(movable.shape)
         ends = np.where(np.column_stack([allowed > 0, allowed < 0]), 0, [-np.inf, np.inf])

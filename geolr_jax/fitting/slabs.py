@@ -19,7 +19,7 @@ SLAB_WORK = 2**31  # Cells × members: a few seconds.
 SLAB_WEIGHTS = 2**24  # Rows × samples.
 FEWEST = 16  # Members. Fewer make poor use of a pass over X.
 
-Sampler = Callable[[Data, np.ndarray], Data]  # Makes the samples with these numbers, on demand.
+type Sampler = Callable[[Data, np.ndarray], Data]  # Makes the samples with these numbers.
 
 
 def solve_in_slabs(

@@ -1,9 +1,12 @@
 """From a batch, through a solver, to results."""
 
+__lazy_modules__ = ["geolr_jax.fitting.descending"]
+
 import numpy as np
 
 from geolr_jax.fitting import classes, firth
 from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.descending import Regime, descend
 from geolr_jax.fitting.diagnosis import diagnose
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.features import OutOfRange
@@ -71,8 +74,6 @@ def _solve(engine: Engine, members: np.ndarray) -> tuple[Plane, State]:
     if not options.uses_optax:
         state = search(engine, members, start, Limits(options.tol, options.max_steps))
         return engine.plane(members, state.theta), state
-
-    from geolr_jax.fitting.descending import Regime, descend
 
     descent = descend(engine, members, Regime.of(engine.batch))
     plane, optimum, state = descent.plane, descent.optimum, descent.outcome

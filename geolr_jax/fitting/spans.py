@@ -1,9 +1,13 @@
 """Which directions leave margins unchanged. On the host, alike for dense and sparse rows."""
 
+__lazy_modules__ = ["scipy", "scipy.sparse.linalg"]
+
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import lsmr
 
 from geolr_jax.fitting.data import Data
 from geolr_jax.matrices.containers import densely, is_sparse
@@ -72,8 +76,6 @@ class Margins:
 
     def rows(self, chosen: np.ndarray) -> Any:
         """These rows of A, in the movable coordinates."""
-        from scipy import sparse
-
         Z, own, rival = self.Z[self.row[chosen]], self.own[chosen], self.rival[chosen]
         if len(self.movable) == 1:
             A = Z[:, self.movable[0]] * (2.0 * own - 1)[:, None]
@@ -103,8 +105,6 @@ def null_parts(A: Any, vectors: np.ndarray) -> np.ndarray:
     """The part of each vector that A sends to 0. Rounding errors become exact zeros."""
     if A.shape[1] <= SMALL:
         return null_parts_of_gram(densely(A.T @ A), vectors)
-    from scipy.sparse.linalg import lsmr
-
     tight = {"atol": 1e-15, "btol": 1e-15, "conlim": 0, "maxiter": 4 * min(A.shape) + 1}
     return _cleaned(np.array([v - lsmr(A, A @ v, **tight)[0] for v in vectors]), vectors)
 

@@ -19,7 +19,7 @@ from geolr_jax.solvers.status import RUNNING, Status
 from geolr_jax.threads import single_threaded_blas
 from geolr_jax.trees import take, write
 
-Solver = Callable[[Engine, np.ndarray, Plane | None, Limits], State]
+type Solver = Callable[[Engine, np.ndarray, Plane | None, Limits], State]
 
 SMALLEST = 128  # Coordinates. Compiled sets grow fourfold from here, so that few shapes occur.
 WAVE = 8

@@ -21,7 +21,7 @@ from geolr_jax.matrices.strips import Strips
 
 NUDGE = 1e-4  # Of a score. A central difference over it is the slope to about nine digits.
 
-Move = dict[int, Any]  # For some features, the change in each row.
+type Move = dict[int, Any]  # For some features, the change in each row.
 
 
 class Change(NamedTuple):

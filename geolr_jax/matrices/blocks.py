@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-T = TypeVar("T")
-Visit = Callable[[Any, Any, Array, T], T]
+type Visit[T] = Callable[[Any, Any, Array, T], T]
 
 BLOCK_ROWS = 2048
 BLOCK_CELLS = 2**19
@@ -114,7 +113,7 @@ class Matrix(ABC):
         """Rows of zeros, from which to tell the shapes of sums."""
         return Block(jnp.zeros((count, self.origin.size + 1), self.origin.dtype))
 
-    def scan(self, visit: Visit[T], carry: T, n: int, combine: Any = jnp.add) -> T:
+    def scan[T](self, visit: Visit[T], carry: T, n: int, combine: Any = jnp.add) -> T:
         """Fold `visit(start, block, own, carry)` over the blocks that are quickest to multiply.
 
         `own` marks the rows that no other block has. Devices `combine` their results, and `carry`
@@ -122,7 +121,7 @@ class Matrix(ABC):
         """
         return self.scan_in_full(visit, carry, n, combine)
 
-    def scan_in_full(
+    def scan_in_full[T](
         self,
         visit: Visit[T],
         carry: T,

@@ -1,8 +1,12 @@
 """Arrays of other libraries, told apart without loading one that the user has not."""
 
+__lazy_modules__ = ["jax", "jax.numpy"]
+
 import sys
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.matrices.remote import Resident, float64
@@ -25,8 +29,6 @@ def where_it_is(X: Any) -> Any:
     """A JAX or DLPack array as a `Resident`, or as NumPy's if the host has it. Others unchanged."""
     if isinstance(X, np.ndarray) or not (hasattr(X, "__dlpack__") and hasattr(X, "shape")):
         return X
-    import jax
-
     with float64():
         X = X if isinstance(X, jax.Array) else _adopted(X)
         if not X.is_fully_addressable:
@@ -42,8 +44,6 @@ def where_it_is(X: Any) -> Any:
 
 
 def _adopted(X: Any) -> Any:
-    import jax.numpy as jnp
-
     if "sparse" in str(getattr(X, "layout", "")):
         raise ValueError("A sparse tensor cannot be read. Pass a SciPy sparse matrix.")
     if hasattr(X, "detach"):  # PyTorch exports no tensor with a gradient, and JAX takes no gaps.

@@ -1,11 +1,14 @@
 """An X whose rows are not in this process's memory: they are on a device, a disk or other hosts."""
 
+__lazy_modules__ = ["jax"]
+
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import numpy as np
 
 from geolr_jax.hosts import Hosts
@@ -83,8 +86,6 @@ def cut(count: int, step: int) -> list[slice]:
 
 def float64() -> Any:
     """The context for work on a `Resident`. Files are read before JAX has loaded."""
-    import jax
-
     return jax.enable_x64(True)
 
 
@@ -112,8 +113,6 @@ class Resident(Remote):
 
     def beside(self, X: np.ndarray) -> "Resident":
         """Other columns of the same rows, on the same devices."""
-        import jax
-
         with float64():
             where = self.array.sharding
             whole_rows = where.shard_shape(self.shape)[-1] == self.shape[-1]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,6 @@ from jax.sharding import PartitionSpec as P
 from geolr_jax.matrices.blocks import Block, Matrix, Visit
 from geolr_jax.matrices.placements import AXIS, Placement
 from geolr_jax.matrices.remote import Divided
-
-T = TypeVar("T")
 
 COLLECTIVES: dict[Any, Any] = {jnp.add: lax.psum, jnp.maximum: lax.pmax}
 
@@ -78,7 +76,7 @@ class Sharded(Matrix):
         local, joined_shards = jax.tree.map(joined, *own)
         return cls(local, joined_shards, origin, length, mesh)
 
-    def across(self, work: Callable[[Any, Shard], T], combine: Any = jnp.add) -> T:
+    def across[T](self, work: Callable[[Any, Shard], T], combine: Any = jnp.add) -> T:
         """`work(matrix, shard)` on each device, combined."""
 
         def run(local: Any, shards: Shard) -> Any:
@@ -90,13 +88,13 @@ class Sharded(Matrix):
         )
         return mapped(self.local, self.shards)
 
-    def scan(self, visit: Visit[T], carry: T, n: int, combine: Any = jnp.add) -> T:
+    def scan[T](self, visit: Visit[T], carry: T, n: int, combine: Any = jnp.add) -> T:
         def work(local: Matrix, shard: Shard) -> T:
             return local.scan(_within(shard, visit), carry, self.length)
 
         return self.across(work, combine)
 
-    def scan_in_full(
+    def scan_in_full[T](
         self,
         visit: Visit[T],
         carry: T,
@@ -120,7 +118,7 @@ class Sharded(Matrix):
         raise NotImplementedError("Sharded rows are only summed over, scored or picked.")
 
 
-def _within(shard: Shard, visit: Visit[T]) -> Visit[T]:
+def _within[T](shard: Shard, visit: Visit[T]) -> Visit[T]:
     def visit_own(start: Any, block: Any, own: Array, carry: T) -> T:
         start = shard.first + start
         return visit(start, block, own & shard.owns(start + jnp.arange(own.size)), carry)

@@ -1,19 +1,20 @@
 """A sparse matrix, stored once by rows and once by columns, so that both products only gather."""
 
+__lazy_modules__ = ["scipy"]
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
+from scipy import sparse
 
 from geolr_jax.matrices.blocks import Block, Matrix, Visit, square
-
-T = TypeVar("T")
 
 PACKET = 8  # Cells. Summing them unrolled leaves an eighth of the slow scattering.
 FEWEST_PACKETS = 2**10
@@ -93,14 +94,12 @@ class Sparse(Matrix):
     def whole(self, n: int) -> "Sparse":
         return self
 
-    def scan(self, visit: Visit[T], carry: T, n: int, combine: Any = jnp.add) -> T:
+    def scan[T](self, visit: Visit[T], carry: T, n: int, combine: Any = jnp.add) -> T:
         return visit(0, self, jnp.ones(n, bool), carry)
 
 
 def less(X: Any, origin: np.ndarray) -> Any:
     """X − origin, as a SciPy array. The origin is 0 but in columns that are nearly full."""
-    from scipy import sparse
-
     if not origin.any():
         return X
     return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(origin[None])
@@ -108,8 +107,6 @@ def less(X: Any, origin: np.ndarray) -> Any:
 
 def shifted(X: Any, origin: np.ndarray) -> Any:
     """[X − origin, 1]"""
-    from scipy import sparse
-
     return sparse.hstack([less(X, origin), sparse.csr_array(np.ones((X.shape[0], 1)))], "csr")
 
 

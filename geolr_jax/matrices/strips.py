@@ -1,5 +1,7 @@
 """[X − origin, 1] on the host, cut into blocks that stay in the cache and share the cores."""
 
+__lazy_modules__ = ["scipy.sparse"]
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -7,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from geolr_jax.matrices import sparse
 from geolr_jax.matrices.host import CACHED_CELLS, DenseBlock, SparseBlock
@@ -48,8 +51,6 @@ class Strips:
 
     def pull_by_group(self, values: np.ndarray, ids: np.ndarray) -> np.ndarray:
         """`pull` over each group's rows: (groups, columns)."""
-        from scipy.sparse import csr_array
-
         first = self.blocks[0]
         if not self.is_dense:
             groups = csr_array((values, (ids, np.arange(ids.size))))

@@ -19,8 +19,8 @@ CLEAN_DOT: dict[str, Any] = {"marker": "o"}
 CORRUPTED_DOT: dict[str, Any] = {"marker": "D", "markerfacecolor": "white", "markersize": 5}
 DASHES = {"none": "-", "l1": "--", "l2": ":"}
 
-Cells = list[tuple[str, str]]  # Each a loss and a penalty.
-Drawn = tuple[list[Axes], list[Artist]]  # The panels, and the legend's keys.
+type Cells = list[tuple[str, str]]  # Each a loss and a penalty.
+type Drawn = tuple[list[Axes], list[Artist]]  # The panels, and the legend's keys.
 
 
 def ablation(result: Ablation | Mapping[str, Ablation], *, ax: Any = None) -> Figure:

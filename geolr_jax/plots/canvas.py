@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
+lazy from matplotlib import pyplot
 
 from geolr_jax.fitting.inputs import as_numbers
 
@@ -27,8 +28,6 @@ class Picture(Figure):
         return rendered(self, "png", dpi=100)
 
     def show(self, warn: bool = True) -> None:
-        from matplotlib import pyplot
-
         pyplot.figure(self)
         pyplot.show()
 

@@ -66,7 +66,7 @@ def surface(fit: Fit, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
 
     kept = float(f"{fit.threshold:.4g}")
     thresholds = np.union1d(THRESHOLDS, np.clip(kept, 1e-4, 0.9999))
-    states = list(map(state, thresholds.tolist(), model.scores_at(thresholds)))
+    states = list(map(state, thresholds.tolist(), model.scores_at(thresholds), strict=True))
     own = int(np.abs(thresholds - kept).argmin())
     box = sliders.axes(scene, window, sliders.text_in_3d)
     box |= {"zaxis": {"title_text": title, "range": [-0.02, 1.02]}}
@@ -90,7 +90,7 @@ def moving_plane(run: Run, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
     path = run.trajectory
     finite = np.flatnonzero(np.isfinite(path.objective[: sound_steps(run)]))
     shown = finite[np.unique(np.geomspace(1, finite.size, STATES).round().astype(int)) - 1]
-    planes = list(map(Plane, *take(path.plane, shown)))
+    planes = list(map(Plane, *take(path.plane, shown), strict=True))
     scene = views.flat(Scene.of(run, X, y).with_resamples(planes))
     window = Window.on(scene, limits)
     rows, note = window.shown(scene, sliders.MOST_POINTS, beyond=False)
@@ -167,5 +167,5 @@ def moving_outlier(
     rows = rows[others[rows]]
     still = sliders.classes(last, window.spread(points[rows], last.labels[rows]), rows, 11)
     layout = sliders.flat_layout(last, window, note)
-    states = list(map(state, scenes, np.transpose([fits.status for fits in batches])))
+    states = list(map(state, scenes, np.transpose([fits.status for fits in batches]), strict=True))
     return sliders.with_slider(still, states, "dragged by ", 0, layout | {"margin_r": 240})

@@ -47,7 +47,7 @@ class Model(NamedTuple):
     def color(self) -> str:
         return self.line["color"]
 
-    def styled(self, **look: Any) -> "Model":
+    def styled(self, **look: Any) -> Model:
         return self._replace(line=self.line | look)
 
     def features(self, points: Any) -> Any:

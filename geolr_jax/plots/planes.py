@@ -70,7 +70,7 @@ def fan(
     """The fit's plane, and behind it those of the first `count` resamples."""
     require(result, Bootstrap, "the result of geo.bootstrap")
     usable = result.fits[~result.fits.lacks_a_plane(result.fit)][:count]
-    scene = Scene.of(result.fit, X, y).with_resamples(list(map(Plane, *usable.plane)))
+    scene = Scene.of(result.fit, X, y).with_resamples(list(map(Plane, *usable.plane, strict=True)))
     return draw(scene, False, False, limits, ax)
 
 

@@ -39,7 +39,7 @@ class Image(NamedTuple):
     data: str
 
     @classmethod
-    def of(cls, figure: Figure, description: str) -> "Image":
+    def of(cls, figure: Figure, description: str) -> Image:
         """An SVG whose words are set by the browser, which has fonts for every script."""
         with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")

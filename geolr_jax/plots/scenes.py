@@ -34,9 +34,7 @@ class Scene:
     note: str
 
     @classmethod
-    def of(
-        cls, fits: Any, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
-    ) -> "Scene":
+    def of(cls, fits: Any, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Scene:
         """The first fit says how to read the rows. Those of weight 0 are left out."""
         named = by_name(fits)
         first = next((each for each in named.values() if isinstance(each, Fit)), None)
@@ -68,12 +66,12 @@ class Scene:
             points, titles, scale, data.labels, classes, data.weight[0], models, wrong, shift, note
         )
 
-    def with_resamples(self, planes: list[Plane]) -> "Scene":
+    def with_resamples(self, planes: list[Plane]) -> Scene:
         """Further planes on the first model's features, which get no name and no errors."""
         more = [self.models[0]._replace(plane=plane) for plane in planes]
         return replace(self, models=self.models + more)
 
-    def at(self, points: np.ndarray) -> "Scene":
+    def at(self, points: np.ndarray) -> Scene:
         return replace(self, points=points)
 
     @property

@@ -16,7 +16,7 @@ SYMBOLS = ("square", "circle", "diamond", "cross", "x")  # Those that three dime
 DASHES = dict(zip(style.DASHES, ("solid", "dash", "dot", "dashdot"), strict=True))
 MOST_POINTS = 1500
 
-Trace = dict[str, Any]
+type Trace = dict[str, Any]
 
 
 class State(NamedTuple):

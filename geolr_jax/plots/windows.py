@@ -26,7 +26,7 @@ class Window:
     @classmethod
     def on(
         cls, scene: Scene, limits: Any = None, to_scale: bool = True, wide: bool = False
-    ) -> "Window":
+    ) -> Window:
         scale = scene.scale[:2]
         ends = padded(scene.extent(scene.points), 0.1) if limits is None else as_limits(limits, 2)
         width, height = np.ptp(ends, axis=1) / scale

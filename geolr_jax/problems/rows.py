@@ -1,13 +1,11 @@
 """Labelled, weighted rows, and sums over them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-
-T = TypeVar("T")
 
 
 class Moments(NamedTuple):
@@ -61,7 +59,7 @@ class Rows(NamedTuple):
         """A block from which to tell the shapes of sums."""
         return self._part(0, self.X.blank(), jnp.ones(1, bool))
 
-    def reduce(
+    def reduce[T](
         self,
         summarize: Callable[["Rows"], T],
         initial: T,

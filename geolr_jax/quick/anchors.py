@@ -4,9 +4,12 @@ Folds, resamples and a sample of tall data have nearly the curvature of the whol
 step needs only the gradient, which for a batch is two matrix products with the shared X.
 """
 
+__lazy_modules__ = ["scipy.linalg.lapack"]
+
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from geolr_jax.problems.problem import Point
 from geolr_jax.quick.objectives import ROUGH_NOISE, Objectives
@@ -27,8 +30,6 @@ class Anchor(NamedTuple):
     @classmethod
     def of(cls, hessian: np.ndarray, weakest: np.ndarray, strongest: np.ndarray) -> "Anchor | None":
         """For ridges between these two, which are nearly multiples of each other."""
-        from scipy.linalg.lapack import dpotrf, dtrtri
-
         l2 = np.sqrt(np.maximum(weakest, 1e-6 * strongest) * strongest)
         floor = 10 * ROUGH_NOISE * hessian.diagonal().max()
         factor, failed = dpotrf(hessian + np.diag(l2 + floor))

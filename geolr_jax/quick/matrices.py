@@ -1,9 +1,12 @@
 """A curvature matrix for each member of a batch, without a copy for each where they share one."""
 
+__lazy_modules__ = ["scipy.linalg.lapack"]
+
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from geolr_jax.quick.objectives import Objectives
 
@@ -63,8 +66,6 @@ class Matrices(NamedTuple):
                 matrices *= free[:, None] & free[..., None]
             matrices.reshape(len(matrices), -1)[:, :: size + 1] += self.added
             return np.linalg.solve(matrices, vectors)
-        from scipy.linalg.lapack import dposv
-
         solved, everywhere = np.zeros(vectors.shape), np.arange(size)
         for member in range(len(solved)) if free is None else np.flatnonzero(free.any(axis=1)):
             kept = everywhere if free is None else free[member].nonzero()[0]

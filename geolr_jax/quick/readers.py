@@ -19,7 +19,7 @@ from geolr_jax.problems.rows import Rows
 from geolr_jax.threads import WORKERS, in_threads
 from geolr_jax.trees import joined, summed, take
 
-Job = Callable[..., Any]  # Sums over a block of rows. Each has a leading axis of members.
+type Job = Callable[..., Any]  # Sums over a block of rows. Each has a leading axis of members.
 
 WIDTHS = (8, 96)  # Members in a compiled pass over many. Stragglers get the first.
 DEVICE_WIDTHS = (8, 64, 512)  # The same on an accelerator.

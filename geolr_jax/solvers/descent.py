@@ -5,7 +5,7 @@ costs the others nothing.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from jax import Array, lax
 
 from geolr_jax.geometry import norm
 from geolr_jax.problems.problem import Point
-
-T = TypeVar("T")
 
 SUFFICIENT_DECREASE = 1e-4
 
@@ -44,7 +42,7 @@ class Walk(NamedTuple):
     moves: Any
 
 
-def choose(condition: Array, if_true: T, if_false: T) -> T:
+def choose[T](condition: Array, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 

@@ -20,7 +20,7 @@ from geolr_jax.problems.rows import Rows
 from geolr_jax.solvers.cells import Corners
 from geolr_jax.solvers.descent import choose
 
-Data = tuple[Rows, Rows | None]  # To train on, and held out. Each is one block.
+type Data = tuple[Rows, Rows | None]  # To train on, and held out. Each is one block.
 
 
 class Record(NamedTuple):

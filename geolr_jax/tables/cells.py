@@ -50,7 +50,7 @@ class Marks(NamedTuple):
     either: list[str]
 
     @classmethod
-    def among(cls, cells: Iterable[str]) -> "Marks":
+    def among(cls, cells: Iterable[str]) -> Marks:
         found: dict[tuple[bool, ...], list[str]] = {}
         for cell in cells:
             if "." in cell or "," in cell:

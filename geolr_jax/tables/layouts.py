@@ -15,7 +15,7 @@ HEADER_WITHIN = 50  # Rows. Titles and notes may stand above it.
 SNIFFED = 2**17  # Letters.
 SAMPLED = 5000  # Rows.
 
-Rows = list[list[str]]
+type Rows = list[list[str]]
 
 
 class Layout(NamedTuple):
@@ -26,7 +26,7 @@ class Layout(NamedTuple):
     has_even_ends: bool  # Of its lines.
 
     @classmethod
-    def of(cls, database: Any, file: File, wanted: Sequence[str], dialect: Dialect) -> "Layout":
+    def of(cls, database: Any, file: File, wanted: Sequence[str], dialect: Dialect) -> Layout:
         with file.text() as source:
             text = source.read(HEAD) + source.readline()
             if text.count("\n") < 3:  # A wide table's rows are long.

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array
+lazy from sklearn.datasets import load_svmlight_file
 
 from geolr_jax.fitting.features import Features
 
@@ -25,9 +27,6 @@ def chunks(path: Path, names: Sequence[str]) -> Iterator[tuple[Features, np.ndar
 
 
 def _parsed(source: Any, names: Sequence[str] | None) -> tuple[Features, np.ndarray]:
-    from scipy.sparse import csr_array
-    from sklearn.datasets import load_svmlight_file
-
     try:
         X, y = load_svmlight_file(source, zero_based=True)
     except (ValueError, OverflowError) as error:

@@ -22,7 +22,7 @@ class Summary(NamedTuple):
     is_empty: bool
 
     @classmethod
-    def of(cls, column: Column) -> "Summary":
+    def of(cls, column: Column) -> Summary:
         if not column.is_coded:
             return cls(None, None, bool(column.missing.all()))
         counts = counts_of(column.values, len(column.order))

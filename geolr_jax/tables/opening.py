@@ -15,6 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
+lazy from bs4 import UnicodeDammit
+
 HEAD = 2**20  # Bytes, from which a file's encoding and layout are judged.
 _LIBSVM = re.compile(
     rb"(?:(?:#.*|[-+.\d]*)[ \r]*\n)*+[-+.\de]+(?: qid:\d+)?[ \t]+\d+:[-+.\d]+[\seE]"
@@ -32,8 +34,6 @@ class File:
     def encoding(self) -> str:
         if self.given_encoding:
             return self.given_encoding
-        from bs4 import UnicodeDammit
-
         with self.path.open("rb") as source:
             head = source.read(HEAD) + source.readline(HEAD)
         whole = head[:-1] if len(head) % 2 and head.endswith(b"\n") else head  # In UTF-16 too.
@@ -51,7 +51,7 @@ class File:
                 if source.read(1) != "\ufeff":
                     source.seek(0)
                 yield source
-        except (UnicodeError, LookupError):
+        except UnicodeError, LookupError:
             raise ValueError(
                 f"Cannot read {self.name!r} as {self.given_encoding or 'CSV'} text. If it is text, "
                 "pass --encoding, such as cp1252 or utf-16."

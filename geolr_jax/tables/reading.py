@@ -16,8 +16,8 @@ from geolr_jax.tables.picking import Part, Roles, part_of
 from geolr_jax.tables.sources import sheet_of
 from geolr_jax.tables.table import Table
 
-Names = str | Sequence[str]
-Path = str | PathLike[str]
+type Names = str | Sequence[str]
+type Path = str | PathLike[str]
 
 
 def read(

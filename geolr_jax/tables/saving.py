@@ -45,7 +45,7 @@ def load(path: str | PathLike[str], loss: MarginLoss | None = None) -> Fit:
         if saved["format"] == FORMAT and saved["version"] <= VERSION:
             return _fit(saved, loss)
         is_newer = saved["format"] == FORMAT
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+    except ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError:
         is_newer = False
     if is_newer:
         raise ValueError(

@@ -5,11 +5,13 @@ from textwrap import fill
 from typing import Any
 
 import numpy as np
+lazy from sklearn.datasets import load_breast_cancer
 
 from geolr_jax.fitting.inputs import listing
 from geolr_jax.fitting.labels import spelt_out
 from geolr_jax.fitting.tabular import printable
 from geolr_jax.tables.cells import key
+lazy from geolr_jax.fitting.features import Features
 
 LISTED = 30  # Columns of a kind.
 
@@ -70,7 +72,7 @@ def spelt(value: Any) -> str:
     """One key for all ways to write a label or a level."""
     try:
         return repr(float({"true": 1, "false": 0}.get(key(str(value)), value)) + 0.0)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return key(str(value))
 
 
@@ -83,10 +85,6 @@ def matching(typed: Any, known: list[Any], what: str) -> int:
 
 def breast_cancer() -> Table:
     """The Wisconsin diagnostic data of Wolberg, Street and Mangasarian, from scikit-learn."""
-    from sklearn.datasets import load_breast_cancer
-
-    from geolr_jax.fitting.features import Features
-
     data = load_breast_cancer()
     X, y = Features(data.data, tuple(data.feature_names.tolist())), data.target_names[data.target]
     return Table(X, y, "diagnosis", dict.fromkeys(X.names or (), "number"), y.size)

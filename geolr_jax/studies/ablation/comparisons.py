@@ -1,9 +1,12 @@
 """Means over folds, paired differences, and which loss wins where."""
 
+__lazy_modules__ = ["scipy.special"]
+
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from geolr_jax.fitting.results import count_statuses
 from geolr_jax.inference.metrics import METRICS
@@ -14,7 +17,7 @@ RISK = 0.05
 LABELS = ("loss", "penalty", "corruption", "level")
 AVERAGED = (*METRICS, "angle", "norm", "nonzeros")
 
-Trials = list[dict[str, Any]]  # Of one row: a record for each seed and fold.
+type Trials = list[dict[str, Any]]  # Of one row: a record for each seed and fold.
 
 
 class Overlap(NamedTuple):
@@ -33,8 +36,6 @@ class Overlap(NamedTuple):
 
     def interval(self, differences: np.ndarray, risk: float = RISK) -> tuple[float, float, float]:
         """The mean and its bounds, by the corrected resampled t-test of Nadeau and Bengio."""
-        from scipy.special import stdtrit
-
         mean = differences.mean()
         if self.distinct < 2 or not np.isfinite(mean):
             return mean, np.nan, np.nan

@@ -1,9 +1,12 @@
 """Damage done to training rows. A level's damage is part of every higher level's."""
 
+__lazy_modules__ = ["scipy"]
+
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from geolr_jax.fitting.data import Data
 from geolr_jax.matrices.containers import is_sparse
@@ -116,8 +119,6 @@ def noise(data: Data, draw: Draw, level: float, width: int) -> Any:
     size = 2.0 ** round(math.log2(typical))
     if not is_sparse(X):
         return np.pad(size * rng.standard_normal((count, n)).T, ((0, 0), (0, width - count)))
-    from scipy import sparse
-
     filled = max(1, X.nnz // X.shape[1])
     places = rng.integers(n, size=count * filled), np.arange(count).repeat(filled)
     values = size * np.sqrt(n / filled) * rng.standard_normal(count * filled)
@@ -127,6 +128,4 @@ def noise(data: Data, draw: Draw, level: float, width: int) -> Any:
 def stacked(parts: Any, axis: int = 0) -> Any:
     if not is_sparse(parts[0]):
         return np.concatenate(parts, axis)
-    from scipy import sparse
-
     return (sparse.hstack if axis else sparse.vstack)(parts, format="csr")

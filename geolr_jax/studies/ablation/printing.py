@@ -14,8 +14,8 @@ from geolr_jax.studies.ablation.conditions import CLEAN, KINDS, Condition
 if TYPE_CHECKING:
     from geolr_jax.studies.ablation.result import Ablation
 
-Rows = list[dict[str, Any]]
-Columns = dict[str, list[str]]
+type Rows = list[dict[str, Any]]
+type Columns = dict[str, list[str]]
 
 
 def report(result: "Ablation", in_full: bool) -> str:

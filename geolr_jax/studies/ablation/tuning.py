@@ -18,7 +18,7 @@ from geolr_jax.studies.scales import Scales
 
 CRITERIA = ("accuracy", "balanced_accuracy", "auc")  # Every loss has these.
 
-Setting = dict[str, np.ndarray]  # l1, l2 and perhaps width, each of the shape (conditions, folds).
+type Setting = dict[str, np.ndarray]  # l1, l2 and perhaps width, each (conditions, folds).
 
 
 class Outcome(NamedTuple):
