@@ -1,7 +1,9 @@
 """Checks on users' numbers, and the phrases that error messages share."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,23 @@ import numpy as np
 from geolr_jax.matrices.containers import on_host
 
 LARGEST_VALUE = np.float64(1e140)  # Sums of squares must not overflow.
+LONGEST_QUOTE = 80  # Letters.
+
+
+def quoted(value: Any) -> str:
+    """The user's value as a message shows it: on one short line, however large it is."""
+    if isinstance(value, int) and abs(value) >= 10**LONGEST_QUOTE:
+        return f"a number of over {LONGEST_QUOTE} digits"
+    text = repr(value[: LONGEST_QUOTE + 1] if isinstance(value, str | list | tuple) else value)
+    text = re.sub(r"\n\s*", " ", text)
+    return text if len(text) <= LONGEST_QUOTE else f"{text[:LONGEST_QUOTE]}…"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
     known = list(known)
-    if close := get_close_matches(word, known, n=1):
-        return f"Did you mean {close[0]!r}?"
+    if close := get_close_matches(word[: 10 * LONGEST_QUOTE], known, n=1):
+        return f"Did you mean {quoted(close[0])}?"
     return f"Choose from: {listing(known)}."
 
 
@@ -25,7 +37,7 @@ def require_choice(name: str, value: Any, known: Iterable[str]) -> None:
 
 
 def listing(items: Iterable[Any], most: int = 12) -> str:
-    shown = [repr(item) for item in items]
+    shown = [quoted(item) for item in islice(items, most + 1)]
     return ", ".join(shown[:most] + ["…"] * (len(shown) > most))
 
 

@@ -19,6 +19,7 @@ class Coded(NDArrayOperatorsMixin):
 
     values: np.ndarray  # The different ones, each of which occurs.
     codes: np.ndarray
+    ordered: bool = False  # Then `values` are in a declared order, which the classes keep.
 
     @classmethod
     def of(cls, y: Any) -> "Coded":
@@ -43,23 +44,28 @@ class Coded(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        return self.values[self.codes[rows]]
+    def __getitem__(self, rows: Any) -> Any:
+        """Ordered labels stay coded, as an array would forget their order."""
+        codes = self.codes[rows]
+        if not (self.ordered and codes.ndim):
+            return self.values[codes]
+        present, places = np.unique(codes, return_inverse=True)
+        return Coded(self.values[present], places.astype(codes.dtype), ordered=True)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.asarray(self[...], dtype)
+        return np.asarray(self.values[self.codes], dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **how: Any) -> Any:
-        arrays = (x[...] if isinstance(x, Coded) else x for x in inputs)
+        arrays = (np.asarray(x) if isinstance(x, Coded) else x for x in inputs)
         return getattr(ufunc, method)(*arrays, **how)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
-        return getattr(self[...], name)
+        return getattr(np.asarray(self), name)
 
     def __iter__(self) -> Any:
-        return iter(self[...])
+        return iter(np.asarray(self))
 
     def __repr__(self) -> str:
         return f"{self.size:,} labels among {listing(self.values.tolist())}"
@@ -77,6 +83,7 @@ def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray,
         raise ValueError(f"y must hold one label per row, but has the shape {shape}.")
     _require_present(y, labels, "y")
     classes = _classes(labels.ravel(), int(np.prod(shape)))
+    classes = y.values if isinstance(y, Coded) and y.ordered else classes
     if positive is not None:
         if positive not in classes.tolist():
             raise ValueError(f"positive={positive!r} is not a label: {listing(classes.tolist())}.")
@@ -129,7 +136,8 @@ def rows_by_id(ids: np.ndarray) -> list[np.ndarray]:
 def numbered(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     if classes.size == 2:
         return (labels == classes[1]).view(np.int8)
-    return np.searchsorted(classes, labels).astype(np.int32)
+    order = np.argsort(classes).astype(np.int32)
+    return order[np.searchsorted(classes, labels, sorter=order)]
 
 
 def _classes(flat: np.ndarray, rows: int) -> np.ndarray:
