@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import pickle
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -13,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+
+from geolr_jax.messages import decoded, encoded
 
 LEAVING = -1  # In place of a message's size.
 PATIENCE = 30  # Seconds without a sign of life, after which a process counts as dead.
@@ -73,13 +74,22 @@ def rank_in(mesh: Any) -> int | None:
 
 
 def gathered(value: Any) -> list[Any]:
-    message = np.frombuffer(pickle.dumps(value), np.uint8)
+    """Each process's value. If one cannot be sent, every process raises a TypeError."""
+    try:
+        content = encoded((value, None))
+    except TypeError as error:
+        content = encoded((None, str(error)))
+    message = np.frombuffer(content, np.uint8)
     sizes = _across(np.array([message.size]), jnp.asarray)
     if sizes.min() == LEAVING:
         atexit.unregister(_say_farewell)
         raise RuntimeError(f"Process {sizes.argmin()} has ended before this call.")
     padded = np.pad(message, (0, (1 << int(sizes.max()).bit_length()) - message.size))
-    return [pickle.loads(line.tobytes()) for line in _across(padded, jnp.asarray)]
+    received = [decoded(line.tobytes()) for line in _across(padded, jnp.asarray)]
+    for rank, (_, refusal) in enumerate(received):
+        if refusal is not None:
+            raise TypeError(f"In process {rank}: {refusal}")
+    return [value for value, _ in received]
 
 
 def total(values: Any) -> np.ndarray:

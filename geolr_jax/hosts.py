@@ -22,7 +22,7 @@ class Hosts(NamedTuple):
         return cls() if rank is None else cls(True, rank)
 
     def gathered(self, value: Any) -> list[Any]:
-        """Each process's value."""
+        """Each process's value, of the types that `messages` lists. A NamedTuple loses its type."""
         return _collectives().gathered(value) if self.many else [value]
 
     def total(self, values: Any) -> Any:

@@ -1,12 +1,14 @@
 """Several processes' rows as one sample. Each gets all labels and weights, but only its own X."""
 
 import zlib
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any
 
 import jax
 import numpy as np
 
-from geolr_jax.fitting.inputs import listing, require_rows
+from geolr_jax.fitting.inputs import is_missing, listing, require_rows
 from geolr_jax.fitting.labels import Coded
 from geolr_jax.fitting.options import Options
 from geolr_jax.hosts import Hosts
@@ -47,6 +49,7 @@ def of_all_rows(hosts: Hosts, own: int, name: str, values: Any, axis: int = -1) 
     """From each process's values for its `own` count of rows."""
     if not hosts.many:
         return values
+    given = values
     with hosts.together():
         if values is not None:
             values = Coded.of(values) if name == "y" else on_host(values)
@@ -54,11 +57,69 @@ def of_all_rows(hosts: Hosts, own: int, name: str, values: Any, axis: int = -1) 
     agreed(hosts, name, "none" if values is None else "some")
     if values is None:
         return None
-    parts = hosts.gathered(values)
-    if len({isinstance(part[(0,) * part.ndim], str) for part in parts if part.size}) > 1:
+    if name == "y":
+        return _all_labels(hosts, values, _declared_order(given, values))
+    parts = _arrays(hosts, name, values)
+    return np.concatenate([part for part in parts if part.size] or parts, axis)
+
+
+def _arrays(hosts: Hosts, name: str, array: np.ndarray) -> list[np.ndarray]:
+    """Each process's array. One of objects, as pandas gives for text, travels as a list."""
+    cells: Any = array
+    if array.dtype == object:
+        cells = [None if is_missing(cell) else cell for cell in array.flat]
+    parts = [
+        np.fromiter(cells, object).reshape(shape) if isinstance(cells, list) else cells
+        for cells, shape in hosts.gathered((cells, array.shape))
+    ]
+    if len({isinstance(part.flat[0], str) for part in parts if part.size}) > 1:
         raise ValueError(f"{name} holds numbers in some processes, and text in others.")
-    parts = [part for part in parts if part.size] or parts
-    return Coded.joined(parts) if name == "y" else np.concatenate(parts, axis)
+    return parts
+
+
+def _declared_order(y: Any, labels: Coded) -> list[Any] | None:
+    """A categorical type also places the labels that only other processes have."""
+    if not labels.ordered:
+        return None
+    own, declared = (
+        labels.values.tolist(),
+        list(getattr(getattr(y, "dtype", None), "categories", ())),
+    )
+    return declared if set(own) <= set(declared) else own
+
+
+def _all_labels(hosts: Hosts, own: Coded, order: list[Any] | None) -> Coded:
+    each = zip(_arrays(hosts, "y", own.values), hosts.gathered((own.codes, order)), strict=True)
+    filled = [(Coded(values, codes), order) for values, (codes, order) in each if codes.size]
+    if not filled:
+        return own
+    parts, orders = zip(*filled, strict=True)
+    labels = Coded.joined(list(parts))
+    if not any(orders):
+        return labels
+    places = _common_order(labels.values.tolist(), orders)
+    codes = np.argsort(places).astype(labels.codes.dtype)[labels.codes]
+    return Coded(labels.values[places], codes, ordered=True)
+
+
+def _common_order(labels: list[Any], orders: tuple[Any, ...]) -> list[int]:
+    """The labels' places, in the one order that agrees with that of every process."""
+    remedy = "Give y the same ordered categories in all of them."
+    if not all(orders):
+        raise ValueError(f"y is ordered in only some of the processes. {remedy}")
+    place = {label: at for at, label in enumerate(labels)}
+    steps = {step for order in orders for step in pairwise(place[x] for x in order if x in place)}
+    sorter = TopologicalSorter[int](dict.fromkeys(place.values(), ()))
+    for earlier, later in steps:
+        sorter.add(later, earlier)
+    try:
+        places = list(sorter.static_order())
+    except CycleError:
+        raise ValueError(f"The processes differ in the order of y's labels. {remedy}") from None
+    for step in (step for step in pairwise(places) if step not in steps):
+        pair = listing(labels[at] for at in step)
+        raise ValueError(f"No process gives the order of y's labels {pair}. {remedy}")
+    return places
 
 
 def require_own_rows(X: Divided, labels: np.ndarray) -> None:

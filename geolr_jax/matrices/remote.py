@@ -172,9 +172,9 @@ class Divided(Remote):
         # All must run the same programs, so one that streams makes all stream.
         streams = not isinstance(own, np.ndarray | Resident)
         counts, types, streaming = zip(
-            *self.hosts.gathered((own.shape[0], own.dtype, streams)), strict=True
+            *self.hosts.gathered((own.shape[0], own.dtype.name, streams)), strict=True
         )
-        self.dtype = types[0] if len(set(types)) == 1 else np.dtype(float)
+        self.dtype = np.dtype(types[0] if len(set(types)) == 1 else float)
         if any(streaming) and not isinstance(own, Streamed):
             own = Streamed(own.shape, lambda rows, own=own: _dense(own[rows]))  # type: ignore[misc]
         self.own = own if own.dtype == self.dtype else own.astype(self.dtype)
