@@ -34,7 +34,12 @@ def merged(parts: list[Part], hosts: Hosts) -> tuple[Roles, dict[str, Column]]:
     if len(parts) == 1 and not hosts.many:
         return parts[0].roles, parts[0].columns
     own = [(p.file, p.roles, {n: Summary.of(c) for n, c in p.columns.items()}) for p in parts]
-    if not (files := [file for each in hosts.gathered(own) for file in each]):
+    files = [
+        (file, Roles(*roles), {name: Summary(*summary) for name, summary in found.items()})
+        for each in hosts.gathered(own)
+        for file, roles, found in each
+    ]
+    if not files:
         raise ValueError("There is no file to read.")
     (first, roles, names), columns = files[0], {}
     for file, _, theirs in files:
