@@ -25,7 +25,8 @@ class Source:
         require_same_options(hosts, options)
         names = None
         if hosts.many:
-            names = [str(name) for name in X.columns] if is_table(X) else None
+            label = "column_names" if hasattr(type(X), "column_names") else "columns"  # Arrow's.
+            names = [str(name) for name in getattr(X, label)] if is_table(X) else None
             agreed(hosts, "their columns", names and sorted(names))
             names = hosts.gathered(names)[0]
         with hosts.together():

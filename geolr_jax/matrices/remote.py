@@ -5,6 +5,7 @@ __lazy_modules__ = ["jax"]
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -188,6 +189,11 @@ class Divided(Remote):
     def read(self, rows: Any) -> Any:
         rows = _moved(rows, -self.first)
         return self.own.read(rows) if isinstance(self.own, Remote) else self.own[rows]
+
+    def astype(self, dtype: Any) -> "Divided":
+        cast = copy(self)
+        cast.own, cast.dtype = self.own.astype(dtype), np.dtype(dtype)
+        return cast
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         raise ValueError("This needs all rows in one process, so it takes no mesh of several.")
