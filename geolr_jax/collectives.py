@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -14,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from geolr_jax.messages import decoded, encoded
+from geolr_jax.stderr import UNUSABLE
 
 LEAVING = -1  # In place of a message's size.
 PATIENCE = 30  # Seconds without a sign of life, after which a process counts as dead.
@@ -37,10 +39,13 @@ def _never_keep_others_waiting() -> None:
     report = sys.excepthook
 
     def report_and_leave(*error: Any) -> None:
-        report(*error)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(1)
+        try:
+            report(*error)
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(*UNUSABLE):
+                    stream.flush()
+        finally:
+            os._exit(1)
 
     sys.excepthook = report_and_leave
     atexit.register(_say_farewell)

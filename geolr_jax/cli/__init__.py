@@ -29,6 +29,8 @@ def geolr() -> None:
 
 def main() -> None:
     """A user's mistake gets one line and a non-zero exit."""
+    if sys.stderr is None:  # Or the next file to open would get its descriptor, and XLA's logs.
+        os.open(os.devnull, os.O_WRONLY)
     warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")

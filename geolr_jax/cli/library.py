@@ -1,11 +1,11 @@
 """The library, as the commands load it."""
 
-import sys
 from typing import Any
 
 lazy import jax
 
 import geolr_jax as geo
+from geolr_jax.cli.output import note
 
 
 def load() -> Any:
@@ -15,5 +15,5 @@ def load() -> Any:
         try:
             geo.cache_programs()
         except OSError as error:
-            print(f"Compiled programs are not kept for the next run: {error}", file=sys.stderr)
+            note(f"Compiled programs are not kept for the next run: {error}")
     return geo

@@ -1,15 +1,15 @@
 """What commands print and write."""
 
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
+from geolr_jax import stderr
 lazy from geolr_jax.fitting.tabular import printable
 
 
 def note(text: str) -> None:
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
+    stderr.write_line("\n".join(map(printable, text.split("\n"))))
 
 
 def require_apart(out: Path | None, *inputs: Path | None) -> None:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from geolr_jax import stderr
+
 type Advance = Callable[..., None]  # Takes the amount newly done, and perhaps what comes next.
 
 QUICK = 1.0  # Seconds. A shorter call shows no bar.
@@ -15,7 +17,7 @@ LINE_EVERY = 5.0
 @contextmanager
 def progress_bar(total: int, text: str, show: bool | None) -> Iterator[Advance]:
     """`show=None` shows the progress of a long call, on a terminal or in a notebook."""
-    if show is not False and sys.stderr.isatty():
+    if show is not False and stderr.is_terminal():
         with _bar(total, text) as advance:
             yield advance
     elif show or (show is None and "ipykernel" in sys.modules):
@@ -31,7 +33,7 @@ def _lines(total: int, text: str, eager: bool) -> Advance:
         nonlocal done, last
         done += amount
         if (eager and (stage or done >= total - 1e-6)) or time.monotonic() > last + LINE_EVERY:
-            print(f"[{int(done + 1e-6):,}/{total:,}] {stage or text}", file=sys.stderr)
+            stderr.write_line(f"[{int(done + 1e-6):,}/{total:,}] {stage or text}")
             last = time.monotonic()
 
     return advance
