@@ -153,8 +153,8 @@ def as_device(asked: Any) -> Any:
 
 def _budget(device: Any) -> int:
     """A power of two, so that small changes in free memory compile nothing new."""
-    stats = device.platform != "cpu" and device.memory_stats()
-    if not stats:
+    stats = (device.platform != "cpu" and device.memory_stats()) or {}
+    if (limit := stats.get("bytes_limit") or 0) <= 0:  # Not every allocator knows one.
         return HOST_BUDGET
-    free = stats["bytes_limit"] - stats["bytes_in_use"]
+    free = limit - (stats.get("bytes_in_use") or 0)
     return 1 << max(free // SHARE_OF_FREE, 2**20).bit_length() >> 1
