@@ -6,6 +6,8 @@ Names load on first use, so that the command line can start without JAX.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from geolr_jax import forks  # noqa: F401  It must be watching before any fork.
+
 if TYPE_CHECKING:
     from geolr_jax import geometry, losses, penalties, plots
     from geolr_jax.caching import cache_programs

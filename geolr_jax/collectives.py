@@ -14,6 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from geolr_jax.forks import is_forked, require_unforked
 from geolr_jax.messages import decoded, encoded
 from geolr_jax.stderr import UNUSABLE
 
@@ -53,7 +54,7 @@ def _never_keep_others_waiting() -> None:
 
 def _say_farewell() -> None:
     """Every call begins with `gathered`, so this meets either that or another farewell."""
-    if jax.distributed.is_initialized() and jax.process_count() > 1:
+    if jax.distributed.is_initialized() and jax.process_count() > 1 and not is_forked():
         _across(np.array([LEAVING]), jnp.asarray)
 
 
@@ -107,6 +108,7 @@ def _sum(lines: Any) -> Any:
 
 def _across(values: np.ndarray, combine: Callable[[Any], Any]) -> np.ndarray:
     """`combine` of an array with each process's values as a line."""
+    require_unforked()
     apart, program = _collective(combine)
     with jax.enable_x64(True):
         return np.array(program(jax.make_array_from_process_local_data(apart, values[None])))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.matrices.placements import Placement
+from geolr_jax.matrices.precision import on_float64_device
 from geolr_jax.problems.problem import Problem
 from geolr_jax.quick.readings import in_few_lengths
 from geolr_jax.trees import joined, take
@@ -51,7 +52,7 @@ def in_chunks(run: Callable[[Any], Any], items: np.ndarray, width: int, on: Plac
 
 def elementwise(function: Callable[..., Any], values: np.ndarray, *arguments: Any) -> np.ndarray:
     """`function(*arguments, value)` for each value, in float64. It compiles for each function."""
-    with jax.enable_x64(True):
+    with on_float64_device():
         values = values.astype(float, copy=False)
         return in_few_lengths(partial(_call, function, arguments), [values], values)[0].copy()
 

@@ -12,6 +12,7 @@ from jax import Array
 from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.fitting.probabilities import log_probability
 from geolr_jax.losses import MarginLoss
+from geolr_jax.matrices.precision import on_float64_device
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.scoring import Scoring
 from geolr_jax.quick.readings import in_few_lengths
@@ -32,7 +33,7 @@ def by_row(
     what: Callable[..., Array], loss: MarginLoss, labels: np.ndarray, scores: np.ndarray, *more: Any
 ) -> np.ndarray:
     """One of the functions below, for scores of the shape (planes, rows). Rows stay last."""
-    with jax.enable_x64(True):
+    with on_float64_device():
         program = partial(_program, what, len(scores), loss)
         return in_few_lengths(program, [labels, *scores, *more], scores[0])
 

@@ -10,6 +10,7 @@ import numpy as np
 from geolr_jax import losses
 from geolr_jax.fitting.inputs import suggestion
 from geolr_jax.losses import MOST_KINKS, MarginLoss
+from geolr_jax.matrices.precision import on_float64_device
 from geolr_jax.solvers import kinks
 
 _find_kinks = jax.jit(kinks.find, static_argnums=1)
@@ -53,7 +54,7 @@ def examined(loss: MarginLoss) -> MarginLoss:
         return loss
     by_member = np.column_stack([p.reshape(len(p), -1) for p in loss.params] or [0])
     count = 0
-    with jax.enable_x64(True):
+    with on_float64_device():
         for index in np.unique(by_member, axis=0, return_index=True)[1]:
             params = tuple(param[index] for param in loss.params)
             _require_scalar_function(member := replace(loss, params=params, kinks=MOST_KINKS))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from geolr_jax.fitting import classes
@@ -16,6 +15,7 @@ from geolr_jax.geometry import Plane
 from geolr_jax.inference.metrics import Predictions, default_costs
 from geolr_jax.inference.out_of_fold import OutOfFold
 from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.matrices.precision import on_float64_device
 
 MOST_CHANGES = 2**25  # Rows × weights that are kept, unless X itself has as many cells.
 
@@ -71,7 +71,7 @@ def influence(
     values, n = data.features.values, data.labels.size
     fits_in_memory = n * fit.coef.size <= max(MOST_CHANGES, 0 if is_sparse(values) else values.size)
     parts = classes.problems_in(batch)
-    with jax.enable_x64(True), progress_bar(n * len(parts), "rows", progress) as advance:
+    with on_float64_device(), progress_bar(n * len(parts), "rows", progress) as advance:
         found = [Deleter(part).run(0, 5 if fits_in_memory else 3, advance) for part in parts]
     scores, leverage, turn, w, b = Deletions.joined(found)
 

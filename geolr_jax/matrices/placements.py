@@ -10,7 +10,9 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from geolr_jax.collectives import devices_of
+from geolr_jax.forks import require_unforked
 from geolr_jax.hosts import Hosts
+from geolr_jax.matrices.precision import require_float64
 from geolr_jax.matrices.remote import Remote, Resident
 from geolr_jax.threads import WORKERS, in_threads
 
@@ -28,6 +30,10 @@ class Placement:
     workers: int = WORKERS
     by_members: bool = False
 
+    def __post_init__(self) -> None:
+        """`opened` makes a placement too, so one that a fork has copied is checked again."""
+        require_unforked()
+
     @classmethod
     def of(cls, device: Any, mesh: Any, X: Any) -> "Placement":
         """As asked, or else where X is, or else on JAX's default device."""
@@ -38,6 +44,7 @@ class Placement:
             devices = tuple(shard.device for shard in shards)
         else:
             devices = (as_device(jax.config.jax_default_device if device is None else device),)
+        require_float64(devices)
         own = [device for device in devices if device.process_index == jax.process_index()]
         # Processes must cut their work alike.
         offers = Hosts.of(mesh).gathered((min(map(_budget, own)), WORKERS))

@@ -12,7 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from geolr_jax.forks import require_unforked
 from geolr_jax.hosts import Hosts
+from geolr_jax.matrices.precision import require_float64
 
 CHUNK_CELLS = 2**21  # Read from a disk at once.
 DEVICE_CELLS, DEVICE_ROWS = 2**26, 2**20  # Worked on at once, outside a compiled pass.
@@ -94,6 +96,8 @@ class Resident(Remote):
     """A JAX array on its devices. Outside `float64()`, a bare one would fall to float32."""
 
     def __init__(self, array: Any) -> None:
+        require_unforked()
+        require_float64(array.devices())
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
 
     def stretches(self) -> list[slice]:

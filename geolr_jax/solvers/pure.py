@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from geolr_jax.forks import require_unforked
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.matrices.dense import Dense
@@ -48,6 +49,7 @@ def solve(
     Works under `jit`, `vmap` and `grad`. The plane and the objective can be differentiated with
     respect to X, the weights, the penalty and the loss's parameters.
     """
+    require_unforked()
     if not isinstance(loss, MarginLoss):
         raise TypeError(f"solve takes a MarginLoss, such as geo.losses.log, not {loss!r}.")
     dtype = jnp.promote_types(jnp.result_type(X, float), jnp.float32)

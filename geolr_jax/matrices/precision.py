@@ -1,0 +1,41 @@
+"""Which devices have float64, on which every fit's accuracy rests."""
+
+__lazy_modules__ = ["jax"]
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+
+from geolr_jax.forks import require_unforked
+
+# They are known by name, since a trial would not do: Apple's GPUs may abort the process, and a TPU
+# silently imitates float64 with pairs of float32.
+WITHOUT_FLOAT64 = ("metal", "mps", "tpu")
+
+
+def has_float64(device: Any) -> bool:
+    """Of a device, or of the name of its platform."""
+    return getattr(device, "platform", device).lower() not in WITHOUT_FLOAT64
+
+
+def require_float64(devices: Iterable[Any]) -> None:
+    for device in devices:
+        if not has_float64(device):
+            raise ValueError(
+                f"A {device.platform} device has no float64, which geolr_jax needs even with "
+                "dtype='float32'. Pass device='cpu' with X as a NumPy array, or set "
+                "JAX_PLATFORMS=cpu."
+            )
+
+
+@contextmanager
+def on_float64_device() -> Iterator[None]:
+    """For a program that has no placement: JAX's default device, or the CPU if that is unfit."""
+    require_unforked()
+    device = jax.config.jax_default_device
+    if not has_float64(device or jax.default_backend()):
+        device = jax.local_devices(backend="cpu")[0]
+    with jax.enable_x64(True), jax.default_device(device):
+        yield
