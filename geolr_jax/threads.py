@@ -17,7 +17,17 @@ _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 WORKERS = min(_CORES or 1, 8)
 
 _this_thread, _limiting = threading.local(), threading.RLock()
-_pool = ThreadPoolExecutor(WORKERS, "geolr", lambda: setattr(_this_thread, "works", True))
+
+
+def _start_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(WORKERS, "geolr", lambda: setattr(_this_thread, "works", True))
+
+
+_pool: ThreadPoolExecutor
+_start_pool()
+if hasattr(os, "register_at_fork"):  # A fork copies the pool, but not its threads.
+    os.register_at_fork(after_in_child=_start_pool)
 
 
 def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
