@@ -43,6 +43,7 @@ class Encoding:
     centers: dict[int, float] = field(default_factory=dict)  # Of features, within products.
     unseen: str = "error"
     fills: dict[int, Any] = field(default_factory=dict)  # For each column's missing values.
+    unused: tuple[int, ...] = ()
 
     @cached_property
     def features_of(self) -> list[range]:
