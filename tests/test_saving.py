@@ -1,6 +1,11 @@
 """A loaded model is as good as a fresh one."""
 
 import json
+import re
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache, reduce
+from operator import getitem
 from pathlib import Path
 
 import jax
@@ -13,6 +18,7 @@ from scipy.special import expit
 from support import simulate, three_classes
 
 import geolr_jax as geo
+from geolr_jax.fitting.levels import places_among
 
 X, Y = simulate(200, 4)
 TABLE = pd.DataFrame({"dose": X[:, 0], "time": 2e9 + X[:, 1], "site": np.tile(list("abcé"), 50)})
@@ -115,3 +121,169 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path):
     path.write_text(json.dumps({"format": saved["format"], "version": 2}))
     with pytest.raises(ValueError, match=r"format 2\. Upgrade"):
         geo.load(path)
+
+
+OLD = json.loads(Path(__file__).with_name("models_format_1.json").read_text())
+
+
+@pytest.mark.parametrize("name", OLD["predictions"])
+def test_files_of_the_first_release_predict_as_they_did(name):
+    fit = geo.load(Path(__file__).with_name("models_format_1") / f"{name}.json")
+    score, label = OLD["predictions"][name]
+    assert_allclose(fit.decision_function([OLD["row"]])[0], score, 1e-12)
+    assert fit.predict([OLD["row"]])[0] == label
+
+
+@pytest.mark.parametrize("edges", [3, [-9, 0, 1, 9]], ids=["floats", "integers"])
+def test_intervals_are_saved_as_their_text(edges, again, tmp_path):
+    bands = pd.cut(X[:, 0] - X[:, 0].mean() + 0.2 + Y / 4, edges)
+    frame, labels = pd.DataFrame({"band": bands, "age": X[:, 1]}), pd.cut(X[:, 2], 2)
+    fit = geo.fit(frame, labels, l2=0.1, impute=True, class_weight={labels[0]: 2})
+    loaded = again(fit)
+    assert loaded.feature_names == fit.feature_names
+    assert_array_equal(*(places_among(bands, each.encoding.levels[0]) for each in (loaded, fit)))
+    assert_array_equal(loaded.predict(frame.astype({"band": str})), fit.predict(frame).astype(str))
+    assert loaded.recipe.class_weight == {str(labels[0]): 2}
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    found = geo.predict_file(loaded, tmp_path / "rows.csv")
+    assert_allclose(found["probability"], fit.predict_proba(frame)[:, 1], atol=1e-12)
+
+
+def test_levels_without_a_text_of_their_own_are_refused(again):
+    fit = geo.fit(TABLE, Y)
+    for levels in [(object(), "b", "c", "d"), (pd.Interval(0, 1), "(0, 1]", "c", "d")]:
+        with pytest.raises(ValueError, match="cannot be saved"):
+            again(replace(fit, encoding=replace(fit.encoding, levels={2: levels})))
+
+
+def test_unused_features_and_changed_traits_are_kept(again):
+    fit = geo.fit(X, Y, replace(geo.losses.log, softmax=False))
+    loaded = again(replace(fit, encoding=replace(fit.encoding, unused=(1, 3))))
+    assert (loaded.encoding.unused, loaded.loss.softmax) == ((1, 3), False)
+
+
+@pytest.fixture(scope="module")
+def saved_as(tmp_path_factory):
+    @cache
+    def document(name):
+        geo.save(FITS[name]()[0], path := tmp_path_factory.mktemp("saved") / "model.json")
+        return json.loads(path.read_text())
+
+    return document
+
+
+def edited(saved, place, value):
+    *parents, last = place
+    reduce(getitem, parents, saved := deepcopy(saved))[last] = value
+    return saved
+
+
+def places_in(value, place=()):
+    """Of every object, list and leaf within it."""
+    keys = value if isinstance(value, dict) else range(len(value)) if type(value) is list else ()
+    for key in keys:
+        yield (*place, key)
+        yield from places_in(value[key], (*place, key))
+
+
+def refusal(saved, path, load=geo.load):
+    """The field that the error names."""
+    path.write_text(json.dumps(saved))
+    with pytest.raises(ValueError, match="or it is damaged") as caught:
+        load(path)
+    return re.search(r"damaged: (\S+) must be ", str(caught.value))[1]
+
+
+@pytest.mark.filterwarnings("ignore::geolr_jax.FitWarning")
+@pytest.mark.parametrize("name", FITS)
+def test_every_field_is_refused_with_a_value_of_another_kind(name, saved_as, tmp_path):
+    saved = saved_as(name)
+    for place in places_in(saved):
+        value, wrong = reduce(getitem, place, saved), [{"x": [None]}, [[{}]], float("nan")]
+        may_be_label = {"levels", "class_weight"} & set(place) or saved["label_type"] == "object"
+        if not isinstance(value, str) and place[-1] != "target" and not may_be_label:
+            wrong += ["1", "no", 2 if isinstance(value, bool) else True]
+        if place[-1] == "objective" and saved["status"] != "converged":
+            wrong.pop(2)
+        for each in wrong:
+            field = refusal(edited(saved, place, each), tmp_path / "model.json")
+            assert ".".join(map(str, place)).startswith(field) or field.startswith(place[0]), each
+
+
+@pytest.mark.filterwarnings("ignore::geolr_jax.FitWarning")
+def test_every_field_is_required_but_those_that_older_files_lack(saved_as, tmp_path):
+    saved = saved_as("separated")
+    for *parents, last in places_in(saved):
+        if isinstance(last, str) and last not in ("device", "dtype", "unused", "changed"):
+            del reduce(getitem, parents, lacking := deepcopy(saved))[last]
+            assert ".".join([*parents, last]).startswith(refusal(lacking, tmp_path / "model.json"))
+
+
+EDITS = {
+    "array": {
+        "version": [0, True, 1.0, "1"],
+        "objective": [-0.5, None, "inf", [0.5], 10**400],
+        "l1": [-1, "inf"],
+        "steps": [-1, 2.5],
+        "scale": [2.0],
+        "cutoff": [None],
+        "intercept": ["inf", [0.0]],
+        "classes": [[0, 1], [True, True], [True]],
+        "label_type": ["complex128", "U1000000000"],
+        "na": ["NA", [1]],
+        "constant": [[4], [-1], [1, 1]],
+        "collinear": [[2, 1], [0.5]],
+        "recipe.firth": [1, 0],
+        "recipe.tol": [-1, 1],
+        "recipe.dtype": ["int8"],
+        "loss.params": [[1.0]],
+        "loss.convex": [False, 1],
+        "loss.softmax": [True],
+        "loss.link": [None, {"name": "logit", "stretch": 1.0}],
+        "loss.built_in": ["absent"],
+        "encoding.unused": [[4], [2, 1]],
+        "encoding.width": [0, 2**40],
+    },
+    "table": {
+        "encoding.complete": [2],
+        "encoding.centers": [{"99": 1.0}, {"1": None}],
+        "encoding.levels": [{"2": ["a", "a"]}, {"9": ["a"]}, {"2": []}, {"2": "abc"}],
+        "encoding.fills": [{"2": "z"}, {"0": "a"}, {"9": 1.0}],
+        "encoding.terms": [[[0]], [[0, -1]]],
+        "encoding.columns": [["a"], ["a", "a", "b", "c"]],
+        "encoding.unseen": ["ignore"],
+    },
+    "options": {
+        "recipe.firth": [True],
+        "scale": [0, -1, [1, 1], "inf"],
+        "recipe.class_weight": ["even", [[7, 1]], [[0.5, -1]], [[0.5, 1], [0.5, 2]]],
+        "recipe.restrictions": [[1.0, "-inf"]],
+        "recipe.restrictions.0": [-1, [[1, 1]]],
+        "recipe.restrictions.2": [-5],
+    },
+    "classes": {"cutoff": [1], "intercept": [[1, 0, 0]], "encoding.complete": [None, 0]},
+    "separated": {
+        "status": ["converged"],
+        "recipe.firth": [True],
+        "separation.kind": ["partial"],
+        "separation.columns": [[6], ["dose"]],
+        "separation.direction": [[1.0], [1.0] * 6],
+    },
+    "calibrated": {"original.objective": [7.0], "original.recipe.firth": [True], "original": [{}]},
+}
+
+
+@pytest.mark.filterwarnings("ignore::geolr_jax.FitWarning")
+@pytest.mark.parametrize(("name", "field"), [(name, x) for name in EDITS for x in EDITS[name]])
+def test_a_value_out_of_range_or_at_odds_with_others_is_named(name, field, saved_as, tmp_path):
+    place = [int(key) if key.isdigit() else key for key in field.split(".")]
+    for value in EDITS[name][field]:
+        assert refusal(edited(saved_as(name), place, value), tmp_path / "model.json") == field
+
+
+def test_every_result_in_an_ablation_is_checked(tmp_path):
+    saved = json.loads(Path(__file__).with_name("ablation_format_1.json").read_text())
+    for place in places_in(saved):
+        if place[0] != "settings" or place[1:] in [(), ("metric",), ("folds",), ("losses",)]:
+            field = refusal(edited(saved, place, [[0]]), tmp_path / "a.json", geo.Ablation.load)
+            assert ".".join(map(str, place)).startswith(field)

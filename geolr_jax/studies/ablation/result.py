@@ -6,13 +6,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from geolr_jax import documents
 from geolr_jax.files import write_atomically
 from geolr_jax.fitting.results import Fit, describe
 from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.studies.ablation import printing
 from geolr_jax.studies.ablation.conditions import Condition
+from geolr_jax.studies.ablation.file_rules import rules
 
-FORMAT, VERSION = "geolr_jax ablation", 1
+KIND, VERSION = "ablation", 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,23 +56,15 @@ class Ablation(Tabular):
 
     def to_json(self) -> str:
         saved = {name: getattr(self, name) for name in self._saved()}
-        return json.dumps({"format": FORMAT, "version": VERSION} | saved, indent=1)
+        return json.dumps({"format": f"geolr_jax {KIND}", "version": VERSION} | saved, indent=1)
 
     def save(self, path: str | PathLike[str]) -> None:
         write_atomically(Path(path), self.to_json().encode())
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Ablation":
-        try:
-            saved = json.loads(Path(path).read_bytes())
-            if (version := saved["version"]) <= VERSION and saved["format"] == FORMAT:
-                return cls(**{name: saved[name] for name in cls._saved()})
-            is_newer = saved["format"] == FORMAT
-        except (ValueError, KeyError, TypeError):
-            is_newer = False
-        if is_newer:
-            raise ValueError(f"{str(path)!r} has format {version}. Upgrade geolr_jax to read it.")
-        raise ValueError(f"{str(path)!r} is not a saved ablation, or it is damaged.")
+        saved = documents.read(path, KIND, VERSION, rules)
+        return cls(**{name: saved[name] for name in cls._saved()})
 
     def details(self) -> str:
         """Every measure under every condition, as text."""
