@@ -5,17 +5,21 @@ import pickle
 import signal
 import sys
 import warnings
+from datetime import date
 from pathlib import Path
 
 import jax
 import numpy as np
 import optax
 import pandas as pd
+import pyarrow as pa
 from many_hosts import on_loopback
 from sklearn.model_selection import KFold
 from support import simulate, three_classes
 
 import geolr_jax as geo
+from geolr_jax.fitting.labels import Coded
+from geolr_jax.hosts import Hosts
 
 N, CUT = 407, 101
 X, y = simulate(N, 4)
@@ -24,13 +28,17 @@ ROW = np.arange(N)
 SITE = np.where(ROW < CUT, "oslo", np.array(["Oslo", "Bergen", "Alta"])[ROW % 3])
 KIND = np.array(["c", "b", "a"])[np.where(ROW < CUT, y, three_classes(N))]
 FRAME = pd.DataFrame({"dose": np.where(ROW % 11, X[:, 0], np.nan), "age": X[:, 1], "site": SITE})
+BANDS = pd.DataFrame(
+    {"dose": X[:, 0], "age": pd.cut(X[:, 1], 3), "day": [date(2024, 1, 1 + i % 3) for i in ROW]}
+)
+GROUPS = pd.Series(ROW % 50).astype(str)
 TALL = simulate(120_001, 40)
 
 
 def error_of(call, *arguments, **options):
     try:
         call(*arguments, **options)
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         return str(error)
 
 
@@ -46,7 +54,16 @@ def fits(own, mesh, files):
     def fit(*rows, **options):
         return geo.fit(*(part[own] for part in rows), mesh=mesh, **options)
 
+    single, rows = fit(X, y, dtype="float32"), (X[own], y[own])
+    ranked = Coded(np.array(["c", "b", "a"]), ord("c") - KIND.view(np.int32), ordered=True)
     return {
+        "arrow": geo.fit(pa.table(FRAME[["age", "site"]][own]), y[own], mesh=mesh),
+        "intervals and dates": fit(BANDS, pd.cut(y, 2), categorical="day"),
+        "ordered": fit(X, ranked, l2=0.01),
+        "text groups": geo.bootstrap(*rows, resamples=5, groups=GROUPS[own], mesh=mesh).fits,
+        "float32 threshold": geo.choose_threshold(single, *rows, cost_fn=3, mesh=mesh),
+        "float32 calibrated": geo.calibrate(single, *rows, folds=5, mesh=mesh),
+        "float32 bootstrap": geo.bootstrap(*rows, resamples=5, dtype="float32", mesh=mesh).fits,
         "plain": fit(X, y),
         "weights": fit(X, y, l1=0.02, standardize=True, sample_weight=weight, offset=shift),
         "threshold": geo.choose_threshold(fit(X, y), X[own], y[own], cost_fn=3, mesh=mesh),
@@ -89,6 +106,10 @@ def errors(own, mesh):
         ),
         "no mesh": error_of(geo.calibrate, fit, X[own], y[own]),
         "own rows": error_of(geo.calibrate, fit, X[own], y[own], mesh=mesh),
+        "object": error_of(Hosts.of(mesh).gathered, 1 if first else object()),
+        "missing group": error_of(
+            geo.bootstrap, X[own], y[own], groups=GROUPS.where(ROW != 200)[own], mesh=mesh
+        ),
         "copies": error_of(geo.fit, X, y, mesh=mesh),
     }
 
@@ -103,7 +124,10 @@ def main(port, rank, job):
         Path(f"{rank}.pickle").write_bytes(pickle.dumps(found))
         return
     geo.fit(X[own], y[own], mesh=mesh)
-    if job == f"raise {rank}":
+    if job == f"mute {rank}":
+        sys.stdout.close()
+        sys.stderr = None
+    if job in (f"raise {rank}", f"mute {rank}"):
         raise RuntimeError("A mistake in the script.")
     if job == f"exit {rank}":
         sys.exit(3)

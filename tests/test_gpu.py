@@ -4,6 +4,8 @@ Each test also runs with a second CPU device standing in, which takes all the sa
 needs only jax, optax, NumPy, SciPy, scikit-learn and pytest; one test uses PyTorch if it is there.
 """
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -153,6 +155,12 @@ def test_chunks_follow_the_free_memory(put, monkeypatch):
     expected = on_cpu(geo.fit_many, X, y, l2=(grid := np.geomspace(1, 1e-3, 20)))
     monkeypatch.setattr(placements, "_budget", lambda _: 2**15)
     assert_alike(geo.fit_many(put(X), y, l2=grid), expected)
+
+
+@pytest.mark.parametrize("stats", [None, {}, {"bytes_in_use": 5}, {"bytes_limit": 2**33}])
+def test_a_device_need_not_report_its_memory(stats):
+    card = SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
+    assert placements._budget(card) == (2**29 if stats == {"bytes_limit": 2**33} else 2**28)
 
 
 def test_inference_fetches_the_rows(device):

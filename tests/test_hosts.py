@@ -50,9 +50,11 @@ def found(tmp_path_factory):
 
 
 FITS = "plain,weights,hinge,frame,separated,tall,files,streamed,optax,bootstrap"
+INPUTS = ["arrow", "intervals and dates", "ordered", "text groups"]
+FLOAT32 = ["float32 threshold", "float32 calibrated", "float32 bootstrap"]
 
 
-@pytest.mark.parametrize("name", [*FITS.split(","), "streamed, newton"])
+@pytest.mark.parametrize("name", [*FITS.split(","), "streamed, newton", *INPUTS, *FLOAT32])
 def test_both_get_the_fit_of_all_rows(found, name):
     first, second, alone = (each[name] for each in found)
     assert first.device == "4 × cpu in 2 processes, by rows"
@@ -70,8 +72,9 @@ def test_both_get_the_same_folds_and_scores(found):
         np.testing.assert_allclose(cv.out_of_fold.score, alone.out_of_fold.score, atol=1e-7)
 
 
-def test_both_choose_the_threshold_of_all_rows(found):
-    cutoffs = [each["threshold"].cutoff for each in found]
+@pytest.mark.parametrize("name", ["threshold", "float32 threshold"])
+def test_both_choose_the_threshold_of_all_rows(found, name):
+    cutoffs = [each[name].cutoff for each in found]
     assert cutoffs == pytest.approx([cutoffs[-1]] * 3, abs=1e-8)
 
 
@@ -94,6 +97,8 @@ def test_separation_is_named_in_both(found):
         ("folds", "folds or resamples"),
         ("no mesh", "Pass its mesh"),
         ("own rows", "has seen these rows"),
+        ("object", "In process 1: Processes cannot send each other a value of the type object"),
+        ("missing group", "groups has a missing value in row 200"),
         ("copies", "the same rows"),
     ],
 )
@@ -101,7 +106,7 @@ def test_bad_input_in_one_is_an_error_in_both(found, name, message):
     assert all(message in each[name] for each in found[:2])
 
 
-@pytest.mark.parametrize("job", ["kill 0", "kill 1", "raise 1", "exit 0", "exit 1"])
+@pytest.mark.parametrize("job", ["kill 0", "kill 1", "raise 1", "mute 1", "exit 0", "exit 1"])
 def test_a_process_that_dies_ends_the_other(job, tmp_path):
     statuses, notes = run_both(job, tmp_path)
     assert all(statuses)
