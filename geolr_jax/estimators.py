@@ -1,5 +1,7 @@
 """scikit-learn estimators: thin wrappers around `fit` and `cross_validate`."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +12,16 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from geolr_jax.fitting.columns import is_table
+from geolr_jax.fitting.encoding import Encoding
 from geolr_jax.fitting.fits import fit
+from geolr_jax.fitting.indexes import index_of, require_aligned
+from geolr_jax.fitting.labels import require_hard
+from geolr_jax.fitting.levels import places_among
 from geolr_jax.fitting.options import Options
+from geolr_jax.fitting.probabilities import log_probabilities, predicted
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.user_losses import as_loss
-from geolr_jax.matrices.containers import on_host
+from geolr_jax.matrices.containers import densely, is_sparse, on_host
 from geolr_jax.studies.cross_validation import cross_validate
 
 L2 = 1e-4
@@ -24,59 +31,103 @@ def _gives_probabilities(estimator: Any) -> bool:
     return as_loss(estimator.loss).probability is not None
 
 
+class _Weights(np.ndarray):
+    """`coef_`, where categories or products make other features than X has columns.
+
+    scikit-learn's selectors take the norm over the classes as the importance of each column of X.
+    So this gives one for each column: the largest among the features that it is part of.
+    """
+
+    encoding: Encoding | None = None  # Arrays that are computed from it have none.
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = super().__array_function__(func, types, args, kwargs)
+        if self.encoding and func is np.linalg.norm and kwargs.keys() == {"axis", "ord"}:
+            return self.encoding.by_column(np.asarray(result)) if kwargs["axis"] == 0 else result
+        return result
+
+
 class _Classifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
     """The fitted model is `fit_`, for `geo.infer`, `geo.plots` and the like."""
 
+    @property
+    def coef_(self) -> Any:
+        """A row for each plane, and a column for each of `fit_.feature_names`."""
+        coef, encoding = self._coef, self.fit_.encoding if hasattr(self, "fit_") else None
+        if not (encoding and (encoding.levels or encoding.terms) and isinstance(coef, np.ndarray)):
+            return coef
+        (weights := coef.view(_Weights)).encoding = encoding
+        return weights
+
+    @coef_.setter
+    def coef_(self, coef: Any) -> None:
+        self._coef = coef if is_sparse(coef) else np.asarray(coef)
+
     def decision_function(self, X: Any) -> np.ndarray:
         """Measured from the threshold, so that its sign is the prediction."""
-        X = self._rows(X)
-        return self.fit_.decision_function(X) - self.fit_.cutoff
+        return self._scores(X) - (self.fit_.cutoff if hasattr(self, "fit_") else 0)
 
     def predict(self, X: Any) -> np.ndarray:
-        X = self._rows(X)
-        return self.fit_.predict(X)
+        scores = self.decision_function(X)
+        return self.classes_[predicted(scores, len(self.classes_))]
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        X = self._rows(X)
-        return self.fit_.predict_proba(X)
+        return np.exp(self.predict_log_proba(X))
 
     @available_if(_gives_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        X = self._rows(X)
-        return self.fit_.predict_log_proba(X)
+        scores = self._scores(X)
+        loss = self.fit_.loss if hasattr(self, "fit_") else as_loss(self.loss)
+        return log_probabilities(loss, scores, len(self.classes_))
+
+    def _scores(self, X: Any) -> np.ndarray:
+        """By `coef_` and `intercept_` as they are now, since users and tools may set them."""
+        check_is_fitted(self)
+        if not hasattr(self, "fit_"):
+            return super().decision_function(X)
+        coef = np.reshape(densely(self._coef), self.fit_.coef.shape)
+        intercept = np.broadcast_to(self.intercept_, coef.shape[:-1] or 1).reshape(coef.shape[:-1])
+        planes = replace(self.fit_, coef=coef, intercept=intercept)
+        return planes.decision_function(self._checked(X, reset=False))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _rows(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return self._checked(X, reset=False)
-
     def _checked(self, X: Any, **arguments: Any) -> Any:
         """A table keeps its names and categories, and an array of categories its text."""
-        X = on_host(X) if hasattr(X, "detach") else X
+        X = _plain(X)
         kinds = None if np.size(self.categorical) else [np.float64, np.float32]
         how = (
             {"skip_check_array": True} if is_table(X) else {"accept_sparse": "csr", "dtype": kinds}
         )
         return validate_data(self, X, **arguments, **how)
 
-    def _training_rows(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-        X, y = self._checked(X, y=on_host(y) if hasattr(y, "detach") else y)
-        check_classification_targets(y := column_or_1d(y, warn=True))
-        return X, y
-
-    def _options(self, sample_weight: Any) -> dict[str, Any]:
-        shared = {n: v for n, v in self.get_params().items() if n in Options.__dataclass_fields__}
-        return shared | {"sample_weight": sample_weight}
+    def _arguments(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, dict[str, Any]]:
+        """The rows, their labels, and the options of `geo.fit`."""
+        require_aligned(index_of(X), y=y, sample_weight=sample_weight)
+        X, y = self._checked(X, y=_plain(y))
+        if (y := column_or_1d(y, warn=True)).dtype.kind == "f":
+            require_hard(np.unique(y))
+        check_classification_targets(y)
+        # A subclass may have fewer parameters or more, so these are the ones that both here share.
+        names = set(GeoClassifier._get_param_names()) & Options.__dataclass_fields__.keys()
+        options = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        if isinstance(weights := self.class_weight, Mapping):  # A fold may lack a rare class.
+            labels = np.unique(y).tolist()
+            places = zip(places_among(weights, labels), weights.values(), strict=True)
+            options["class_weight"] = {labels[at]: weight for at, weight in places if at >= 0}
+        return X, y, options | {"sample_weight": sample_weight}
 
     def _keep(self, found: Fit) -> Self:
         self.fit_: Fit = found if self.threshold is None else found.with_threshold(self.threshold)
         self.classes_, self.n_iter_ = found.classes, np.array([max(1, found.steps)])
-        self.coef_, self.intercept_ = np.atleast_2d(found.coef), np.atleast_1d(found.intercept)
+        self.coef_, self.intercept_ = (
+            np.array(found.coef, ndmin=2),
+            np.array(found.intercept, ndmin=1),
+        )
         return self
 
 
@@ -114,8 +165,7 @@ class GeoClassifier(_Classifier):
         _store(self, locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = self._training_rows(X, y)
-        options = self._options(sample_weight)
+        X, y, options = self._arguments(X, y, sample_weight)
         if np.array_equal(self.l2, L2) and (self.firth or as_loss(self.loss).unit_normal):
             options["l2"] = 0.0
         return self._keep(fit(X, y, self.loss, **options))
@@ -160,8 +210,7 @@ class GeoClassifierCV(_Classifier):
         _store(self, locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        X, y = self._training_rows(X, y)
-        options = self._options(sample_weight)
+        X, y, options = self._arguments(X, y, sample_weight)
         if self.l2 is None:
             has_grid = isinstance(self.l1, str) or np.ndim(self.l1)
             options["l2"] = 0.0 if has_grid or as_loss(self.loss).unit_normal else "auto"
@@ -176,5 +225,11 @@ class GeoClassifierCV(_Classifier):
 
 def _store(estimator: _Classifier, arguments: dict[str, Any]) -> None:
     """scikit-learn wants each argument kept as it is, under its own name."""
-    for name in estimator._get_param_names():
-        setattr(estimator, name, arguments[name])
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(estimator, name, value)
+
+
+def _plain(values: Any) -> Any:
+    """scikit-learn takes no tensor with a gradient, and would drop a mask."""
+    return on_host(values) if hasattr(values, "detach") or np.ma.isMaskedArray(values) else values

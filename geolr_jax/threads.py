@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -17,6 +17,8 @@ _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 WORKERS = min(_CORES or 1, 8)
 
 _this_thread, _limiting = threading.local(), threading.RLock()
+_holders: set[object] = set()
+_limits: dict[bool, Any] = {}
 
 
 def _start_pool() -> None:
@@ -49,13 +51,21 @@ def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
 def single_threaded_blas() -> Iterator[None]:
     """While our threads run, NumPy's own would spin and take their cores.
 
-    The limit holds for the whole process, so only one thread at a time sets and lifts it.
+    The limit holds for the whole process, and the number of threads changes how a product rounds.
+    So it is lifted only when no thread is left within it.
     """
-    with ExitStack() as stack:
-        if _limiting.acquire(blocking=False):
-            stack.callback(_limiting.release)
-            stack.enter_context(_blas("scipy.linalg" in sys.modules).limit(limits=1))
+    token = object()
+    try:
+        with _limiting:
+            _holders.add(token)
+            if (with_scipy := "scipy.linalg" in sys.modules) not in _limits:
+                _limits[with_scipy] = _blas(with_scipy).limit(limits=1)
         yield
+    finally:
+        with _limiting:
+            _holders.discard(token)
+            while _limits and not _holders:
+                _limits.popitem()[1].restore_original_limits()
 
 
 @cache

@@ -46,6 +46,12 @@ class Recipe(NamedTuple):
         """Objectives this close to that one are equal to it."""
         return self.slack * max(abs(objective), SMALLEST_OBJECTIVE)
 
+    def require_offset(self, offset: Any) -> None:
+        if self.has_offset and offset is None:
+            raise ValueError(
+                "The fit had an offset, so pass these rows' offset too, or offset=0 for none."
+            )
+
     def options(self, **others: Any) -> Options:
         factor, lower, upper = (part[0] if len(part) == 1 else part for part in self.restrictions)
         return Options(
@@ -74,6 +80,7 @@ class Batch:
     placement: Placement
     start: Plane | None = None
     job_size: int = 1  # Members in the whole job. Its batches share compiled programs.
+    of_folds: bool = False  # Each member must be the fit that its own rows would get alone.
 
     @classmethod
     def of(cls, X: Any, y: Any, loss: Any, options: Options, stacked: bool = False) -> "Batch":

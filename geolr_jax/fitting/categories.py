@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.columns import Column
-from geolr_jax.fitting.inputs import is_missing, listing
-from geolr_jax.matrices.stored import pieces
+from geolr_jax.fitting.inputs import distinct_values, is_missing, listing, quoted
+from geolr_jax.fitting.levels import AMBIGUOUS, places_among
+from geolr_jax.matrices.stored import pieces, rewritten
 
 FEW_LEVELS = 20  # Text with no more than these is taken for a category without question.
 
@@ -37,37 +38,49 @@ def in_order(found: set[Any], order: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(sorted(found, key=lambda level: (isinstance(level, str), level)))
 
 
+def coded(column: Column, levels: tuple[Any, ...], may_be_unseen: Any) -> Column:
+    """As places among these levels. A row that may have an unseen one, and does, gets the first."""
+    if column.is_coded and tuple(column.order) == levels:
+        return column
+    may_be_unseen = np.broadcast_to(may_be_unseen, column.values.size)
+
+    def codes(rows: slice, cells: np.ndarray) -> np.ndarray:
+        values, at = ([*column.order, None], cells) if column.is_coded else distinct_values(cells)
+        places, gaps = places_among(values, levels), np.array(list(map(is_missing, values)), bool)
+        unseen, ambiguous = ((places < 0) & ~gaps)[at], (places == AMBIGUOUS)[at]
+        if (refused := ambiguous | unseen & ~may_be_unseen[rows]).any():
+            value = values[at[row := refused.argmax()]]
+            raise ValueError(
+                f"X's {column.title} has the level {quoted(value)} in row {rows.start + row}, "
+                f"which {_remedy(value, levels, ambiguous[row])}"
+            )
+        return np.where(gaps, -1, places.clip(0)).astype(np.int32)[at]
+
+    return Column(column.title, rewritten(column.values, codes), True, levels, True)
+
+
 def codes_of(
     column: Column, levels: tuple[Any, ...], may_be_unseen: Any, fill: Any = None
 ) -> np.ndarray:
-    """A row that may have an unseen level, and does, gets the first. A missing one gets `fill`."""
-    code = {level: index for index, level in enumerate(levels)}
-    values = [*column.order, None] if column.is_coded else column.values.tolist()
-    codes = np.array([code.get(value, -1) for value in values], int)
-    codes = codes[column.values] if column.is_coded else codes
-    may_be_unseen = np.broadcast_to(may_be_unseen, codes.shape)
-    for row in np.flatnonzero(codes < 0):
-        if is_missing(value := values[column.values[row] if column.is_coded else row]):
-            if fill is None:
-                raise ValueError(
-                    f"X has a missing value in {column.title}, row {row}. Drop or replace such "
-                    "values, or fit with impute=True."
-                )
-            codes[row] = code[fill]
-        elif not may_be_unseen[row]:
-            raise ValueError(
-                f"X's {column.title} has the level {value!r} in row {row}, which the fit "
-                f"has not seen. {_remedy(value, levels)}"
-            )
-    return codes.clip(0)
+    """Each row's place among the levels. A missing value gets that of `fill`."""
+    codes = coded(column, levels, may_be_unseen).values
+    if fill is None and (codes < 0).any():
+        raise ValueError(
+            f"X has a missing value in {column.title}, row {codes.argmin()}. Drop or replace such "
+            "values, or fit with impute=True."
+        )
+    return np.where(codes < 0, 0 if fill is None else levels.index(fill), codes)
 
 
-def _remedy(unseen: Any, levels: tuple[Any, ...]) -> str:
+def _remedy(unseen: Any, levels: tuple[Any, ...], is_ambiguous: bool) -> str:
+    if is_ambiguous:
+        return f"could be several of {listing(levels)}. Give the column the type that it had."
     for level in levels:
         if str(level).casefold().split() == str(unseen).casefold().split():
-            return f"Spell it as the fit does, {level!r}."
+            return f"the fit has not seen. Spell it as the fit does, {quoted(level)}."
     return (
-        f"It knows {listing(levels)}. Pass unseen='reference' to treat new levels as {levels[0]!r}."
+        f"the fit has not seen. It knows {listing(levels)}. Pass unseen='reference' to treat new "
+        f"levels as {quoted(levels[0])}."
     )
 
 
@@ -83,7 +96,7 @@ def _require_category(column: Column, found: set[Any]) -> None:
     if len(words) < len(found) / 2:
         strays = ((row, x) for row, x in enumerate(column.values.tolist()) if x in words)
         row, word = next(strays, (None, None))
-        stray = f", and {word!r} in row {row}" if words else ""
+        stray = f", and {quoted(word)} in row {row}" if words else ""
         raise ValueError(f"X's {column.title} holds numbers as text{stray}. Convert it. {remedy}")
     if len(found) > column.values.size / 2:
         raise ValueError(
@@ -97,4 +110,4 @@ def _is_number(value: Any) -> bool:
         float(value)
     except (TypeError, ValueError):
         return False
-    return True
+    return "_" not in str(value)  # Python reads 18_24 as 1824.

@@ -1,5 +1,6 @@
 """More than two classes: one softmax, or each class against the rest."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -36,6 +37,43 @@ def against_the_rest(batch: Batch, label: int) -> Batch:
         restrictions=take(batch.restrictions, [label]),
         start=take(batch.start, np.s_[:, label]),
     )
+
+
+def pairs_in(fits: Fits, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Two classes, and the folds that train on just those and would get another fit alone.
+
+    Alone they get one plane, on which a ridge or a bound acts otherwise than on two.
+    """
+    data, softmax = batch.data, batch.loss.softmax
+    if not batch.of_folds or data.planes == 1 or not (softmax or data.offset is None):
+        return
+    if any(np.any(part != part[0]) for part in batch.restrictions):  # One plane cannot take these.
+        return
+    present = np.isfinite(fits.intercept)
+    differs = (batch.penalty.l2 > 0) & softmax | (batch.options.bounds is not None)
+    members = np.flatnonzero(differs & (present.sum(axis=1) == 2))
+    for mask in np.unique(present[members], axis=0):
+        yield np.flatnonzero(mask), members[np.all(present[members] == mask, axis=1)]
+
+
+def between(batch: Batch, pair: np.ndarray) -> Batch:
+    """The second of two classes against the first, for members that have no other."""
+    binary, offset = against_the_rest(batch, pair[1]), batch.data.offset
+    offset = None if offset is None else offset[..., pair[1], :] - offset[..., pair[0], :]
+    return replace(binary, data=replace(binary.data, offset=offset))
+
+
+def write_pair(fits: Fits, members: np.ndarray, pair: np.ndarray, binary: Fits) -> None:
+    """Give these members two planes that predict as that one does."""
+    sides = np.tile([-1.0, 1.0], (members.size, 1))
+    if fits.loss.softmax:  # As `identified` reports them.
+        sides = np.where((binary.l1 + binary.l2 > 0)[:, None], sides, sides + 1) / 2
+    fits.coef[members[:, None], pair] = sides[..., None] * binary.coef[:, None]
+    fits.intercept[members[:, None], pair] = sides * binary.intercept[:, None]
+    fits.objective[members] = binary.objective * (1 if fits.loss.softmax else 2)
+    converged = binary.status == Status.CONVERGED
+    fits.status[members] = np.where(converged, Status.MISSING_CLASS, binary.status)
+    fits._separation[members[binary.status != Status.SEPARATED]] = None
 
 
 def joined(parts: list[Fits], classes: np.ndarray) -> Fits:

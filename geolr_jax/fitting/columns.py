@@ -14,7 +14,7 @@ from scipy import sparse
 from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.inputs import is_missing, suggestion
 from geolr_jax.fitting.tabular import Tabular, text_table
-from geolr_jax.matrices.containers import is_sparse, where_it_is
+from geolr_jax.matrices.containers import is_sparse, on_host, where_it_is
 from geolr_jax.matrices.remote import Remote
 from geolr_jax.matrices.stored import Stored, mapped
 
@@ -144,9 +144,8 @@ def as_array(X: Any, stacked: bool, mixed: bool = False) -> Any:
         values = values.astype(np.result_type(values.dtype, np.float64))  # A copy, to tidy.
         values.sum_duplicates()
         values.eliminate_zeros()
-    elif np.ma.isMaskedArray(X):
-        values = np.ma.filled(X.astype(float), np.nan)
     else:
+        X = on_host(X) if np.ma.isMaskedArray(X) else X
         values = np.asarray(X, object if mixed else None)
     if values.ndim not in (2, 2 + stacked):
         hint = " For a single feature, pass X.reshape(-1, 1)." if values.ndim == 1 else ""
@@ -168,7 +167,7 @@ def position(key: Any, names: Sequence[str] | None, count: int, option: str) -> 
     """Where a column is, given its name or its position."""
     if names and str(key) in names:
         return names.index(str(key))
-    if isinstance(key, Integral) and 0 <= int(key) < count:
+    if isinstance(key, Integral) and not isinstance(key, bool) and 0 <= int(key) < count:
         return int(key)
     hint = suggestion(str(key), names) if names else f"Use a position from 0 to {count - 1}."
     raise ValueError(f"{option} names {key!r}, which is not a column of X. {hint}")

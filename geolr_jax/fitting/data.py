@@ -9,8 +9,9 @@ import numpy as np
 from geolr_jax.fitting import joining
 from geolr_jax.fitting.encoding import Encoding
 from geolr_jax.fitting.features import Features
-from geolr_jax.fitting.inputs import as_nonnegative, as_offset, listing, require_rows
-from geolr_jax.fitting.labels import as_labels, class_factors, numbered, spelt_out
+from geolr_jax.fitting.indexes import index_of, require_aligned
+from geolr_jax.fitting.inputs import as_nonnegative, as_offset, require_rows
+from geolr_jax.fitting.labels import among, as_labels, class_factors
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.sources import Source
 from geolr_jax.hosts import Hosts
@@ -31,13 +32,17 @@ class Data:
     offset: np.ndarray | None  # Shaped like scores: (n,) or (classes, n).
     weight: np.ndarray  # (S, n). A fold or a resample is nothing but one of these rows.
     ruler: np.ndarray  # (S,): the sample whose standard deviations `standardize` uses.
+    index: Any = None  # That of the user's X, if pandas gave it one.
+    source: Source | None = None  # Kept if fewer rows might get another encoding.
 
     @classmethod
     def of(
         cls, X: Any, y: Any, options: Options, stacked: bool = False, anywhere: bool = False
     ) -> "Data":
         """Unless the caller can use it `anywhere`, X is brought into memory."""
-        source = Source(X, options, stacked)
+        source, index = Source(X, options, stacked), index_of(X)
+        with source.hosts.together():
+            require_aligned(index, y=y, sample_weight=options.sample_weight, offset=options.offset)
         *_, n, d = source.shape
         if n == 0 or d == 0:
             raise ValueError(f"X is empty: it has {n} rows and {d} columns.")
@@ -75,7 +80,8 @@ class Data:
             offset=() if offset is None else offset.shape[: -1 - (classes.size > 2)],
         )
         weight = np.broadcast_to(weight, (count, n))
-        data = cls(features, encoding, labels, classes, offset, weight, np.arange(count))
+        rows = labels, classes, offset, weight, np.arange(count), index
+        data = cls(features, encoding, *rows, source if encoding.is_learnt else None)
         if (size := np.prod(data.coef_shape)) > MOST_COEFFICIENTS:
             raise ValueError(
                 f"A fit would have {size:,} weights; the limit is {MOST_COEFFICIENTS:,}."
@@ -95,24 +101,25 @@ class Data:
     ) -> "Data":
         """One sample of new rows, with the encoding and classes of a fit or of other data."""
         with (hosts := Hosts.of(mesh)).together():
+            require_aligned(index := index_of(X), y=y, sample_weight=sample_weight, offset=offset)
             features, classes = known.encoding.features(X), known.classes
         if hosts.many:
             of_all = partial(joining.of_all_rows, hosts, features.values.shape[0])
             y, sample_weight = of_all("y", y), of_all("sample_weight", sample_weight)
-            offset = of_all("offset", offset, 0)
+            offset = offset if np.isscalar(offset) else of_all("offset", offset, 0)
             features = features._replace(values=Divided(features.values, hosts))
-        features, (labels, by_row) = features if anywhere else features.in_memory(), spelt_out(y)
+        features = features if anywhere else features.in_memory()
         n = features.values.shape[0]
         if np.shape(y) != (n,):
             raise ValueError(f"y must have one label per row, {n}, not the shape {np.shape(y)}.")
-        if not n or not np.isin(labels, classes).all():
-            raise ValueError(f"The labels must be {listing(classes.tolist())}.")
+        if not n:
+            raise ValueError("X is empty: it has no rows.")
         weight = np.ones(n) if sample_weight is None else sample_weight
         weight = as_nonnegative(weight, "sample_weight", 1)
         require_rows("sample_weight", weight.shape, n)
         offset = as_offset(offset, n, classes.size, stacked=False)
-        labels = numbered(labels, classes)[by_row]
-        return cls(features, known.encoding, labels, classes, offset, weight[None], np.arange(1))
+        rows = among(y, classes), classes, offset, weight[None], np.arange(1), index
+        return cls(features, known.encoding, *rows)
 
     @property
     def signs(self) -> np.ndarray:
@@ -135,8 +142,22 @@ class Data:
 
     def of_all_rows(self, name: str, values: Any) -> Any:
         """Something for each row, such as its group, from that for this process's rows."""
-        X = self.features.values
+        with hosts_of(X := self.features.values).together():
+            require_aligned(self.index, **{name: values})
         return joining.of_all_rows(hosts_of(X), own_rows(X).shape[-2], name, values)
+
+    def encoding_within(self, mask: np.ndarray) -> Encoding:
+        """The one that these rows of this, the only, sample would get alone."""
+        used = (mask > 0) & (self.weight[0] > 0)
+        return self.source.relearnt(self.encoding, used) if self.source else self.encoding
+
+    def encoded_by(self, encoding: Encoding) -> "Data":
+        """The same rows, under one from `encoding_within`."""
+        if self.source is None or encoding == self.encoding:
+            return self
+        features = self.source.features(encoding)
+        features = features if isinstance(self.features.values, Remote) else features.in_memory()
+        return replace(self, features=features, encoding=encoding)
 
     def reweighted(self, weight: np.ndarray) -> "Data":
         return replace(self, weight=weight, ruler=np.arange(len(weight)))

@@ -64,7 +64,7 @@ def _from_afar(find: Callable[..., Any], batch: Batch, member: int, *arguments: 
 def _kept(batch: Batch, copy: bool) -> Batch:
     """The batch with no rows but its own. A copy is safe from later changes to the user's X."""
     samples, sample = np.unique(batch.sample, return_inverse=True)
-    data = batch.data.of_samples(samples)
+    data = replace(batch.data.of_samples(samples), source=None)
     data = data.reweighted(data.weight > 0)  # Findings depend only on which rows have weight.
     if copy and not data.varying[0]:
         data = data.with_X(private(data.features.values))

@@ -43,7 +43,7 @@ class Encoding:
     centers: dict[int, float] = field(default_factory=dict)  # Of features, within products.
     unseen: str = "error"
     fills: dict[int, Any] = field(default_factory=dict)  # For each column's missing values.
-    unused: tuple[int, ...] = ()
+    unused: tuple[int, ...] = ()  # Features that a fold's training rows alone would not have.
 
     @cached_property
     def features_of(self) -> list[range]:
@@ -54,6 +54,11 @@ class Encoding:
     @cached_property
     def column_names(self) -> tuple[str, ...]:
         return self.columns or tuple(f"x{index}" for index in range(self.width))
+
+    @property
+    def is_learnt(self) -> bool:
+        """Whether it depends on the values in the rows."""
+        return bool(self.levels or self.fills or self.terms)
 
     @property
     def inputs(self) -> int:
@@ -89,6 +94,16 @@ class Encoding:
         index = position(key, self.names, len(self.names) if self.names else self.width, option)
         return range(index, index + 1)
 
+    def by_column(self, sizes: np.ndarray) -> np.ndarray:
+        """For each column, the largest size among the features that it is part of."""
+        largest = sizes[: self.inputs].copy()
+        for size, term in zip(sizes[self.inputs :], self.terms, strict=True):
+            largest[list(term)] = np.maximum(largest[list(term)], size)
+        return np.array([largest[own].max(initial=0) for own in self.features_of])
+
+    def features_of_levels(self, column: int) -> dict[Any, int]:
+        return dict(zip(self._kept(column), self.features_of[column], strict=True))
+
     def _kept(self, column: int) -> tuple[Any, ...]:
         return self.levels[column][column != self.complete :]
 
@@ -108,6 +123,9 @@ class Encoding:
                     column, self.levels[index], may_be_unseen, self.fills.get(index)
                 )
                 codes -= index != self.complete
+                if self.unused:  # Such a level counts as the reference.
+                    kept = np.setdiff1d(place, self.unused) - place.start
+                    codes[~np.isin(codes, kept)] = kept[0] if index == self.complete else -1
                 rows = np.flatnonzero(codes >= 0)
                 cells.append((rows, place.start + codes[rows], 1.0))
             else:
@@ -145,7 +163,12 @@ class Encoding:
         X = Features(X, None).in_memory().values
         if not np.isfinite(X.data if is_sparse(X) else X).all():
             Features(X, self.names).require_usable()
-        return Features(products.with_products(X, self.terms, self.centers), self.names)
+        X = products.with_products(X, self.terms, self.centers)
+        if self.unused and is_sparse(X):
+            X.data[np.isin(X.indices, self.unused)] = 0
+        elif self.unused:
+            X[..., self.unused] = 0
+        return Features(X, self.names)
 
 
 def read(X: Any, wanted: Any, stacked: bool, mixed: bool) -> tuple[Any, list[Column] | Any]:

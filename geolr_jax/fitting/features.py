@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import LARGEST_VALUE
+from geolr_jax.fitting.inputs import LARGEST_VALUE, quoted
 from geolr_jax.matrices.containers import is_sparse
 from geolr_jax.matrices.remote import Remote, cells_of, float64, hosts_of, parts
 
@@ -29,7 +29,7 @@ class Features(NamedTuple):
     names: tuple[str, ...] | None
 
     def column(self, index: int) -> str:
-        return f"column {self.names[index]!r}" if self.names else f"column {index}"
+        return f"column {quoted(self.names[index])}" if self.names else f"column {index}"
 
     def mostly_filled(self, rows: np.ndarray) -> np.ndarray:
         """The columns that are not 0 in most of the rows that this mask marks."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import listing
+from geolr_jax.fitting.inputs import listing, quoted
 from geolr_jax.geometry import Plane
 
 REMEDIES = "Set firth=True, l2 > 0 or l1 > 0, bound those weights, or drop or merge those columns"
@@ -43,7 +43,7 @@ class Separation:
         what = f"the weights of columns {listing(self.columns)} diverge"
         if len(self.columns) == 1:
             sign = "" if self.direction.ndim > 1 else "+" if self.direction.sum() > 0 else "−"
-            what = f"the weight of column {self.columns[0]!r} diverges to {sign}infinity"
+            what = f"the weight of column {quoted(self.columns[0])} diverges to {sign}infinity"
         return f"{kind} separation: {what}, so no finite plane is optimal. {REMEDIES}"
 
 

@@ -47,7 +47,7 @@ def fit_many(
     if groups is not None:
         fits: Fits = fit_groups(X, y, loss, groups, settings, progress)
     else:
-        names, y = as_targets(y) if is_table(y) else (None, y)
+        names, y = as_targets(y, X) if is_table(y) else (None, y)
         batch = Batch.of(X, y, loss, settings, stacked=True)
         fits = solve_in_slabs(batch, progress, lenient=np.ptp(batch.sample) > 0)
         if names is not None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.inputs import quoted
 from geolr_jax.fitting.labels import as_groups
 from geolr_jax.fitting.named import NamedFits
 from geolr_jax.fitting.options import Options
@@ -29,13 +30,13 @@ def fit_groups(
         raise ValueError("With groups=, X, y and sample_weight cannot have a batch axis too.")
     data = Data.of(X, y, options)
     data.features.require_usable(np.finfo(float).max)
-    names, ids = as_groups(groups, "groups", data.labels.size)
+    names, ids = as_groups(data.of_all_rows("groups", groups), "groups", data.labels.size)
     used = np.flatnonzero(data.weight[0])
     order = used[np.argsort(ids[used], kind="stable")]
     sizes = np.bincount(ids[used], minlength=names.size)
     if not sizes.all():
         raise ValueError(
-            f"sample_weight is 0 for all of the group {names.tolist()[sizes.argmin()]!r}."
+            f"sample_weight is 0 for all of the group {quoted(names.tolist()[sizes.argmin()])}."
         )
     batch = Batch.over(data, as_loss(loss), options, stacked=True, groups=names.size)
 

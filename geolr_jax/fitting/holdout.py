@@ -49,4 +49,5 @@ def _split(data: Data, share: float, seed: int) -> tuple[Data, Data]:
     weight = data.weight[0]
     if not weight[held].any() or np.unique(data.labels[~held & (weight > 0)]).size < 2:
         raise ValueError(f"There are too few rows to hold out a share of {share}.")
+    data = data.encoded_by(data.encoding_within(~held))
     return data.of_rows(~held), data.of_rows(held)

@@ -33,7 +33,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def require_choice(name: str, value: Any, known: Iterable[str]) -> None:
     if not (isinstance(value, str) and value in known):
-        raise ValueError(f"Unknown {name}={value!r}. {suggestion(str(value), known)}")
+        raise ValueError(f"Unknown {name}={quoted(value)}. {suggestion(str(value), known)}")
 
 
 def listing(items: Iterable[Any], most: int = 12) -> str:
@@ -47,6 +47,16 @@ def distinct_names(names: Iterable[str]) -> list[str]:
     for place, name in enumerate(names, start=1):
         distinct.append(f"{name} ({place})" if name in distinct else name)
     return distinct
+
+
+def distinct_values(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """The different ones, which need not be comparable, and each value's place among them."""
+    if values.dtype.kind in "biuf":
+        found, places = np.unique(values, return_inverse=True)
+        return found.tolist(), places
+    listed = values.tolist()
+    place = {value: at for at, value in enumerate(dict.fromkeys(listed))}
+    return list(place), np.fromiter(map(place.__getitem__, listed), int, len(listed))
 
 
 def is_missing(value: Any) -> bool:
@@ -74,6 +84,7 @@ def as_offset(offset: Any, n: int, classes: int, stacked: bool) -> np.ndarray | 
     if offset is None:
         return None
     values, shape = as_numbers(offset, "offset").astype(float), (n,) + (classes,) * (classes > 2)
+    values = values if values.ndim else np.full(shape, values)
     if shape not in (values.shape, values.shape[stacked:]):
         each = "row and class" if classes > 2 else "row"
         raise ValueError(

@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from geolr_jax.fitting.inputs import as_nonnegative, is_missing, listing
+from geolr_jax.fitting.indexes import index_of, require_aligned
+from geolr_jax.fitting.inputs import as_nonnegative, distinct_values, is_missing, listing, quoted
+from geolr_jax.fitting.levels import places_among
 from geolr_jax.matrices.containers import on_host
 
 FEW_CLASSES = 20  # More than these must not look like a measurement.
@@ -26,7 +30,13 @@ class Coded(NDArrayOperatorsMixin):
         if isinstance(y, Coded):
             return y
         values, codes = as_groups(np.ravel(labels := on_host(y)), "y", labels.size)
-        return cls(values, codes.astype(np.min_scalar_type(values.size)).reshape(labels.shape))
+        coded = cls(values, codes.astype(np.min_scalar_type(values.size)).reshape(labels.shape))
+        return coded if (order := _declared_order(y)) is None else coded.in_order(order)
+
+    def in_order(self, order: list[Any]) -> "Coded":
+        ranked = np.argsort(places_among(self.values.tolist(), order), kind="stable")
+        codes = np.argsort(ranked).astype(self.codes.dtype)[self.codes]
+        return Coded(self.values[ranked], codes, ordered=True)
 
     @classmethod
     def joined(cls, parts: list["Coded"]) -> "Coded":
@@ -71,35 +81,57 @@ class Coded(NDArrayOperatorsMixin):
         return f"{self.size:,} labels among {listing(self.values.tolist())}"
 
 
+def _declared_order(y: Any) -> list[Any] | None:
+    """That of an ordered categorical of pandas or Arrow, or of a Polars enum."""
+    kind: Any = getattr(y, "dtype", None)
+    if getattr(kind, "ordered", False) or type(kind).__name__ == "Enum":
+        return kind.categories.to_list()
+    if getattr(getattr(y, "type", None), "ordered", False):
+        return (y.combine_chunks() if hasattr(y, "chunks") else y).dictionary.to_pylist()
+    return None
+
+
 def spelt_out(y: Any) -> tuple[np.ndarray, Any]:
     """Labels, and the index that gives each row's among them."""
     return (y.values, y.codes) if isinstance(y, Coded) else (on_host(y), ...)
 
 
 def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's class, counted from 0, and the classes: sorted, but with a positive one last."""
+    """Each row's class, counted from 0, and the classes: in order, but a positive one last."""
+    y = y if _declared_order(y) is None else Coded.of(y)
     labels, by_row = spelt_out(y)
     if len(shape := y.shape if isinstance(y, Coded) else labels.shape) not in (1, 1 + stacked):
         raise ValueError(f"y must hold one label per row, but has the shape {shape}.")
     _require_present(y, labels, "y")
-    classes = _classes(labels.ravel(), int(np.prod(shape)))
-    classes = y.values if isinstance(y, Coded) and y.ordered else classes
+    classes = _classes(labels.ravel())
+    if isinstance(y, Coded) and y.ordered:
+        classes = y.values
+    else:
+        require_hard(classes)
+    if classes.size > max(FEW_CLASSES, np.prod(shape) / 2):
+        raise ValueError(
+            f"y has {classes.size} different values, like a measurement or an identifier: "
+            f"{listing(classes.tolist(), 4)} Group them into classes."
+        )
     if positive is not None:
         if positive not in classes.tolist():
-            raise ValueError(f"positive={positive!r} is not a label: {listing(classes.tolist())}.")
+            raise ValueError(
+                f"positive={quoted(positive)} is not a label: {listing(classes.tolist())}."
+            )
         if classes.size > 2:
             raise ValueError(
                 f"positive= needs two classes, but y has {classes.size}. To set one class against "
-                f"the rest, pass y == {positive!r}."
+                f"the rest, pass y == positive."
             )
         classes = classes if positive == classes[1] else classes[::-1]
     return numbered(labels, classes)[by_row], classes
 
 
-def as_targets(table: Any) -> tuple[np.ndarray, np.ndarray]:
+def as_targets(table: Any, X: Any) -> tuple[np.ndarray, Any]:
     """A table's column names, and its columns as the rows of a batch's y."""
     import narwhals as nw
 
+    require_aligned(index_of(X), y=table)
     table = nw.from_native(table, eager_only=True)
     columns = [column.to_numpy() for column in table.iter_columns()]
     owns = [set(column.tolist()) for column in columns]
@@ -108,7 +140,24 @@ def as_targets(table: Any) -> tuple[np.ndarray, np.ndarray]:
             f"Targets must share their two labels, but have {listing(sorted(labels, key=str))}. "
             "Recode them, as to 0 and 1."
         )
-    return np.array(table.columns), np.array(columns)
+    orders = [order for c in table.iter_columns() if (order := _declared_order(c.to_native()))]
+    if any(order != orders[0] for order in orders):
+        raise ValueError("Targets must declare the same order for their labels. Recode them.")
+    y = np.array(columns)
+    return np.array(table.columns), Coded.of(y).in_order(orders[0]) if orders else y
+
+
+def among(y: Any, classes: np.ndarray) -> np.ndarray:
+    """Each row's place among known classes, whatever type its label has."""
+    labels, by_row = spelt_out(y)
+    _require_present(y, labels, "y")
+    if labels.dtype.kind == classes.dtype.kind != "O" and np.isin(labels, classes).all():
+        return numbered(labels, classes)[by_row]
+    values, codes = distinct_values(labels)
+    if ((places := places_among(values, classes.tolist())) < 0).any():
+        stray = values[places.argmin()]
+        raise ValueError(f"The labels must be {listing(classes.tolist())}, unlike {quoted(stray)}.")
+    return places.astype(np.int8 if classes.size == 2 else np.int32)[codes][by_row]
 
 
 def as_groups(groups: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -140,23 +189,28 @@ def numbered(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return order[np.searchsorted(classes, labels, sorter=order)]
 
 
-def _classes(flat: np.ndarray, rows: int) -> np.ndarray:
+def _classes(flat: np.ndarray) -> np.ndarray:
     other = flat != flat[0]
     if not other.any():
-        raise ValueError(f"y has only one class, {flat[:1].tolist()[0]!r}. A fit needs two.")
+        raise ValueError(f"y has only one class, {quoted(flat[:1].tolist()[0])}. A fit needs two.")
     two = flat[[0, other.argmax()]]
     try:
-        classes = np.unique(flat if (other & (flat != two[1])).any() else two)
+        return np.unique(flat if (other & (flat != two[1])).any() else two)
     except TypeError:
         kinds = {type(label): label for label in flat}
         raise ValueError(f"y mixes kinds of label: {listing(kinds.values())}.") from None
-    fractional = classes.dtype.kind == "f" and np.any(classes != classes.round())
-    if classes.size > FEW_CLASSES and (fractional or classes.size > rows / 2):
+
+
+def require_hard(classes: np.ndarray) -> None:
+    """Shares such as 0.2 and 0.8 would each become a class of their own."""
+    values: Any = classes.tolist() if classes.dtype.kind in "fO" else []
+    if any(label % 1 for label in values if isinstance(label, Real | Decimal)):
         raise ValueError(
-            f"y has {classes.size} different values, like a measurement or an identifier: "
-            f"{listing(classes.tolist(), 4)} Group them into classes."
+            f"y has {classes.size} different values with fractions among them: "
+            f"{listing(values, 4)}. These are soft labels or a continuous target, not classes. For "
+            "a share p, pass its row twice: as 1 with the sample_weight p, and as 0 with 1 − p. If "
+            "they are classes, pass them as text."
         )
-    return classes
 
 
 def _require_present(given: Any, labels: np.ndarray, name: str) -> None:
@@ -164,7 +218,7 @@ def _require_present(given: Any, labels: np.ndarray, name: str) -> None:
         labels = np.array(given, object)
     if labels.dtype.kind in "fmM":
         missing = np.isnan(labels)
-    elif labels.dtype == object:
+    elif labels.dtype.kind in "OT":
         missing = np.reshape([is_missing(label) for label in labels.flat], labels.shape)
     else:
         return
@@ -175,14 +229,16 @@ def _require_present(given: Any, labels: np.ndarray, name: str) -> None:
 def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """Each class's weight, given the total weight of its rows in each sample."""
     if isinstance(class_weight, str) and class_weight == "balanced":
-        return totals.mean(axis=1, keepdims=True) / np.where(totals > 0, totals, np.inf)
+        present = np.count_nonzero(totals, axis=1, keepdims=True).clip(1)
+        return totals.sum(axis=1, keepdims=True) / present / np.where(totals > 0, totals, np.inf)
     if not isinstance(class_weight, Mapping):
         raise ValueError(
-            f"class_weight must be 'balanced' or a dict from label to weight, not {class_weight!r}."
+            f"class_weight must be 'balanced' or a dict from label to weight, "
+            f"not {quoted(class_weight)}."
         )
     known = classes.tolist()
     for label in class_weight:
         if label not in known:
-            raise ValueError(f"class_weight names {label!r}, not a label: {listing(known)}.")
+            raise ValueError(f"class_weight names {quoted(label)}, not a label: {listing(known)}.")
     factors = as_nonnegative([class_weight.get(label, 1) for label in known], "class_weight", 1)
     return np.broadcast_to(factors.astype(float), totals.shape)

@@ -40,15 +40,22 @@ def finish(
 
 
 def _decided(engine: Engine, members: np.ndarray, state: State) -> State:
-    """Send each doubted fit back to the ridge's optimum, or on to its own."""
+    """Send each doubted fit back to the ridge's optimum, or on to its own, if the rows tell."""
+    decided = state._replace(status=0 * state.status + Status.UNDECIDED.code)
     if not engine.in_memory:
-        return state._replace(status=0 * state.status + Status.UNDECIDED.code)
+        return decided
     planes, alone = engine.plane(members, state.theta), len(engine.batch) == 1
-    separated = [
+    verdicts = [
         Suspect(engine.batch, member, take(planes, index)).is_separated(programme=alone)
         for index, member in enumerate(members)
     ]
-    return put(divergence.cleared(state), separated, take(divergence.returning(state), separated))
+    for verdict, going_on in (
+        (True, divergence.returning(state)),
+        (False, divergence.cleared(state)),
+    ):
+        chosen = np.array([each is verdict for each in verdicts])
+        decided = put(decided, chosen, take(going_on, chosen))
+    return decided
 
 
 def starts_direct(engine: Engine) -> bool:

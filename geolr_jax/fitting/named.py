@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import listing
+from geolr_jax.fitting.indexes import index_of, require_aligned
+from geolr_jax.fitting.inputs import listing, quoted
 from geolr_jax.fitting.labels import as_groups, rows_by_id
+from geolr_jax.fitting.levels import places_among
 from geolr_jax.fitting.results import Fit, Fits
 from geolr_jax.fitting.tabular import text_table
 
@@ -28,6 +30,7 @@ class NamedFits(Fits):
     def decision_function(self, X: Any, *, groups: Any = None, **how: Any) -> np.ndarray:
         if groups is None:
             return super().decision_function(X, **how)
+        require_aligned(index_of(X), groups=groups)
         features, offset = self._read(X, stacked=False, **how)
         features.require_usable()
         names, ids = as_groups(groups, "groups", features.values.shape[0])
@@ -40,16 +43,17 @@ class NamedFits(Fits):
         if groups is None:
             return super().signed_distance(X, **how)
         scores = self.decision_function(X, groups=groups, **how)
-        return scores / self._length[self._members(groups)]
+        names, ids = as_groups(groups, "groups", len(scores))
+        return scores / self._length[self._members(names)][ids]
 
     def _members(self, names: Any) -> list[int]:
         dated = self.names.dtype.kind in "mM"  # Times compare alike only in one unit.
         names = np.asarray(names, self.names.dtype if dated else None).tolist()
-        known = {name: member for member, name in enumerate(self.names.tolist())}
-        try:
-            return [known[name] for name in names]
-        except KeyError as name:
-            raise ValueError(f"There is no fit named {name}, only {listing(known)}.") from None
+        members = places_among(names, known := self.names.tolist())
+        if (members < 0).any():
+            name = names[members.argmin()]
+            raise ValueError(f"There is no fit named {quoted(name)}, only {listing(known)}.")
+        return members.tolist()
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.names} | super().to_dict()

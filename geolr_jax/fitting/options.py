@@ -1,12 +1,14 @@
 """The options that every fitting call shares, defined once."""
 
 from dataclasses import dataclass, fields
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import require_choice, suggestion
+from geolr_jax.fitting.inputs import quoted, require_choice, suggestion
+from geolr_jax.fitting.limits import MOST
 from geolr_jax.solvers.state import MAX_STEPS, TOL
 
 SOLVERS = ("auto", "newton", "newton-cg")
@@ -77,18 +79,20 @@ class Options:
         known = [field.name for field in fields(cls) if field.name not in refused]
         for name in given:
             if name not in known:
-                raise TypeError(f"{call}() has no option {name!r}. {suggestion(name, known)}")
+                raise TypeError(f"{call}() has no option {quoted(name)}. {suggestion(name, known)}")
         return cls(**given)
 
     def __post_init__(self) -> None:
         if isinstance(self.solver, str) and self.solver not in SOLVERS:
-            raise ValueError(f"Unknown solver {self.solver!r}. {suggestion(self.solver, SOLVERS)}")
+            raise ValueError(
+                f"Unknown solver {quoted(self.solver)}. {suggestion(self.solver, SOLVERS)}"
+            )
         if self.uses_optax and not hasattr(self.solver, "update"):
             raise TypeError(
-                f"Expected an optax optimiser, such as optax.adam(0.05), not {self.solver!r}."
+                f"Expected an optax optimiser, such as optax.adam(0.05), not {quoted(self.solver)}."
             )
         if not (isinstance(self.tol, Real) and 0 <= self.tol < 1):
-            raise ValueError(f"tol must be at least 0 and less than 1, not {self.tol!r}.")
+            raise ValueError(f"tol must be at least 0 and less than 1, not {quoted(self.tol)}.")
         if self.device is not None and self.mesh is not None:
             raise ValueError("Give a device or a mesh, not both.")
         if self.dtype is not None:
@@ -107,7 +111,9 @@ class Options:
 
 def require_count(name: str, value: Any, least: int) -> None:
     if not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {quoted(value)}.")
+    if int(value) > MOST.get(name, np.inf):
+        raise ValueError(f"{name} must be at most {MOST[name]:,}, not {quoted(int(value))}.")
 
 
 def as_seeds(seeds: Any, first: int) -> np.ndarray:
@@ -115,9 +121,10 @@ def as_seeds(seeds: Any, first: int) -> np.ndarray:
     if isinstance(seeds, Integral):
         require_count("seeds", seeds, 1)
         return first + np.arange(int(seeds))
-    seeds = list(seeds)
+    if len(seeds := list(islice(seeds, MOST["seeds"] + 1))) > MOST["seeds"]:
+        raise ValueError(f"seeds must hold at most {MOST['seeds']:,}.")
     for seed in seeds:
         require_count("Each of seeds", seed, 0)
     if not seeds or len(set(seeds)) < len(seeds):
-        raise ValueError(f"seeds must be a count, or different seeds, not {seeds}.")
+        raise ValueError(f"seeds must be a count, or different seeds, not {quoted(seeds)}.")
     return np.array(seeds)

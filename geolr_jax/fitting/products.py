@@ -43,6 +43,14 @@ def terms_of(
     return tuple(sorted((term for each in factors for term in product(*each)), key=len))
 
 
+def among(terms: Sequence[Term], X: Any, without: set[int]) -> list[Term]:
+    """The products that these rows would keep, if they lacked the features `without`."""
+    repeated = {j for term in terms for j in term if term.count(j) > 1}
+    indicators = {j for j in repeated if _is_indicator(X[..., [j]])}
+    kept = (term for term in terms if without.isdisjoint(term))
+    return [term for term in kept if all(term.count(j) < 2 for j in indicators.intersection(term))]
+
+
 def centers_of(X: Any, terms: Sequence[Term]) -> dict[int, float]:
     """For features so far from 0, such as timestamps, that raw products would lose digits.
 
@@ -101,7 +109,8 @@ def _require_room(count: int, X: Any) -> None:
     if X is not None and not is_sparse(X):
         most = min(most, MOST_CELLS // math.prod(X.shape[:-1]))
     if count > most:
+        asked = f"{count:,}" if count < 10**15 else f"about 1e{math.log10(count):.0f}"
         raise ValueError(
-            f"degree and interactions ask for {count:,} products, but the limit here is {most:,}. "
+            f"degree and interactions ask for {asked} products, but the limit here is {most:,}. "
             "Lower the degree, or list the products that you need in interactions=."
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.inputs import as_nonnegative, as_numbers
+from geolr_jax.fitting.inputs import as_nonnegative, as_numbers, quoted
 from geolr_jax.fitting.options import Options
 from geolr_jax.losses import MarginLoss
 from geolr_jax.matrices.containers import on_host
@@ -84,7 +84,7 @@ def _for_each(given: Any, default: float, data: Data, option: str) -> np.ndarray
         values = np.full(shape[1], default)
         for key, value in given.items():
             if np.ndim(value):
-                raise ValueError(f"{option} for {key!r} must be one number.")
+                raise ValueError(f"{option} for {quoted(key)} must be one number.")
             values[data.encoding.find(key, option)] = _numbers(value, default, option)
     else:
         values = _numbers(given, default, option)

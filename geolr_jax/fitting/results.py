@@ -12,7 +12,8 @@ from geolr_jax.fitting.batch import Recipe
 from geolr_jax.fitting.encoding import Encoding
 from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.findings import Separation, named
-from geolr_jax.fitting.inputs import as_offset
+from geolr_jax.fitting.indexes import index_of, require_aligned
+from geolr_jax.fitting.inputs import as_offset, quoted
 from geolr_jax.fitting.probabilities import log_probabilities, predicted, score_at, threshold_at
 from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.geometry import Plane
@@ -85,8 +86,8 @@ class _Planes:
         """The score w·x + b of each row; with more than two classes, a column for each.
 
         A table's columns are matched by name. A batch also takes an X for each member. `offset`
-        is added to the scores, and `unseen` overrides the fit's rule for new categories. Every
-        other prediction takes the same arguments.
+        is added to the scores, and a fit that had one needs it. `unseen` overrides the fit's rule
+        for new categories. Every other prediction takes the same arguments.
         """
         features, offset = self._read(X, np.ndim(self.objective) == 1, offset, unseen)
         if not np.isfinite(products := self._products(features.values)).all():
@@ -122,6 +123,8 @@ class _Planes:
     def _read(
         self, X: Any, stacked: bool, offset: Any = None, unseen: str | None = None
     ) -> tuple[Features, Any]:
+        self.recipe.require_offset(offset)
+        require_aligned(index_of(X), offset=offset)
         features = self.encoding.features(X, stacked, unseen)
         offset = as_offset(offset, features.values.shape[-2], self.classes.size, stacked)
         return features, 0 if offset is None else offset
@@ -154,7 +157,7 @@ class Fit(_Planes):
         """The same fit, which predicts the positive class above this `threshold`."""
         self.require_two_classes()
         if not isinstance(threshold, Real) or np.isnan(threshold := float(threshold)):
-            raise ValueError(f"A threshold is a number, not {threshold!r}.")
+            raise ValueError(f"A threshold is a number, not {quoted(threshold)}.")
         if self.loss.probability is None:
             return replace(self, cutoff=threshold)
         if not 0 < threshold < 1:
@@ -178,7 +181,8 @@ class Fit(_Planes):
     @property
     def constant(self) -> tuple[Any, ...]:
         """Columns that the intercept makes redundant, or that are all 0."""
-        return named(self._constant, self.feature_names)
+        unused = np.isin(np.arange(self._constant.size), self.encoding.unused)
+        return named(self._constant & ~unused, self.feature_names)
 
     def __repr__(self) -> str:
         coef, intercept = (

@@ -54,6 +54,7 @@ def posed(
         raise TypeError(f"Expected one Fit, such as fits[0] or cv.best, not {type(fit).__name__}.")
     if isinstance(fit, Calibrated):
         raise ValueError("A calibrated fit is no optimum of its rows. Pass its `original`.")
+    fit.recipe.require_offset(offset)
     data = Data.like(fit, X, y, offset, sample_weight, anywhere, mesh)
     data = replace(data, features=data.features.astype(fit.recipe.dtype))
     placed = mesh is not None or fit.recipe.firth or isinstance(data.features.values, Resident)

@@ -13,11 +13,15 @@ from scipy.optimize import linprog, nnls
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.chunks import elementwise
-from geolr_jax.fitting.spans import NEGLIGIBLE, SMALL, Margins, null_parts
+from geolr_jax.fitting.spans import NEGLIGIBLE, SMALL, Margins, null_parts, sparsest
 from geolr_jax.geometry import Plane
 from geolr_jax.matrices.containers import densely
 from geolr_jax.solvers import divergence
 from geolr_jax.trees import take
+
+
+class _NeedsProgramme(Exception):
+    pass
 
 
 class Suspect:
@@ -38,12 +42,16 @@ class Suspect:
         self.heard = elementwise(
             divergence.is_heard, margins.leads(scores), take(batch.loss, member)
         )
+        self.spreads = np.sqrt(((margins.Z**2).mean(axis=0) - margins.Z.mean(axis=0) ** 2).clip(0))
         self.margins = margins.equilibrated(self.heard)
         self.theta = self._allow(theta * self.margins.sizes * self.margins.movable)
 
-    def is_separated(self, programme: bool) -> bool:
-        """Where only a programme can tell and none may run, the solver's doubt stands."""
-        return self._way(programme) is not None
+    def is_separated(self, programme: bool) -> bool | None:
+        """None where only a linear programme can tell, and none may run."""
+        try:
+            return self._way(programme) is not None
+        except _NeedsProgramme:
+            return None
 
     def direction(self) -> tuple[Plane, bool] | None:
         """One that raises every margin that any does, and whether that is all of them."""
@@ -51,11 +59,13 @@ class Suspect:
         if (way := self._way(programme=True)) is None:
             return None
         complete = way is self.theta or bool(np.all(margins.signs(way) > 0))
-        if not (complete or self.allowed.any()):  # Collinear columns are not to be blamed.
+        if not (complete or self.allowed.any()):  # Its part that moves no margin is arbitrary.
             way = way - margins.null_parts(np.ones_like(self.heard), way)[0]
         if len(way) > 1:  # Against the first class that is present.
             present = np.isin(range(len(way)), margins.own)[:, None]
             way = present * (way - way[margins.own.min()])
+        if not (complete or self.allowed.any()):
+            way = sparsest(way, margins.null_space(), self.spreads / margins.sizes)
         if not complete:
             way[np.abs(way) < NEGLIGIBLE * np.abs(way).max()] = 0
         way = (way[0] if len(way) == 1 else way) / margins.sizes
@@ -75,7 +85,9 @@ class Suspect:
             return own
         if margins.movable.sum() <= SMALL:
             return self._projection(fixed, free)
-        return self._programme(fixed, free) if programme else own
+        if not programme:
+            raise _NeedsProgramme
+        return self._programme(fixed, free)
 
     def _projection(self, fixed: np.ndarray, free: np.ndarray) -> np.ndarray | None:
         """Project the sum of the margins not yet raised onto the directions that lower none."""

@@ -30,9 +30,16 @@ def only(fits: Fits) -> Fit:
 def solve_batch(batch: Batch, lenient: bool = False) -> Fits:
     """If `lenient`, rows that cannot be fitted give their members a status, and raise no error."""
     batch = batch.class_weighted()
-    if classes.is_one_vs_rest(batch):
-        parts = [solve_batch(part, lenient) for part in classes.problems_in(batch)]
-        return classes.joined(parts, batch.data.classes)
+    parts = [_solve_problem(part, lenient) for part in classes.problems_in(batch)]
+    fits = classes.joined(parts, batch.data.classes) if parts[1:] else parts[0]
+    for pair, members in classes.pairs_in(fits, batch):
+        binary = _solve_problem(classes.between(batch.take(members), pair), lenient)
+        classes.write_pair(fits, members, pair, binary)
+    return fits
+
+
+def _solve_problem(batch: Batch, lenient: bool) -> Fits:
+    """Of two classes, or of one softmax."""
     with batch.placement.opened():
         engine = Engine(batch, pad=not batch.options.uses_optax, lenient=lenient)
         fits, moments = unsolved(engine), engine.moments

@@ -1,12 +1,13 @@
 """Which directions leave margins unchanged. On the host, alike for dense and sparse rows."""
 
-__lazy_modules__ = ["scipy", "scipy.sparse.linalg"]
+__lazy_modules__ = ["scipy", "scipy.optimize", "scipy.sparse.linalg"]
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import linprog
 from scipy.sparse.linalg import lsmr
 
 from geolr_jax.fitting.data import Data
@@ -17,6 +18,7 @@ from geolr_jax.problems.frames import ROUNDING
 from geolr_jax.solvers.divergence import probe
 
 SMALL = 1024  # Coordinates, for which a Gram matrix is diagonalised.
+MOST_COLLINEAR = 256  # Columns, among which the fewest are sought to blame for a separation.
 NULL = 1e-13  # Of its largest eigenvalue.
 NEGLIGIBLE = 1e-7  # Of a direction's largest entry.
 SLACK = 1e-8  # A margin's change below this share of its terms is rounding error.
@@ -99,6 +101,36 @@ class Margins:
             wanting = np.flatnonzero(fixed & ~chosen & (self.signs(parts[-1]) != 0))
             if not wanting.size:
                 return *parts, chosen
+
+    def null_space(self) -> np.ndarray:
+        """Rows that span the moves of one plane which change no score."""
+        ones, movable = np.ones(self.Z.shape[0], bool), self.movable.all(axis=0)
+        rows = np.arange(ones.size)
+        scores = replace(self, row=rows, own=ones, rival=~ones, movable=movable[None])
+        if not (movable.any() and (collinear := np.flatnonzero(scores.null_parts(ones)[0])).size):
+            return np.zeros((0, movable.size))
+        axes = 1.0 * (collinear[:MOST_COLLINEAR, None, None] == np.arange(movable.size))
+        return np.concatenate(scores.null_parts(ones, *axes)[:-2])
+
+
+def sparsest(ways: np.ndarray, null: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """Each of the `ways`, moved along the rows of `null` to its least Σ spread · |part|.
+
+    Among collinear columns many directions move the margins alike. If one of those uses a single
+    column, it has the least such sum, by the triangle inequality.
+    """
+    if not (shared := null.any(axis=0)).any():
+        return ways
+    _, sizes, axes = np.linalg.svd(null[:, shared], full_matrices=False)
+    basis, eye = axes[sizes > NEGLIGIBLE * sizes[0]].T, sparse.eye_array(shared.sum())
+    costs, ways = np.append(np.zeros(basis.shape[1]), np.tile(spreads[shared], 2)), ways.copy()
+    ends = [(None, None)] * basis.shape[1] + [(0, None)] * (2 * len(basis))
+    parts = sparse.hstack([-basis, eye, -eye])  # way + basis · t = its positive part − its negative
+    for way in (way for way in ways if way[shared].any()):
+        size = np.abs(way[shared]).max()
+        if (found := linprog(costs, A_eq=parts, b_eq=way[shared] / size, bounds=ends)).success:
+            way[shared] += size * basis @ found.x[: basis.shape[1]]
+    return ways
 
 
 def null_parts(A: Any, vectors: np.ndarray) -> np.ndarray:

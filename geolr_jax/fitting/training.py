@@ -12,6 +12,7 @@ from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.descending import NEVER, Regime, descend
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.fitting.holdout import hold_out
+from geolr_jax.fitting.inputs import quoted
 from geolr_jax.fitting.options import Options, require_count
 from geolr_jax.fitting.results import Fit, Fits
 from geolr_jax.fitting.solving import only, record, reported, require_direction, unsolved
@@ -57,7 +58,7 @@ def train(
     """
     settings = replace(Options.of("train", options, refused=("solver",)), solver=optimizer)
     if not settings.uses_optax:
-        raise TypeError(f"optimizer must be an optax optimiser, not {optimizer!r}.")
+        raise TypeError(f"optimizer must be an optax optimiser, not {quoted(optimizer)}.")
     batch, regime = prepared(Batch.of(X, y, loss, settings), batch_size, validation, patience)
     fits, trajectories, gaps = run_batch(batch, regime._replace(scale_columns=scale_columns))
     run = Run(**vars(only(fits)), trajectory=trajectories.of_run(0), gap=float(gaps[0]))
@@ -108,7 +109,9 @@ def _run_each_class(batch: Batch, regime: Regime) -> tuple[Fits, Trajectory, np.
     data, held_out, runs = batch.data, regime.held_out, []
     for label, name in enumerate(data.classes.tolist()):
         if not data.weight[0, data.labels == label].any():
-            raise ValueError(f"The class {name!r} has no row with positive weight to train on.")
+            raise ValueError(
+                f"The class {quoted(name)} has no row with positive weight to train on."
+            )
         own = regime._replace(
             held_out=held_out and held_out.against_the_rest(label),
             advance=lambda runs: regime.advance(runs / data.planes),

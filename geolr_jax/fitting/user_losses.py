@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from geolr_jax import losses
-from geolr_jax.fitting.inputs import suggestion
+from geolr_jax.fitting.inputs import quoted, suggestion
 from geolr_jax.losses import MOST_KINKS, MarginLoss
 from geolr_jax.matrices.precision import on_float64_device
 from geolr_jax.solvers import kinks
@@ -20,10 +20,10 @@ def as_loss(loss: Any) -> MarginLoss:
     """A loss from its name, a `MarginLoss` or a bare function, with float64 parameters."""
     if isinstance(loss, str):
         if loss not in losses.BUILT_IN:
-            raise ValueError(f"Unknown loss {loss!r}. {suggestion(loss, losses.BUILT_IN)}")
+            raise ValueError(f"Unknown loss {quoted(loss)}. {suggestion(loss, losses.BUILT_IN)}")
         loss = losses.BUILT_IN[loss]
     if not callable(loss):
-        raise TypeError(f"A loss is a name, a MarginLoss or a function, not {loss!r:.60}.")
+        raise TypeError(f"A loss is a name, a MarginLoss or a function, not {quoted(loss)}.")
     if not isinstance(loss, MarginLoss):
         loss = MarginLoss(loss)
     params = loss.params if isinstance(loss.params, tuple | list) else [loss.params]

@@ -1,6 +1,8 @@
 """The one warning that a call gives."""
 
+import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ import numpy as np
 from geolr_jax.fitting.inputs import listing
 from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe
 from geolr_jax.solvers.status import Status
+
+PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 class FitWarning(UserWarning):
@@ -24,8 +28,8 @@ ADVICE = {
     Status.ONE_CLASS: "only one class has positive weight",
     Status.OVERFLOW: "X has values too extreme for float64. Fit such a member alone to see which",
     Status.NO_DIRECTION: "every column is constant, so a unit normal can point nowhere",
-    Status.UNDECIDED: "the objective has stopped falling but the plane still moves, and only rows "
-    "in memory can tell if they are separated. Set l2 > 0",
+    Status.UNDECIDED: "the objective has stopped falling but the plane still moves, so the rows "
+    "may be separated. A single fit of rows in memory can tell. Or set l2 > 0",
     Status.MISSING_CLASS: "a class has no row with positive weight, and is never predicted",
 }
 
@@ -42,7 +46,8 @@ def warn_about(result: Fit | Fits, *further: str) -> None:
     statuses = [f"{name}: {advice[Status(name)]}." for name in counts if name in advice]
     if statuses or notes or further:
         leads = [lead] * bool(statuses or isinstance(result, Fits))
-        warnings.warn(" ".join([*leads, *statuses, *notes, *further]), FitWarning, stacklevel=3)
+        message = " ".join([*leads, *statuses, *notes, *further])
+        warnings.warn(message, FitWarning, skip_file_prefixes=(PACKAGE,))
 
 
 def _redundant(fit: Fit) -> list[str]:

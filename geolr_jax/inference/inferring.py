@@ -52,7 +52,7 @@ def infer(
     require_choice("information", information, INFORMATION)
     require_level(level)
     batch = batch_behind(fit, X, y, sample_weight, offset, may_diverge=True)
-    sample = Sample.of(batch, weights_are, groups)
+    sample = Sample.of(batch, weights_are, batch.data.of_all_rows("groups", groups))
     sample = replace(sample, data=sample.data.with_X(private(sample.data.features.values)))
     return Inference(_estimates(fit, batch, sample, errors, information), level, weights_are)
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, ndtr, ndtri
 
+from geolr_jax.fitting.inputs import quoted
+
 
 class Interval(NamedTuple):
     lower: Any
@@ -37,4 +39,4 @@ def two_sided(z: np.ndarray) -> np.ndarray:
 
 def require_level(level: Any) -> None:
     if not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {quoted(level)}.")

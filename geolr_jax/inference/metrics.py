@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.inputs import suggestion
+from geolr_jax.fitting.inputs import quoted, suggestion
 from geolr_jax.fitting.probabilities import log_probabilities, log_probability, predicted
 from geolr_jax.fitting.results import Fits
 from geolr_jax.losses import MarginLoss
@@ -20,12 +20,13 @@ class Predictions:
     scores: np.ndarray  # (fits, rows), or with several classes (fits, rows, classes).
     labels: np.ndarray
     weight: np.ndarray
+    of_folds: bool = False  # Then a class may be one that the training rows lacked.
 
     @classmethod
-    def of(cls, fits: Fits, rows: Data) -> "Predictions":
+    def of(cls, fits: Fits, rows: Data, of_folds: bool = False) -> "Predictions":
         offset = None if rows.offset is None else rows.offset.T
         scores = fits.on_features().decision_function(rows.features.values, offset=offset)
-        return cls(fits.loss, scores, rows.labels, rows.weight[0])
+        return cls(fits.loss, scores, rows.labels, rows.weight[0], of_folds)
 
     @property
     def classes(self) -> int:
@@ -123,7 +124,11 @@ def auc(p: Predictions) -> np.ndarray:
 
 
 def log_loss(p: Predictions) -> np.ndarray:
-    return p.mean(p.surprise)
+    """A fold leaves out the classes that it never saw: every setting would score infinity."""
+    if not p.of_folds or p.classes == 2:
+        return p.mean(p.surprise)
+    seen = ~np.isneginf(p.scores[:, np.arange(p.labels.size), p.labels])
+    return share(np.where(seen, p.surprise, 0) @ p.weight, seen @ p.weight.astype(float))
 
 
 def brier(p: Predictions) -> np.ndarray:
@@ -175,7 +180,7 @@ def as_metric(name: str | None, loss: MarginLoss) -> Metric:
     if name is None:
         name = "accuracy" if loss.probability is None else "log_loss"
     if name not in METRICS:
-        raise ValueError(f"Unknown metric {name!r}. {suggestion(str(name), METRICS)}")
+        raise ValueError(f"Unknown metric {quoted(name)}. {suggestion(str(name), METRICS)}")
     if METRICS[name].needs_probabilities and loss.probability is None:
         raise ValueError(f"The loss {str(loss)!r} gives no probabilities, so it has no {name}.")
     return METRICS[name]

@@ -21,7 +21,10 @@ def densely(X: Any) -> Any:
 
 
 def on_host(values: Any) -> np.ndarray:
-    """Labels, weights and the like, wherever they are."""
+    """Labels, weights and the like, wherever they are. A masked value becomes NaN or None."""
+    if np.ma.isMaskedArray(values) and values.mask.any():
+        missing: Any = np.nan if values.dtype.kind == "f" else None
+        return np.where(values.mask, missing, values.data)
     return np.asarray(where_it_is(values) if hasattr(values, "detach") else values)
 
 

@@ -14,7 +14,7 @@ from geolr_jax.forks import require_unforked
 from geolr_jax.hosts import Hosts
 from geolr_jax.matrices.precision import require_float64
 from geolr_jax.matrices.remote import Remote, Resident
-from geolr_jax.threads import WORKERS, in_threads
+from geolr_jax.threads import WORKERS, in_threads, single_threaded_blas
 
 AXIS = "shards"
 HOST_BUDGET = 2**28  # Bytes.
@@ -96,7 +96,11 @@ class Placement:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Float64, on these devices. Every fit runs within it."""
-        with jax.enable_x64(True), jax.default_device(self.first.devices[0]):
+        with (
+            jax.enable_x64(True),
+            jax.default_device(self.first.devices[0]),
+            single_threaded_blas(),
+        ):
             yield
 
     def put(self, tree: Any, by_member: bool = False) -> Any:

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 lazy from matplotlib import pyplot
 
-from geolr_jax.fitting.inputs import as_numbers
+from geolr_jax.fitting.inputs import as_numbers, quoted
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 LONGEST_LEGEND = 24
@@ -129,7 +129,7 @@ def as_limits(limits: Any, axes: int) -> np.ndarray:
     ends = np.atleast_2d(as_numbers(limits, "limits")).astype(float)
     if ends.shape != (axes, 2) or not np.all(np.isfinite(ends) & (ends[:, :1] < ends[:, 1:])):
         form = "(low, high)" if axes == 1 else "((left, right), (bottom, top))"
-        raise ValueError(f"limits must be {form}, not {limits!r}.")
+        raise ValueError(f"limits must be {form}, not {quoted(limits)}.")
     return ends
 
 

@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from geolr_jax.fitting.inputs import suggestion
+from geolr_jax.fitting.inputs import quoted, suggestion
 from geolr_jax.fitting.training import Run
 from geolr_jax.plots import style
 from geolr_jax.plots.canvas import finish, key, panel, panels, require
@@ -40,7 +40,7 @@ def training(
     show = [show] if isinstance(show, str) else show
     for name in show:
         if name not in TITLES:
-            raise ValueError(f"There is no curve {name!r}. {suggestion(str(name), TITLES)}")
+            raise ValueError(f"There is no curve {quoted(name)}. {suggestion(str(name), TITLES)}")
     for each, curve in zip(panels(ax, len(show), 5, 4.2), show, strict=False):
         keys: list[Artist] = []
         for (name, run), look in zip(named.items(), lines_of(named), strict=True):

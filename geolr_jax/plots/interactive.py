@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.fits import fit_many
-from geolr_jax.fitting.inputs import as_numbers
+from geolr_jax.fitting.inputs import as_numbers, quoted
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.training import Run
@@ -135,7 +135,7 @@ def moving_outlier(
     others = np.arange(len(points)) != row % len(points)
     start = np.median(points[data.labels == data.labels[row]], axis=0)
     if (end := points[row] if to is None else as_numbers(to, "to")).shape != (2,):
-        raise ValueError(f"to must be a point, (x, y), not {to!r}.")
+        raise ValueError(f"to must be a point, (x, y), not {quoted(to)}.")
     count = STATES // 2 + 1
     stack = np.repeat(points[None], count, axis=0)
     stack[:, row] = start + np.outer(np.linspace(0, 1, count) ** 2, end - start)

@@ -7,7 +7,7 @@ import numpy as np
 
 from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.inputs import distinct_names
+from geolr_jax.fitting.inputs import distinct_names, quoted
 from geolr_jax.fitting.named import NamedFits
 from geolr_jax.fitting.probabilities import log_probabilities, score_at
 from geolr_jax.fitting.products import with_products
@@ -59,7 +59,7 @@ class Model(NamedTuple):
 
     def probabilities(self, points: Any) -> np.ndarray:
         if self.loss is None:
-            raise ValueError(f"{self.name!r} is a bare plane, which gives no probabilities.")
+            raise ValueError(f"{quoted(self.name)} is a bare plane, which gives no probabilities.")
         scores = self.scores(points) + self.cutoff
         return np.exp(log_probabilities(self.loss, scores, max(2, np.size(self.plane.b))))
 

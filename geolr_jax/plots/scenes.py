@@ -8,7 +8,7 @@ import numpy as np
 
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.inputs import listing
+from geolr_jax.fitting.inputs import listing, quoted
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.probabilities import predicted
 from geolr_jax.fitting.results import Fit
@@ -18,6 +18,7 @@ from geolr_jax.plots import style
 from geolr_jax.plots.models import Model, by_name, lines_of
 
 FAR = 8  # Times the upper quartile of deviations. A row beyond would squeeze all the others.
+UNASKED = sentinel("UNASKED")  # The offset, in a picture that takes none.
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,15 @@ class Scene:
     note: str
 
     @classmethod
-    def of(cls, fits: Any, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Scene:
+    def of(
+        cls, fits: Any, X: Any, y: Any, sample_weight: Any = None, offset: Any = UNASKED
+    ) -> Scene:
         """The first fit says how to read the rows. Those of weight 0 are left out."""
         named = by_name(fits)
+        for each in named.values():
+            if isinstance(each, Fit):
+                each.recipe.require_offset(offset)
+        offset = None if offset is UNASKED else offset
         first = next((each for each in named.values() if isinstance(each, Fit)), None)
         if first is None:
             data = Data.of(X, y, Options(sample_weight=sample_weight, offset=offset))
@@ -133,14 +140,14 @@ def _parts(name: str, given: Fit | Plane, data: Data) -> tuple[Plane, float, Any
     if isinstance(given, Fit):
         if given.classes.tolist() != data.classes.tolist():
             raise ValueError(
-                f"The fits must have the same classes in the same order, but {name!r} has "
+                f"The fits must have the same classes in the same order, but {quoted(name)} has "
                 f"{listing(given.classes.tolist())}, not {listing(data.classes.tolist())}."
             )
         theirs, ours = (titles_of(each)[: each.inputs] for each in (given.encoding, encoding))
         both_named = given.encoding.columns and encoding.columns
         if len(theirs) != inputs or (both_named and theirs != ours):
             raise ValueError(
-                f"The fits must have the same columns in the same order, but {name!r} has "
+                f"The fits must have the same columns in the same order, but {quoted(name)} has "
                 f"{listing(theirs)}, not {listing(ours)}."
             )
         cutoff, loss, encoding = float(np.clip(given.cutoff, -1e9, 1e9)), given.loss, given.encoding
@@ -150,8 +157,10 @@ def _parts(name: str, given: Fit | Plane, data: Data) -> tuple[Plane, float, Any
         if w.shape[-1:] == (inputs,) and w.shape[:-1] == data.coef_shape[:-1]:
             encoding = replace(encoding, terms=())
         elif w.shape != data.coef_shape:
-            raise ValueError(f"{name!r} must have a w of shape {data.coef_shape}, not {w.shape}.")
+            raise ValueError(
+                f"{quoted(name)} must have a w of shape {data.coef_shape}, not {w.shape}."
+            )
         plane = Plane(w, np.broadcast_to(np.asarray(given.b, float), w.shape[:-1]))
     if not np.isfinite(plane.w).all() or np.isnan(plane.b).any():
-        raise ValueError(f"{name!r} has no finite plane to draw.")
+        raise ValueError(f"{quoted(name)} has no finite plane to draw.")
     return plane, cutoff, loss, encoding

@@ -8,6 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from geolr_jax.fitting.inputs import quoted
 from geolr_jax.fitting.probabilities import log_probability
 from geolr_jax.plots import marks, style
 from geolr_jax.plots.canvas import as_limits, finish, key, panel
@@ -34,7 +35,7 @@ def one_feature(
     default its own.
     """
     if not (threshold is None or (isinstance(threshold, Real) and 0 < float(threshold) < 1)):
-        raise ValueError(f"threshold must be between 0 and 1, not {threshold!r}.")
+        raise ValueError(f"threshold must be between 0 and 1, not {quoted(threshold)}.")
     scene = Scene.of(fits, X, y, sample_weight)
     if (count := scene.points.shape[1]) > 1:
         raise ValueError(f"X has {count} features, not one. Draw it with plane.")
@@ -143,7 +144,7 @@ def _scores(ax: Axes, models: list[Model], grid: np.ndarray) -> list[Artist]:
 
 def _threshold(ax: Axes, model: Model, grid: np.ndarray, threshold: float | None) -> list[Artist]:
     if threshold is not None and not model.gives_probabilities:
-        raise ValueError(f"{model.name!r} gives no probabilities to set a threshold on.")
+        raise ValueError(f"{quoted(model.name)} gives no probabilities to set a threshold on.")
     level = 0 if threshold is None else model.scores_at([threshold])[0]
     height, shown = _on_axis(model.cutoff), model.cutoff
     if model.loss is not None and model.gives_probabilities:

@@ -18,8 +18,7 @@ from geolr_jax.penalties import Penalty
 from geolr_jax.problems.frames import Frame, Restrictions
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
-from geolr_jax.solvers import divergence, implicit, rounds, starts
-from geolr_jax.solvers.descent import choose
+from geolr_jax.solvers import implicit, rounds, starts
 from geolr_jax.solvers.state import MAX_STEPS, TOL, Limits, State
 from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
 
@@ -100,8 +99,9 @@ def _search(problem: Problem, limits: Limits, direct: bool) -> State:
 
     def advance(state: State) -> State:
         state = rounds.advance(problem, state, limits, direct)
-        # Nothing here can settle a doubt, and nearly all are borne out.
-        return choose(state.status == DOUBTED, divergence.returning(state), state)
+        # Only an examination of the rows can settle a doubt, and that runs on the host.
+        status = jnp.where(state.status == DOUBTED, Status.UNDECIDED.code, state.status)
+        return state._replace(status=status)
 
     def finish(state: State) -> State:
         state = state._replace(status=jnp.where(one_class, Status.ONE_CLASS.code, state.status))

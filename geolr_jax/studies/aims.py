@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import as_nonnegative
+from geolr_jax.fitting.inputs import as_nonnegative, quoted
 from geolr_jax.inference.metrics import Curve, Predictions
 from geolr_jax.studies.folds import Fold
 
@@ -24,7 +24,7 @@ class Aim:
             raise ValueError("Give one aim: cost_fp and cost_fn, or precision, or recall.")
         for name, share in (("precision", self.precision), ("recall", self.recall)):
             if not (share is None or (isinstance(share, Real) and 0 < float(share) <= 1)):
-                raise ValueError(f"{name} must be above 0 and at most 1, not {share!r}.")
+                raise ValueError(f"{name} must be above 0 and at most 1, not {quoted(share)}.")
         if not sum(self._costs):
             raise ValueError("cost_fp and cost_fn cannot both be 0.")
 

@@ -47,7 +47,7 @@ class Bootstrap(Tabular):
 
     @property
     def se(self) -> np.ndarray:
-        """The standard deviation of each coefficient."""
+        """The standard deviation of each coefficient. Infinite if it diverges in some resample."""
         return self._deviations[..., :-1]
 
     @property
@@ -93,9 +93,20 @@ class Bootstrap(Tabular):
         estimates = np.where(silent[:, None] if fit.coef.ndim > 1 else silent, np.nan, estimates)
         return np.where(self._usable & np.isfinite(estimates.T), estimates.T, np.nan).T
 
-    @property
+    @cached_property
     def _deviations(self) -> np.ndarray:
-        return np.ma.masked_invalid(self._estimates).std(axis=0, ddof=1).filled(np.nan)
+        """A separated fit stands in for infinity, so its own value says nothing of the spread."""
+        estimates, fit, status = self._estimates, self.fit, self.fits.status
+        deviations = np.ma.masked_invalid(estimates).std(axis=0, ddof=1).filled(np.nan)
+        loose = (fit.l1 + fit.l2) * fit.recipe.restrictions.factor == 0
+        loose = joined(loose.reshape(fit.coef.shape), np.full(np.shape(fit.intercept), True))
+        for member in np.flatnonzero(np.isin(status, [Status.SEPARATED, Status.UNDECIDED])):
+            at_risk = loose & (deviations > 0) & np.isfinite(deviations + estimates[member])
+            if at_risk.any() and (way := self.fits[member].separation):
+                deviations[at_risk & (joined(*way.plane) != 0)] = np.inf
+            else:  # It is not known which of them diverge.
+                deviations[at_risk] = np.nan
+        return deviations
 
     def _intervals(self, level: float | None) -> Interval:
         estimates, tails = self._estimates, self._tails(level)
@@ -116,12 +127,12 @@ class Bootstrap(Tabular):
     def _predicted(self, X: Any, level: float | None, how: Any, transform: Any) -> Interval:
         if not self._usable.any():
             raise ValueError("No resample has every class, so there is no interval.")
-        features, offset = self.fit._read(X, False, **how)[0].values, how.get("offset")
+        (features, _), offset = self.fit._read(X, False, **how)
         fits, tails = self.fits[self._usable].on_features(), self._tails(level)
         n = features.shape[0]
         ends = []
         for rows in np.array_split(np.arange(n), max(1, min(n, n * fits.intercept.size // BLOCK))):
-            own = None if offset is None else np.asarray(offset)[rows]
+            own = offset[..., rows].T if np.ndim(offset) else offset
             values = transform(fits.decision_function(features[rows], offset=own))
             with np.errstate(invalid="ignore"):  # A class without rows scores −∞.
                 ends.append(np.quantile(values, tails, axis=0))

@@ -8,6 +8,7 @@ import numpy as np
 
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.inputs import quoted
 from geolr_jax.fitting.labels import group_ids
 from geolr_jax.fitting.options import Options, require_count
 from geolr_jax.fitting.results import Fit
@@ -85,7 +86,7 @@ def bootstrap(
 
 def _behind(fit: Fit, X: Any, y: Any, options: Options, given: set[str]) -> Batch:
     for name in sorted(given - BESIDE_A_FIT):
-        raise TypeError(f"A fit brings its own options, so leave out {name!r}.")
+        raise TypeError(f"A fit brings its own options, so leave out {quoted(name)}.")
     batch = posed(fit, X, y, options.sample_weight, options.offset, options.mesh)
     require_at_home(fit, batch, may_diverge=True)
     return replace(batch, start=None, options=replace(batch.options, seed=options.seed))

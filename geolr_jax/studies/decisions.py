@@ -8,14 +8,17 @@ import numpy as np
 
 from geolr_jax import losses
 from geolr_jax.fitting import fits
+from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.results import Calibrated, Fit, Fits, joined
 from geolr_jax.fitting.revisiting import ELSEWHERE, is_at_home, posed, spans_processes
+from geolr_jax.fitting.sources import Source
 from geolr_jax.inference.evaluation import Evaluation
-from geolr_jax.inference.metrics import Curve, Predictions
-from geolr_jax.matrices.remote import own_rows
+from geolr_jax.inference.metrics import Curve, Predictions, as_metric
 from geolr_jax.studies.aims import Aim
-from geolr_jax.studies.cross_validation import CrossValidation, cross_validate
+from geolr_jax.studies.cross_validation import CrossValidation, validated
+from geolr_jax.studies.folds import as_folds
+from geolr_jax.studies.grids import Grid
 from geolr_jax.studies.validation import Validation
 
 FOLDS = 5
@@ -150,8 +153,6 @@ def _predictions(fit: Fit, model: Any, rows: Given) -> tuple[Predictions, np.nda
             raise ValueError(
                 f"X and y must be the rows that were cross-validated, in their order.{hint}"
             )
-    elif fit.recipe.has_offset and offset is None:
-        raise ValueError("The fit had an offset, so pass these rows' offset too.")
     else:
         scores = fit.on_features().decision_function(data.features.values, offset=offset)
         used = np.ones(len(scores), bool)
@@ -160,9 +161,9 @@ def _predictions(fit: Fit, model: Any, rows: Given) -> tuple[Predictions, np.nda
     labels, weight = (
         np.broadcast_to(part, used.shape)[used] for part in (data.labels, data.weight[0])
     )
-    return Predictions(fit.loss, scores[used][None], labels, weight.astype(float)), np.nonzero(
-        used
-    )[-1]
+    of_folds = isinstance(model, Validation)
+    found = Predictions(fit.loss, scores[used][None], labels, weight.astype(float), of_folds)
+    return found, np.nonzero(used)[-1]
 
 
 def _held_out(
@@ -188,16 +189,24 @@ def _held_out(
     else:
         if not is_at_home(fit, batch := posed(fit, *given)):
             raise ValueError(f"{ELSEWHERE} For rows that are held out already, pass folds=None.")
-        options: Any = vars(batch.options) | {"init": None, "seed": seed, "offset": given.offset}
-        options["sample_weight"] = given.sample_weight
-        options["positive"] = fit.classes[1] if fit.classes.size == 2 else None
-        loss = batch.loss  # Its parameters have a batch axis.
-        X = batch.data.features._replace(values=own_rows(batch.data.features.values))
-        model = cross_validate(X, given.y, loss, folds=folds, groups=groups, **options)
+        model = _cross_validated(batch, given.X, folds, groups, seed)
     rows = _predictions(fit, model, given)[0]
+    # A fold that lacked a class scores it −∞, to which no link can be fitted.
+    whole = np.isfinite(rows.scores[0].reshape(rows.labels.size, -1)).all(axis=1)
+    rows = Predictions(rows.loss, rows.scores[:, whole], rows.labels[whole], rows.weight[whole])
     if np.unique(rows.labels).size < fit.classes.size:
         raise ValueError("The held-out rows must include every class.")
     return fit, rows
+
+
+def _cross_validated(batch: Batch, X: Any, folds: Any, groups: Any, seed: int) -> CrossValidation:
+    """The batch's one problem. Each fold learns its encoding from X anew."""
+    data, options = batch.data, replace(batch.options, init=None, seed=seed)
+    if data.encoding.is_learnt:
+        data = replace(data, source=Source(X, options, stacked=False, known=data.encoding))
+    grid = Grid.of(data, batch.loss, options, size=None, depth=None)
+    split = as_folds(folds, data, np.random.default_rng(seed), groups)
+    return validated(grid, split, as_metric(None, batch.loss), progress=None)
 
 
 def _has_seen(fit: Fit, rows: Given) -> bool:

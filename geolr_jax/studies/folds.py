@@ -8,7 +8,6 @@ import numpy as np
 
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.labels import as_groups, group_ids, rows_by_id
-from geolr_jax.fitting.options import require_count
 from geolr_jax.fitting.splits import dealt
 from geolr_jax.matrices.containers import on_host
 from geolr_jax.matrices.remote import Remote
@@ -34,7 +33,6 @@ def as_folds(
     folds: Any, data: Data, rng: np.random.Generator, groups: Any = None, repeats: int = 1
 ) -> list[Fold]:
     """From a count of stratified folds, a fold id for each row, a splitter, or its splits."""
-    require_count("repeats", repeats, 1)
     used, groups = data.weight[0] > 0, data.of_all_rows("groups", groups)
     ids = group_ids(groups, used.size)
     if isinstance(folds, Integral):

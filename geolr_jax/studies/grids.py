@@ -12,6 +12,7 @@ from geolr_jax.fitting.batch import Batch, finite
 from geolr_jax.fitting.chunks import elementwise
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.engine import Engine
+from geolr_jax.fitting.inputs import quoted
 from geolr_jax.fitting.options import Options, require_count
 from geolr_jax.fitting.slabs import Sampler, slabs
 from geolr_jax.fitting.solving import solve_batch
@@ -41,7 +42,7 @@ class Grid:
         if not automatic and (size, depth) != (None, None):
             raise ValueError("grid_size and grid_depth need l1='auto' or l2='auto'.")
         if not (depth is None or (isinstance(depth, Real) and 0 < float(depth) < 1)):
-            raise ValueError(f"grid_depth must be between 0 and 1, not {depth!r}.")
+            raise ValueError(f"grid_depth must be between 0 and 1, not {quoted(depth)}.")
         sizes = {}
         if size is not None:
             require_count("grid_size", size, 1)

@@ -1,18 +1,20 @@
 """Batches of fits, scored on held-out rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from geolr_jax.fitting.columns import is_table
 from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.indexes import index_of, require_aligned
 from geolr_jax.fitting.inputs import listing
 from geolr_jax.fitting.labels import as_targets
 from geolr_jax.fitting.results import Fits
-from geolr_jax.inference.metrics import Metric, Predictions, as_metric
+from geolr_jax.inference.metrics import Metric, Predictions, as_metric, share
 from geolr_jax.inference.out_of_fold import OutOfFold
 from geolr_jax.matrices.remote import Remote, hosts_of, parts, within
+from geolr_jax.studies.fold_fits import by_encoding
 from geolr_jax.studies.folds import Fold
 from geolr_jax.threads import in_threads, single_threaded_blas
 
@@ -34,26 +36,31 @@ def held_out_loss(
     """
     if not isinstance(fits, Fits):
         raise TypeError(f"Expected a batch of fits, not {type(fits).__name__}. See geo.evaluate.")
-    if fits.recipe.has_offset and offset is None:
-        raise ValueError("The fits had an offset, so pass these rows' offset too.")
-    y, scoring = _in_order(fits, *as_targets(y)) if is_table(y) else y, as_metric(metric, fits.loss)
+    fits.recipe.require_offset(offset)
+    require_aligned(index_of(X), y=y, sample_weight=sample_weight, offset=offset)
+    y = _in_order(fits, *as_targets(y, X)) if is_table(y) else y
+    scoring = as_metric(metric, fits.loss)
     targets = y if np.ndim(y) == 2 else [y]
     if len(targets) not in (1, len(fits)):
         raise ValueError(f"y has {len(targets)} targets, but the batch's first axis {len(fits)}.")
-    features, planes = fits.encoding.features(X), fits.on_features().reshape(len(targets), -1)
 
-    def of_target(target: int) -> np.ndarray:
+    def measure(planes: Fits, features: Any, target: int) -> np.ndarray:
         rows = Data.like(planes, features, targets[target], offset, sample_weight, anywhere=True)
         if not rows.weight.any():
             raise ValueError("sample_weight is zero for every row.")
-        return scoring.measure(Predictions.of(planes[target], rows))
+        return scoring.measure(Predictions.of(planes, rows))
 
-    with single_threaded_blas():
-        found = in_threads(of_target, range(len(targets)))
-    return scoring.as_cost(np.reshape(found, fits.objective.shape))
+    found = np.empty(fits.objective.size)
+    for members, part in by_encoding(fits.reshape(-1)):
+        features, planes = part.encoding.features(X), part.on_features()
+        own = members * len(targets) // found.size
+        jobs = [(planes[own == each], features, each) for each in np.unique(own).tolist()]
+        with single_threaded_blas():
+            found[members] = np.concatenate(in_threads(lambda job: measure(*job), jobs))
+    return scoring.as_cost(found.reshape(fits.objective.shape))
 
 
-def _in_order(fits: Fits, names: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _in_order(fits: Fits, names: np.ndarray, targets: Any) -> Any:
     """A table's targets are matched by name, if the fits know theirs."""
     if (wanted := getattr(fits, "names", None)) is None:
         return targets
@@ -69,7 +76,8 @@ def measured(
     values = np.full(fits.objective.shape, np.nan)
 
     def measure(fold: int) -> np.ndarray:
-        return metric.measure(Predictions.of(fits[fold], data.of_rows(folds[fold].test)))
+        rows = data.of_rows(folds[fold].test)
+        return metric.measure(Predictions.of(fits[fold], rows, of_folds=True))
 
     if not scored.any():
         return values
@@ -93,12 +101,13 @@ def _in_one_pass(
         labels, weight = data.labels[rows], data.weight[0, rows]
         for label in np.unique(labels):
             own = labels == label
-            mean = metric.measure(Predictions(fits.loss, scores[:, own], labels[own], weight[own]))
-            sums[fold, label] += weight[own].sum(dtype=float) * np.append(1, mean)
+            of_class = Predictions(fits.loss, scores[:, own], labels[own], weight[own], True)
+            if not np.isnan(mean := metric.measure(of_class)).all():
+                sums[fold, label] += weight[own].sum(dtype=float) * np.append(1, mean)
     sums = hosts_of(X).total(sums)[scored]
     if metric.pools == "classes":
         sums /= np.where(sums[..., :1] > 0, sums[..., :1], 1)
-    return sums[..., 1:].sum(axis=1) / sums[..., :1].sum(axis=1)
+    return share(sums[..., 1:].sum(axis=1), sums[..., :1].sum(axis=1))
 
 
 def _setting_by_setting(
@@ -108,7 +117,7 @@ def _setting_by_setting(
 
     def measure(setting: int) -> Iterator[float]:
         found = _test_scores(fits[:, setting], folds, scored, data.features.values, data.offset)
-        for fold in np.flatnonzero(scored):
+        for fold in np.flatnonzero(scored).tolist():
             rows = data.labels[folds[fold].test], data.weight[0, folds[fold].test]
             yield metric.measure(Predictions(fits.loss, found[fold][None], *rows))[0]
 
@@ -116,30 +125,36 @@ def _setting_by_setting(
 
 
 def out_of_fold(
-    fits: Fits, folds: list[Fold], scored: np.ndarray, X: Any, offset: Any
+    fits: Fits, folds: list[Fold], rows: Iterable[tuple[np.ndarray, Any]], offset: Any
 ) -> OutOfFold:
-    """Of one setting. A fold that tests a row again begins a new repeat."""
+    """Of one setting. `rows` pairs a mask of folds to score with the X that they see.
+
+    A fold that tests a row again begins a new repeat.
+    """
+    by_fold: dict[int, np.ndarray] = {}
+    for scored, X in rows:
+        by_fold |= _test_scores(fits, folds, scored, X, offset)
     repeats: list[np.ndarray] = []
     tested = np.ones(X.shape[0], bool)
-    for (test, _), scores in zip(folds, _test_scores(fits, folds, scored, X, offset), strict=True):
+    for fold, (test, _) in enumerate(folds):
         if tested[test].any():
             tested[:] = False
             repeats.append(np.full((tested.size, *fits.intercept.shape[1:]), np.nan))
         tested[test] = True
-        if test.size:
-            repeats[-1][test] = scores
+        if fold in by_fold:
+            repeats[-1][test] = by_fold[fold]
     return OutOfFold(np.stack(repeats) if repeats[1:] else repeats[0], fits.loss, fits.classes)
 
 
 def _test_scores(
     fits: Fits, folds: list[Fold], scored: np.ndarray, X: Any, offset: Any
-) -> list[np.ndarray]:
-    """Of one setting: those of each fold's test rows."""
-    found = [np.zeros((fold.test.size, *fits.intercept.shape[1:])) for fold in folds]
+) -> dict[int, np.ndarray]:
+    """Of one setting: those of each scored fold's test rows."""
+    shape, chosen = fits.intercept.shape[1:], np.flatnonzero(scored).tolist()
+    found = {fold: np.zeros((folds[fold].test.size, *shape)) for fold in chosen}
     for fold, rows, scores in _scores(fits, folds, scored, X, offset):
         found[fold][within(folds[fold].test, slice(rows[0], rows[-1] + 1))] = scores
-    total = hosts_of(X).total
-    return [total(own) if kept else own + np.nan for own, kept in zip(found, scored, strict=True)]
+    return {fold: hosts_of(X).total(own) for fold, own in found.items()}
 
 
 def _scores(

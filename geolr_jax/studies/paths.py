@@ -67,7 +67,7 @@ def path(
     if not any(isinstance(value, str) or np.ndim(value) for value in [*given, *loss.params]):
         options = {"l2" if "l1" in options and not loss.unit_normal else "l1": "auto"} | options
     settings = Options.of("path", options)
-    names, y = as_targets(y) if is_table(y) else (None, y)
+    names, y = as_targets(y, X) if is_table(y) else (None, y)
     data = Data.of(X, y, settings, stacked=(many := np.ndim(y) == 2), anywhere=True)
     if data.varying[0] or data.varying[2] or len(compact(data.weight)) > 1:
         raise ValueError("The targets of a path share one X, sample_weight and offset.")

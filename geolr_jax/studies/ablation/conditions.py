@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import as_numbers, suggestion
+from geolr_jax.fitting.inputs import as_numbers, quoted, suggestion
 
 
 class Kind(NamedTuple):
@@ -53,14 +53,14 @@ def as_conditions(corruptions: Any) -> list[Condition]:
         if name == CLEAN.corruption:
             continue
         if name not in KINDS:
-            raise ValueError(f"Unknown corruption {name!r}. {suggestion(str(name), KINDS)}")
+            raise ValueError(f"Unknown corruption {quoted(name)}. {suggestion(str(name), KINDS)}")
         kind = KINDS[name]
         levels = np.unique(
             as_numbers(kind.levels if given is None else given, f"A level of {name}")
         )
         if not np.all((levels >= 0) & (levels <= kind.most)):
             raise ValueError(
-                f"A level of {name} must be a share between 0 and {kind.most}, not {given!r}."
+                f"A level of {name} must be a share between 0 and {kind.most}, not {quoted(given)}."
             )
         conditions += [Condition(name, float(level)) for level in levels if level]
     return conditions

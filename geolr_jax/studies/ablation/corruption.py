@@ -93,7 +93,9 @@ def imbalance(data: Data, draw: Draw, levels: list[float]) -> Damage:
     """Drops rows of the rarest class, but leaves one for each inner fold."""
     own = np.tile(draw.inner, (len(levels), 1, 1))
     for fold, inner in enumerate(draw.inner):
-        rarest = np.bincount(data.labels, data.weight[0] * (inner >= 0)).argmin()
+        totals = np.bincount(data.labels, data.weight[0] * (inner >= 0))
+        too_rare = np.bincount(data.labels, inner >= 0) < INNER_FOLDS  # To have any row dropped.
+        rarest = np.where(too_rare, np.inf, totals).argmin()
         rows = np.flatnonzero((data.labels == rarest) & (inner >= 0))
         rows = stream(draw.seed, "imbalance", fold).permutation(rows)
         turn = (inner[rows] == np.arange(INNER_FOLDS)[:, None]).cumsum(axis=1)

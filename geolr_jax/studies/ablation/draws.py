@@ -7,10 +7,13 @@ from zlib import crc32
 import numpy as np
 
 from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.inputs import quoted
 from geolr_jax.fitting.labels import group_ids
 from geolr_jax.fitting.splits import dealt
+from geolr_jax.studies.fold_fits import Refits
 from geolr_jax.studies.folds import Fold, as_folds
 from geolr_jax.studies.scales import Scales
+from geolr_jax.trees import joined, take
 
 INNER_FOLDS = 3
 
@@ -21,6 +24,7 @@ class Draw:
     folds: list[Fold]
     inner: np.ndarray  # (folds, rows): each training row's inner fold, and −1 for any other row.
     scales: Scales  # Of each fold's clean training rows.
+    refits: Refits  # The encodings that those rows give.
 
     @classmethod
     def of(cls, batch: Batch, folds: Any, groups: Any, seed: int) -> "Draw":
@@ -40,8 +44,12 @@ class Draw:
             inner[fold, rows] = dealt(
                 data.labels[rows], INNER_FOLDS, stream(seed, "inner", fold), own
             )
-        each = replace(batch.repeated_on(np.arange(len(split))), data=data.within(train))
-        return cls(seed, split, inner, Scales.of(each))
+        refits, scales = Refits.of(data, split), list[Any]()
+        for chosen, own_rows in refits:
+            each = batch.repeated_on(np.arange(chosen.size))
+            scales.append(Scales.of(replace(each, data=own_rows.within(train[chosen]))))
+        by_fold = take(joined([each._replace(factor=None) for each in scales]), refits.places)
+        return cls(seed, split, inner, by_fold._replace(factor=scales[0].factor), refits)
 
 
 def stream(seed: int, purpose: str, fold: int = 0) -> np.random.Generator:
@@ -50,10 +58,16 @@ def stream(seed: int, purpose: str, fold: int = 0) -> np.random.Generator:
 
 
 def _require_classes(batch: Batch, train: np.ndarray, folds: list[Fold]) -> None:
-    for label, name in enumerate(batch.data.classes.tolist()):
-        own = batch.data.labels == label
-        if (train & own).sum(1).min() < INNER_FOLDS or not all(own[f.test].any() for f in folds):
-            raise ValueError(
-                f"The class {name!r} has too few rows, {own.sum()}, for these folds: each "
-                f"needs {INNER_FOLDS} to train on and one to test on."
-            )
+    """Two must be in every fold. A rarer one is scored where it occurs."""
+    rows = [batch.data.labels == label for label in range(batch.data.classes.size)]
+    scarce = [
+        (own.sum(), name)
+        for own, name in zip(rows, batch.data.classes.tolist(), strict=True)
+        if (train & own).sum(1).min() < INNER_FOLDS or not all(own[f.test].any() for f in folds)
+    ]
+    if len(rows) - len(scarce) < 2:
+        count, name = max(scarce, key=lambda each: each[0])
+        raise ValueError(
+            f"The class {quoted(name)} has too few rows, {count}, for these folds: each needs "
+            f"{INNER_FOLDS} to train on and one to test on."
+        )

@@ -63,9 +63,8 @@ class Lab:
             template, kinds = self.cells[name]
             partial: dict[Any, Trials] = defaultdict(list)
             for draw in self.draws:
-                nested = nest(
-                    self.data, draw, conditions, self.settings["outlier_distance"], most_noise
-                )
+                damage = conditions, self.settings["outlier_distance"], most_noise
+                nested = [(folds, nest(rows, draw, *damage)) for folds, rows in draw.refits]
                 tuner = Tuner(template, nested, draw.scales)
                 outcomes = tuner.trials(kinds)
                 for kind in kinds:
@@ -75,7 +74,7 @@ class Lab:
                     for index, condition in enumerate(conditions):
                         key = name, kind, condition
                         partial[key] += self._trials(
-                            key, draw.seed, take(setting, index), outcome, index
+                            key, draw, take(setting, index), outcome, index
                         )
                     self.fit_count, tuner.fit_count = self.fit_count + tuner.fit_count, 0
                     if draw is self.draws[-1]:
@@ -91,15 +90,16 @@ class Lab:
     def _trials(
         self,
         key: tuple[str, str, Condition],
-        seed: int,
+        draw: Draw,
         setting: Setting,
         outcome: Outcome,
         index: int,
     ) -> Trials:
-        (name, kind, condition), fits = key, outcome.fits[index]
+        (name, kind, condition), fits, seed = key, outcome.fits[index], draw.seed
         if condition.corruption != "noise":
             # Without its findings, which would keep the rows.
             first = replace(fits[0], loss=self.cells[name].loss, _separation=None, _collinear=None)
+            first = replace(first, encoding=draw.refits.encodings[0])
             self.fits.setdefault((name, kind, *condition), first)
         normals = fits.coef.reshape(len(fits), self.data.planes, -1) * fits.scale[:, None]
         clean = self._clean_normals.setdefault((name, kind, seed), normals)

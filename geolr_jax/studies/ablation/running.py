@@ -14,7 +14,7 @@ import numpy as np
 from geolr_jax import losses as built_in
 from geolr_jax.fitting.batch import Batch
 from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.inputs import distinct_names, suggestion
+from geolr_jax.fitting.inputs import distinct_names, quoted, suggestion
 from geolr_jax.fitting.options import Options, as_seeds
 from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.user_losses import as_losses, parameters
@@ -67,7 +67,7 @@ def ablate(
     settings, conditions = Options.of("ablate", options, REFUSED), as_conditions(corruptions)
     as_metric(metric, built_in.log)
     if not (isinstance(outlier_distance, Real) and 0 < outlier_distance < np.inf):
-        raise ValueError(f"outlier_distance must be positive, not {outlier_distance!r}.")
+        raise ValueError(f"outlier_distance must be positive, not {quoted(outlier_distance)}.")
     if out is not None and (Path(out).is_dir() or not Path(out).parent.is_dir()):
         raise ValueError(f"out must be a file in a folder that exists, not {str(out)!r}.")
     data, seeds = Data.of(X, y, settings), as_seeds(seeds, settings.seed)
@@ -112,7 +112,7 @@ def _cells(losses: Any, penalties: Any, data: Data, options: Options) -> dict[st
     penalties = [kind or "none" for kind in dict.fromkeys(np.atleast_1d(penalties).tolist())]
     for kind in penalties:
         if kind not in PENALTIES:
-            raise ValueError(f"Unknown penalty {kind!r}. {suggestion(str(kind), PENALTIES)}")
+            raise ValueError(f"Unknown penalty {quoted(kind)}. {suggestion(str(kind), PENALTIES)}")
     losses, cells = as_losses(losses), {}
     variants = Counter(name for name, _ in {(str(loss), parameters(loss)) for loss in losses})
     names = (

@@ -42,13 +42,17 @@ def candidates(scales: Scales, key: str, standardize: bool) -> np.ndarray:
 @dataclass
 class Tuner:
     template: Batch  # One member, with the loss and the options.
-    nested: Nested
+    nested: list[tuple[np.ndarray, Nested]]  # For some outer folds, the rows as they encode them.
     scales: Scales
     fit_count: int = field(default=0, init=False)
 
+    @property
+    def samples(self) -> np.ndarray:
+        return self.nested[0][1].samples
+
     def trials(self, kinds: list[str]) -> Iterator[tuple[Setting, Outcome]]:
         """For each kind of penalty, the chosen setting and the outer folds' fits with it."""
-        zero, loss = np.zeros(self.nested.samples.shape[:2]), self.template.loss
+        zero, loss = np.zeros(self.samples.shape[:2]), self.template.loss
         base, by_width = {"l1": zero, "l2": zero}, None
         if loss.unit_normal and not loss.linear:
             # The width is chosen first. Its fits then spare those with L1 a search of their own.
@@ -57,7 +61,7 @@ class Tuner:
             setting, inner = base, None
             if kind != "none":
                 setting, inner = self._tuned(base, kind, by_width and by_width.fits)
-            outer = self._run(setting, self.nested.samples[:, :, 0], tuple(METRICS))
+            outer = self._run(setting, self.samples[:, :, 0], tuple(METRICS))
             seconds = np.sum([each.seconds for each in (by_width, inner, outer) if each], axis=0)
             yield setting, outer._replace(seconds=seconds)
 
@@ -68,7 +72,7 @@ class Tuner:
         grid = candidates(self.scales, key, self.template.options.standardize)
         trials = {name: value[:, :, None, None] for name, value in setting.items()}
         trials[key] = grid[:, None, :]
-        inner = self._run(trials, self.nested.samples[:, :, 1:, None], CRITERIA, start)
+        inner = self._run(trials, self.samples[:, :, 1:, None], CRITERIA, start)
         merit = np.nan_to_num(list(inner.scores.values())).mean(axis=(0, 3))
         chosen = merit.round(12).argmax(axis=-1)
         condition, fold = np.indices(chosen.shape)
@@ -85,29 +89,33 @@ class Tuner:
         """Fit the broadcast settings and samples in one batch, and score each on its own rows."""
         shape = np.broadcast_shapes(samples.shape, *map(np.shape, setting.values()))
         flat = {name: np.broadcast_to(value, shape).ravel() for name, value in setting.items()}
-        sample, data = np.broadcast_to(samples, shape).ravel(), self.nested.data
+        sample, data = np.broadcast_to(samples, shape).ravel(), self.nested[0][1].data
         batch = self.template.repeated_on(sample)
         batch = replace(
             batch,
-            data=data,
+            of_folds=True,
             loss=batch.loss.widened(flat["width"]) if "width" in flat else batch.loss,
             penalty=Penalty(flat["l1"], flat["l2"]),
             restrictions=with_more_columns(batch.restrictions, data.coef_shape[-1]),
-            job_size=self.nested.samples.size,
+            job_size=self.samples.size,
         )
         if start is not None:
             each = np.arange(start.objective.size).repeat(shape[-1])
             batch = replace(batch, start=finite(start.reshape(-1)[each].plane))
-        with stopwatch() as elapsed:
-            fits = solve_batch(batch)
-            seconds = elapsed() * (fits.steps + 1) / np.sum(fits.steps + 1)
         self.fit_count += sample.size
 
-        scores = np.full((len(metrics), sample.size), np.nan)
-        for each in samples.ravel():
-            members, rows = sample == each, self.nested.scored_on[each]
-            if rows.any():
-                held_out = Predictions.of(fits[members], self.nested.rows.of_rows(rows))
-                scores[:, members] = [METRICS[name].measure(held_out) for name in metrics]
+        parts, fold = [], np.indices(shape)[1].ravel()
+        scores, seconds = np.full((len(metrics), sample.size), np.nan), np.zeros(sample.size)
+        chosen = [np.flatnonzero(np.isin(fold, folds)) for folds, _ in self.nested]
+        for members, (_, nested) in zip(chosen, self.nested, strict=True):
+            with stopwatch() as elapsed:
+                parts.append(fits := solve_batch(replace(batch.take(members), data=nested.data)))
+                seconds[members] = elapsed() * (fits.steps + 1) / np.sum(fits.steps + 1)
+            for each in np.unique(sample[members]):
+                own, rows = sample[members] == each, nested.scored_on[each]
+                if rows.any():
+                    held_out = Predictions.of(fits[own], nested.rows.of_rows(rows), of_folds=True)
+                    scores[:, members[own]] = [METRICS[name].measure(held_out) for name in metrics]
+        fits = Fits.concatenate(parts)[np.concatenate(chosen).argsort()]
         by_name = dict(zip(metrics, scores.reshape(-1, *shape), strict=True))
         return Outcome(fits.reshape(*shape), by_name, seconds.reshape(*shape[:2], -1).sum(axis=2))

@@ -1,0 +1,12 @@
+"""The most that an option may ask for. Each is far above real use, and stops a slip of the hand."""
+
+MOST = {
+    "degree": 50,
+    "grid_size": 10_000,
+    "repeats": 1_000,
+    "resamples": 1_000_000,
+    "seeds": 10_000,
+    "bins": 1_000_000,
+    "max_steps": 2**31 - 1,
+}
+MOST_FITS = 10**7  # In one cross-validation.
