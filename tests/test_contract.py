@@ -17,7 +17,7 @@ X = X * (abs(X) > 0.4) * [1, 3, 0.5, 1] + [0, 0, 0, 5]
 RNG = np.random.default_rng(0)
 PENALTIES = {"none": {}, "l1": {"l1": 0.03}, "l2": {"l2": 0.02}, "both": {"l1": 0.03, "l2": 0.02}}
 MATRICES = {"dense": X, "sparse": sparse.csr_array(X)}
-SOLVERS = {"newton": "auto", "newton-cg": "newton-cg", "adam": optax.adam(0.03)}
+SOLVERS = {"auto": "auto", "newton": "newton", "newton-cg": "newton-cg", "adam": optax.adam(0.03)}
 CONVEX = ("distance", "log", "probit", "hinge", "squared_hinge", "exponential", "squared")
 
 
@@ -57,7 +57,7 @@ def test_contract(loss, matrix, solver, penalty):
             assert_array_equal(fit.coef == 0, best.coef == 0)
 
 
-@pytest.mark.parametrize("solver", ["auto", "newton-cg"])
+@pytest.mark.parametrize("solver", ["auto", "newton", "newton-cg"])
 @pytest.mark.parametrize("matrix", MATRICES)
 @pytest.mark.parametrize("loss", LOSSES)
 def test_weights_factors_and_bounds_together(loss, matrix, solver):

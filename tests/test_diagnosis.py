@@ -223,3 +223,16 @@ def test_columns_that_differ_in_the_ninth_digit_still_reach_the_optimum(l2):
     same = geo.fit(Z, Y, l2=l2, penalty_factor=[2.0**57, 0, 0, 0])
     assert fit.status == "converged"
     assert fit.objective == pytest.approx(same.objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("columns", [["school", "years"], ["years", "x", "school"]])
+@pytest.mark.parametrize("level", ["b", "d"])
+def test_collinear_columns_are_not_blamed_for_a_level_that_diverges(columns, level):
+    table = pd.DataFrame({"school": np.repeat(list("abcd"), 12), "x": np.cos(np.arange(48))})
+    table["years"] = np.repeat([8, 10, 12, 2], 12)
+    y = (np.arange(48) % 3 == 0) & (table.school != level)
+    with pytest.warns(geo.FitWarning, match="separated"):
+        fit = geo.fit(table[columns], y)
+    assert fit.separation.columns == (f"school[{level}]",)
+    margins = fit.encoding.features(table).values @ fit.separation.direction
+    assert_allclose(margins + fit.separation.intercept, -1.0 * (table.school == level), atol=1e-9)

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 from sklearn.base import clone
+from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
@@ -66,3 +68,48 @@ def test_the_cross_validated_estimator_keeps_the_choice(data):
     chosen = geo.cross_validate(*data, l1="auto", folds=folds).one_se
     assert (estimator.l1_, estimator.l2_) == (chosen.l1, 0)
     assert_array_equal(estimator.coef_, [chosen.coef])
+
+
+@pytest.mark.parametrize("options", [{}, {"degree": 2}])
+def test_predictions_follow_coef_and_intercept(data, options):
+    X, y = data
+    model = geo.GeoClassifier(**options).fit(X, y)
+    model.coef_[0, 1:] = 0
+    model.intercept_ = np.array([-1.0])
+    scores = X[:, 0] * model.coef_[0, 0] - 1
+    for each in (model, pickle.loads(pickle.dumps(model)).sparsify()):
+        assert_allclose(each.decision_function(X), scores)
+        assert_allclose(each.predict_proba(X)[:, 1], expit(scores))
+        assert_array_equal(each.predict(X), scores > 0)
+    assert model.fit_.coef.all()
+
+
+def test_a_model_that_is_set_by_hand(data):
+    theirs, ours = LogisticRegression(solver="newton-cholesky").fit(*data), geo.GeoClassifier()
+    ours.coef_, ours.intercept_, ours.classes_ = theirs.coef_, theirs.intercept_, theirs.classes_
+    assert_allclose(ours.predict_proba(data[0]), theirs.predict_proba(data[0]))
+
+
+@pytest.mark.parametrize("prefit", [False, True])
+@pytest.mark.parametrize(("signal", "degree"), [("x", 1), ("kind", 1), ("square", 2)])
+def test_selectors_choose_among_the_columns(signal, degree, prefit):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"kind": rng.choice(list("pqrs"), 600), "square": rng.normal(size=600)})
+    table["x"] = rng.normal(size=600)
+    scores = {"x": table.x, "kind": (table.kind == "s") - 0.5, "square": table.square**2 - 1}
+    y = 5 * scores[signal] > rng.logistic(size=600)
+    model = geo.GeoClassifier(l2=0.01, degree=degree)
+    model = model.fit(table, y) if prefit else model
+    selector = SelectFromModel(model, max_features=1, prefit=prefit).fit(table, y)
+    assert selector.get_feature_names_out().tolist() == [signal]
+
+
+class Ridge(geo.GeoClassifier):
+    def __init__(self, strength=1.0):
+        super().__init__("probit", l2=strength)
+        self.strength = strength
+
+
+def test_a_subclass_with_parameters_of_its_own(data):
+    model = clone(Ridge(0.3)).fit(*data)
+    assert_allclose(model.coef_[0], geo.fit(*data, "probit", l2=0.3).coef)

@@ -172,3 +172,13 @@ def test_a_bootstrap_takes_its_options_from_a_fit(data):
         geo.bootstrap(*data, geo.fit(*data, max_steps=1))
     with pytest.raises(ValueError, match="not the optimum"):
         geo.bootstrap(data[0] + 1, data[1], fit)
+
+
+def test_a_weight_that_diverges_in_some_resample_has_no_finite_error(data):
+    X, y = data
+    flag = np.zeros(len(y))
+    flag[np.flatnonzero(y)[:12]] = flag[np.flatnonzero(1 - y)[0]] = 1
+    with pytest.warns(geo.FitWarning, match="separated"):
+        boot = geo.bootstrap(np.c_[X[:, :3], flag], y, resamples=30)
+    assert_allclose(boot.se, [*boot.fits.coef[:, :3].std(axis=0, ddof=1), np.inf])
+    assert np.isfinite(boot.to_dict()["se"][-1])

@@ -18,6 +18,7 @@ from geolr_jax.fitting.options import Options
 
 X, Y = simulate(200, 4)
 X[:, 3] = np.arange(200) % 3
+GAPS = np.where(np.arange(X.size).reshape(X.shape) % 23 == 0, np.nan, X)
 SGD = optax.sgd(0.5)
 CHANGES = {
     "l1": 0.03,
@@ -53,6 +54,7 @@ UNSEEDED = (
     "leave_one_out",
     "GeoClassifier",
 )  # Nothing in them is random.
+WITH_FOLDS = ("cross_validate", "ablate")
 TRAINING = {"max_steps": 40, "batch_size": 100}
 CALLS = {  # Each with what keeps it small, and the fits in its result.
     "fit": ({}, lambda fit: fit),
@@ -84,7 +86,7 @@ def refusals():
 REFUSED = refusals()
 
 
-def outcome(call, **options):
+def outcome(call, X=X, **options):
     small, fits_in = CALLS[call]
     options = small | options
     with warnings.catch_warnings(action="ignore", category=geo.FitWarning):
@@ -103,6 +105,10 @@ def outcome_of(fits):
     return [np.asarray(part).tolist() for part in numbers], fits.device, fits.encoding
 
 
+def numbers_in(outcome):
+    return [each[0] for each in outcome] if isinstance(outcome, list) else outcome[0]
+
+
 @cache
 def usual(call, **options):
     return outcome(call, **options)
@@ -115,6 +121,13 @@ def check(call, option, refused, **base):
     if refused:
         with pytest.raises((TypeError, ValueError), match=option):
             outcome(call, **base | {option: value})
+    elif option == "impute":
+        with pytest.raises(ValueError, match="missing value"):
+            outcome(call, GAPS, **base)
+        filled = np.where(np.isnan(GAPS), np.nanmedian(GAPS, axis=0), GAPS)
+        imputed, by_hand = outcome(call, GAPS, impute=True), outcome(call, filled)
+        # Folds take medians of their own, which test_folds.py checks.
+        assert (numbers_in(imputed) == numbers_in(by_hand)) == (call not in WITH_FOLDS)
     else:
         same = outcome(call, **base | {option: value}) == usual(call, **base)
         assert same == (option == "seed" and call in UNSEEDED)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from geolr_jax.fitting.inputs import is_missing, listing, require_rows
-from geolr_jax.fitting.labels import Coded
+from geolr_jax.fitting.labels import Coded, declared_order
 from geolr_jax.fitting.options import Options
 from geolr_jax.hosts import Hosts
 from geolr_jax.matrices.containers import on_host
@@ -58,7 +58,7 @@ def of_all_rows(hosts: Hosts, own: int, name: str, values: Any, axis: int = -1) 
     if values is None:
         return None
     if name == "y":
-        return _all_labels(hosts, values, _declared_order(given, values))
+        return _all_labels(hosts, values, declared_order(given))
     parts = _arrays(hosts, name, values)
     return np.concatenate([part for part in parts if part.size] or parts, axis)
 
@@ -75,17 +75,6 @@ def _arrays(hosts: Hosts, name: str, array: np.ndarray) -> list[np.ndarray]:
     if len({isinstance(part.flat[0], str) for part in parts if part.size}) > 1:
         raise ValueError(f"{name} holds numbers in some processes, and text in others.")
     return parts
-
-
-def _declared_order(y: Any, labels: Coded) -> list[Any] | None:
-    """A categorical type also places the labels that only other processes have."""
-    if not labels.ordered:
-        return None
-    own, declared = (
-        labels.values.tolist(),
-        list(getattr(getattr(y, "dtype", None), "categories", ())),
-    )
-    return declared if set(own) <= set(declared) else own
 
 
 def _all_labels(hosts: Hosts, own: Coded, order: list[Any] | None) -> Coded:

@@ -31,7 +31,7 @@ class Coded(NDArrayOperatorsMixin):
             return y
         values, codes = as_groups(np.ravel(labels := on_host(y)), "y", labels.size)
         coded = cls(values, codes.astype(np.min_scalar_type(values.size)).reshape(labels.shape))
-        return coded if (order := _declared_order(y)) is None else coded.in_order(order)
+        return coded if (order := declared_order(y)) is None else coded.in_order(order)
 
     def in_order(self, order: list[Any]) -> "Coded":
         ranked = np.argsort(places_among(self.values.tolist(), order), kind="stable")
@@ -81,8 +81,10 @@ class Coded(NDArrayOperatorsMixin):
         return f"{self.size:,} labels among {listing(self.values.tolist())}"
 
 
-def _declared_order(y: Any) -> list[Any] | None:
+def declared_order(y: Any) -> list[Any] | None:
     """That of an ordered categorical of pandas or Arrow, or of a Polars enum."""
+    if isinstance(y, Coded):
+        return y.values.tolist() if y.ordered else None
     kind: Any = getattr(y, "dtype", None)
     if getattr(kind, "ordered", False) or type(kind).__name__ == "Enum":
         return kind.categories.to_list()
@@ -98,7 +100,7 @@ def spelt_out(y: Any) -> tuple[np.ndarray, Any]:
 
 def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Each row's class, counted from 0, and the classes: in order, but a positive one last."""
-    y = y if _declared_order(y) is None else Coded.of(y)
+    y = y if declared_order(y) is None else Coded.of(y)
     labels, by_row = spelt_out(y)
     if len(shape := y.shape if isinstance(y, Coded) else labels.shape) not in (1, 1 + stacked):
         raise ValueError(f"y must hold one label per row, but has the shape {shape}.")
@@ -140,7 +142,7 @@ def as_targets(table: Any, X: Any) -> tuple[np.ndarray, Any]:
             f"Targets must share their two labels, but have {listing(sorted(labels, key=str))}. "
             "Recode them, as to 0 and 1."
         )
-    orders = [order for c in table.iter_columns() if (order := _declared_order(c.to_native()))]
+    orders = [order for c in table.iter_columns() if (order := declared_order(c.to_native()))]
     if any(order != orders[0] for order in orders):
         raise ValueError("Targets must declare the same order for their labels. Recode them.")
     y = np.array(columns)
