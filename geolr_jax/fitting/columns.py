@@ -12,7 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from geolr_jax.fitting.features import Features
-from geolr_jax.fitting.inputs import is_missing, suggestion
+from geolr_jax.fitting.inputs import is_missing, quoted, suggestion
+from geolr_jax.fitting.levels import EXACT_INTEGERS
 from geolr_jax.fitting.tabular import Tabular, text_table
 from geolr_jax.matrices.containers import is_sparse, on_host, where_it_is
 from geolr_jax.matrices.remote import Remote
@@ -36,10 +37,12 @@ class Column(NamedTuple):
         return self._replace(values=self.values[rows])
 
     def labels(self) -> np.ndarray:
-        """Its values, none of which is missing: as text, or as whole numbers if they all are."""
+        """Its values, none of which is missing: as levels, or as whole numbers if they all are."""
         if self.is_coded:
-            return np.array(self.order, str)[self.values]
-        whole = np.all((self.values % 1 == 0) & (np.abs(self.values) < 2**53))
+            levels = np.array(self.order)
+            is_exact = levels.tolist() == list(self.order)  # NumPy may make long integers floats.
+            return (levels if is_exact else np.array(self.order, object))[self.values]
+        whole = np.all((self.values % 1 == 0) & (np.abs(self.values) < EXACT_INTEGERS))
         return self.values.astype(int) if whole else self.values
 
     @property
@@ -49,7 +52,9 @@ class Column(NamedTuple):
 
     def numbers(self) -> np.ndarray:
         if self.is_coded:
-            raise ValueError(f"X's {self.title} is not numeric.")
+            if any(isinstance(level, str) for level in self.order):
+                raise ValueError(f"X's {self.title} is not numeric.")
+            return np.array([*self.order, np.nan], float)[self.values]
         if self.values.dtype.kind in "cmM":
             raise ValueError(
                 f"X's {self.title} must hold real numbers, not {self.values.dtype}. "
@@ -114,16 +119,36 @@ def table_columns(X: Any, wanted: Sequence[str] | None) -> dict[str, Column]:
     if len(known) < len(table.columns):
         raise ValueError("Two of X's columns have names that read the same. Rename one.")
     for name in wanted or known:
-        series = table.get_column(known[_known(name, known)])
-        kind = series.dtype
-        whole = kind.is_integer() and not series.null_count()  # Large codes must stay apart.
-        if (kind.is_numeric() or kind == nw.Boolean) and not whole:
-            series = series.cast(nw.Float64)
-        typed = kind in (nw.Categorical, nw.Enum)
-        values = np.array(series.to_list(), object) if typed else series.to_numpy()
-        order = kind.categories if isinstance(kind, nw.Enum) else ()
-        columns[name] = Column(f"column {name!r}", values, typed, order)
+        columns[name] = _column(name, table.get_column(known[_known(name, known)]))
     return columns
+
+
+def _column(name: str, series: Any) -> Column:
+    import narwhals as nw
+
+    title, kind = f"column {quoted(name)}", series.dtype
+    if kind in (nw.Categorical, nw.Enum):
+        order = kind.categories if isinstance(kind, nw.Enum) else _arrow_order(series)
+        return Column(title, np.array(series.to_list(), object), True, order)
+    if kind.is_integer() and not series.null_count():
+        return Column(title, series.to_numpy())
+    if kind.is_integer() and _is_long(series.drop_nulls()):  # As floats, two codes might be one.
+        return Column(
+            title, np.array([None if is_missing(x) else x for x in series.to_list()], object)
+        )
+    is_number = kind.is_numeric() or kind == nw.Boolean
+    return Column(title, (series.cast(nw.Float64) if is_number else series).to_numpy())
+
+
+def _is_long(integers: Any) -> bool:
+    return len(integers) > 0 and max(int(integers.max()), -int(integers.min())) >= EXACT_INTEGERS
+
+
+def _arrow_order(series: Any) -> tuple[Any, ...]:
+    """That of an ordered Arrow dictionary, which narwhals takes for an unordered one."""
+    native = series.to_native()
+    own = getattr(native.dtype, "pyarrow_dtype", None) if hasattr(native, "dtype") else native.type
+    return tuple(series.to_arrow().dictionary.to_pylist()) if getattr(own, "ordered", 0) else ()
 
 
 def _known(name: str, names: Any) -> str:
