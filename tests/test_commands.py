@@ -254,3 +254,34 @@ def test_from_cross_validation_to_intervals_and_a_new_file(geolr):
     assert_allclose([float(row["probability"]) for row in rows], expected)
     with pytest.raises(ValueError, match="Spell it as the fit does, 'b'"):
         model.predict(FRAME.assign(site=" B"))
+
+
+def test_labels_and_groups_keep_their_case_and_their_digits(geolr):
+    labels = np.array(["Aa", "aa"])[Y]
+    frame = FRAME.assign(
+        unit=np.repeat(["mW", "MW"], 100), g=10**18 + np.arange(200) // 5, y=labels
+    )
+    frame.to_csv("a.csv", index=False)
+    command = "fit a.csv --target y --positive Aa --class-weight aa=2 --groups g --out m.json"
+    assert "--verbatim" in geolr(command, status=1)[1]
+    found, _ = geolr(f"{command} --verbatim unit --json")
+    rows = frame.drop(columns=["g", "y"])
+    fit = geo.fit(rows, labels, positive="Aa", class_weight={"aa": 2})
+    expected = geo.infer(fit, rows, labels, groups=frame.g).to_dict()["se"]
+    assert_allclose([row["se"] for row in found["inference"]], expected, rtol=1e-6)
+    accuracy = geolr("evaluate m.json a.csv --json")[0]["accuracy"]
+    assert accuracy == pytest.approx(np.mean(fit.predict(rows) == labels))
+
+
+def test_a_folder_with_an_ordered_target_and_a_libsvm_base(geolr, tmp_path):
+    risk = pd.Categorical.from_codes(Y, ["low", "high"], True)
+    FRAME.assign(risk=risk).to_parquet("parts", partition_cols=["site"])
+    for command in ("cv --l2 1,0.1", "bootstrap --resamples 5", "fit --infer --out m.json"):
+        assert geolr(f"{command} parts --target risk --json")[0]["positive"] == "high"
+    assert geolr("evaluate m.json parts --json")[0]["rows_scored"] == 200
+
+    geo.save(fit := geo.fit(X, Y), "m.json")
+    (tmp_path / "a.svm").write_text("1 1:0.5\n")
+    assert "--zero-based" in geolr("predict m.json a.svm", status=1)[1]
+    found = rows_of(geolr("predict m.json a.svm --one-based")[0])[0]["probability"]
+    assert float(found) == pytest.approx(fit.predict_proba([[0.5, 0]])[0, 1])

@@ -60,7 +60,7 @@ def assert_same_table(found, expected):
 @pytest.mark.parametrize("kind", ["csv", "parquet", "untidy", "large"])
 def test_a_streamed_table_is_the_table(kind, monkeypatch):
     if kind == "parquet":
-        duckdb.read_csv("rows.csv").write_parquet("rows.parquet")
+        duckdb.read_csv("rows.csv", dtype={"ill": "VARCHAR"}).write_parquet("rows.parquet")
     if kind == "untidy":
         text = "A title\n\n" + FRAME.to_csv(index=False, sep=";", decimal=",") + ";;\n"
         Path("rows.csv").write_text(text, "utf-16")

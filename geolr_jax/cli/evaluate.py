@@ -13,7 +13,7 @@ lazy from geolr_jax.tables import predictions, writing
 def evaluate(
     model: o.Model,
     file: o.File,
-    layout: o.Layout,
+    layout: o.Scored,
     target: Annotated[
         str | None, Option(help="The column of true labels. Default: the model's.")
     ] = None,
@@ -26,9 +26,7 @@ def evaluate(
     if not (target := target or fit.target):
         raise ValueError("Name the column that holds the true labels with --target.")
     rows = scored(fit, file, layout, problems, [weights, offset], [target])
-    found = predictions.evaluation(
-        fit, rows, target, weights, offset, [*o.names(layout.na), *fit.na]
-    )
+    found = predictions.evaluation(fit, rows, target, weights, offset)
     report = tally(problems) | writing.records(found.to_dict())[0]
     report |= {"classes": found.classes, "confusion": found.confusion}
     print(writing.as_json(report) if as_json else found)

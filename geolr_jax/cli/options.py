@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-FILE = "CSV or TSV, Parquet, LIBSVM or .npz, perhaps gzipped; or - for standard input."
+FILE = "CSV or TSV, Parquet (or a folder), LIBSVM or .npz, perhaps gzipped; - is standard input."
 File = Annotated[Path, Argument(help=FILE)]
 Model = Annotated[Path, Argument(help="A model that --out has saved.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -43,19 +43,33 @@ class Layout:
     ] = None
     encoding: Annotated[str | None, _in("The file", "Such as cp1250 or shift_jis.")] = None
     na: Annotated[str, _in("The file", "More marks of a missing value, as -999,unknown.")] = ""
+    verbatim: Annotated[
+        str, _in("The file", "Columns in which every spelling is a level: a, A and NA.")
+    ] = ""
+    ignore_case: Annotated[str, _in("The file", "Columns in which a and A are one level.")] = ""
 
     @property
     def dialect(self) -> dict[str, Any]:
         separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(
             self.separator or "", self.separator
         )
-        return vars(self) | {"separator": separator, "na": names(self.na)}
+        lists = {name: names(getattr(self, name)) for name in ("na", "verbatim", "ignore_case")}
+        return vars(self) | lists | {"separator": separator}
+
+
+@dataclass
+class Scored(Layout):
+    """That of a file for a model to score."""
+
+    zero_based: Annotated[
+        bool | None, _in("The file", "A LIBSVM file's first index.", "--zero-based/--one-based")
+    ] = None
 
 
 @dataclass
 class Selection:
     target: Annotated[str | None, _in("Columns", "The column that holds the classes.")] = None
-    positive: Annotated[str | None, _in("Columns", "The positive label. Default: the larger.")] = (
+    positive: Annotated[str | None, _in("Columns", "The positive label. Default: the later.")] = (
         None
     )
     features: Annotated[str, _in("Columns", "Those to use, as a,b. Default: all that suit.")] = ""

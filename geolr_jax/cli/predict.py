@@ -18,7 +18,7 @@ lazy from geolr_jax.tables import predictions, saving, writing
 def predict(
     model: o.Model,
     file: o.File,
-    layout: o.Layout,
+    layout: o.Scored,
     id: Annotated[str, Option(help="Columns to carry into the output, as a,b.")] = "",
     offset: o.Offset = None,
     unseen: Annotated[str | None, Option(help="A new level is an error, or the reference.")] = None,
@@ -50,7 +50,7 @@ def loaded(model: Path, offset: str | None, unseen: str | None = None) -> Any:
 
 
 def scored(
-    fit: Any, file: Path, layout: o.Layout, problems: Counter[str], *further: Any
+    fit: Any, file: Path, layout: o.Scored, problems: Counter[str], *further: Any
 ) -> Iterator[Any]:
     """The file's chunks. Their rows are counted into `problems`."""
     for chunk in predictions.chunks_for(fit, file, layout.dialect, *further):

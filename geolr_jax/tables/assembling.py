@@ -1,45 +1,49 @@
 """From columns to a table: which are features, and which rows are complete."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from geolr_jax.fitting.columns import Column, Columns
+from geolr_jax.fitting.inputs import quoted
 from geolr_jax.fitting.labels import Coded
 from geolr_jax.hosts import Hosts
 from geolr_jax.matrices.stored import Stored, pieces, rewritten
 from geolr_jax.tables import kinds
+from geolr_jax.tables.kinds import HEAD, Field, Kind
 from geolr_jax.tables.picking import Roles
 from geolr_jax.tables.table import Table
 
-HEAD = 2**18  # Values, by which a column is judged if they are not all at hand.
-
 
 def table_of(
-    columns: dict[str, Column], roles: Roles, asked: Roles, keeps: bool, hosts: Hosts
+    fields: dict[str, Field], roles: Roles, asked: Roles, keeps: bool, hosts: Hosts
 ) -> Table:
     """`roles` are as the file spells them. If it `keeps` rows, they may lack features."""
-    target, rows = roles.target, columns[roles.target].values.size
+    target, rows = roles.target, fields[roles.target].column.values.size
     if not hosts.total(rows):
         raise ValueError("The file has a header, but no rows.")
-    features, left_out = _features(columns, roles, bool(asked.features), hosts)
+    features, left_out = _features(fields, roles, bool(asked.features), hosts)
+    names = dict.fromkeys([target, *features, *roles.extras])
+    for doubt in filter(None, (fields[name].doubt for name in names)):
+        raise ValueError(doubt)
+    is_ordered = fields[target].kind is Kind.ORDERED
+    columns = {name: fields.pop(name).column for name in names}
 
     used, missing = np.ones(rows, bool), {}
-    for name in dict.fromkeys([target, *features, *roles.extras]):
-        if (gap := columns[name].missing).any():
+    for name, column in columns.items():
+        if (gap := column.missing).any():
             missing[name] = int(gap.sum())
             used &= ~gap | (keeps and name != target and name not in roles.extras)
-    if not hosts.total(used.sum()):
-        worst = f", most often in {max(missing, key=missing.__getitem__)!r}" if missing else ""
-        raise ValueError(f"Every row lacks a value{worst}. Try --drop or --impute.")
+    _require_classes(columns[target], target, used, missing, hosts)
     # One at a time, so that each reuses the memory of the last.
-    for name in {target, *features, *roles.extras} if not used.all() else ():
+    for name in names if not used.all() else ():
         values = rewritten(columns[name].values, lambda rows, values: values[used[rows]])
         columns[name] = columns[name]._replace(values=values)
     extras = (columns[name].of_rows(slice(None)).labels() for name in roles.extras)
     return Table(
         Columns({name: columns[name] for name in features}),
-        _labels(columns[target]),
+        _labels(columns[target], is_ordered),
         target,
         {name: "category" if columns[name].is_categorical else "number" for name in features},
         rows,
@@ -50,31 +54,56 @@ def table_of(
 
 
 def _features(
-    columns: dict[str, Column], roles: Roles, named: bool, hosts: Hosts
+    fields: dict[str, Field], roles: Roles, named: bool, hosts: Hosts
 ) -> tuple[list[str], dict[str, str]]:
     """Those to use, and why others are left out."""
     left_out = {}
     for name in roles.features:
-        column = columns[name]
+        column, kind, _ = field = fields[name]
         if name in roles.categorical:
-            columns[name] = kinds.declared(column)
-        elif (cause := kinds.unfit(name, _head(column, hosts))) and not named:
+            fields[name] = field._replace(column=(column := kinds.declared(field)))
+        elif (cause := kinds.unfit(name, _head(column, hosts), kind)) and not named:
             left_out[name] = cause
-        elif cause and (column.is_coded or cause == "empty"):
+        elif cause and (kind not in (Kind.NUMBER, Kind.INTEGERS) or cause == "empty"):
             raise ValueError(
-                f"Column {name!r} is {cause}, so it is no feature. If it is a category, name it in "
-                "--categorical."
+                f"Column {quoted(name)} is {cause}, so it is no feature. If it is a category, name "
+                "it in --categorical."
             )
-        if name not in left_out and len(column.order) > kinds.MOST_LEVELS:
+        if name not in left_out and column.is_categorical and len(column.order) > kinds.MOST_LEVELS:
             more = " or more" * isinstance(column.values, Stored)  # It was not read to the end.
             raise ValueError(
-                f"Column {name!r} has {len(column.order):,} levels{more}; the limit is "
+                f"Column {quoted(name)} has {len(column.order):,} levels{more}; the limit is "
                 f"{kinds.MOST_LEVELS:,}. Leave it out with --drop."
             )
     if not (features := [name for name in roles.features if name not in left_out]):
-        unused = "".join(f" {name!r} is {cause}." for name, cause in list(left_out.items())[:5])
-        raise ValueError(f"There is no feature column beside the target {roles.target!r}.{unused}")
+        unused = "".join(f" {quoted(name)} is {why}." for name, why in list(left_out.items())[:5])
+        raise ValueError(
+            f"There is no feature column beside the target {quoted(roles.target)}.{unused}"
+        )
     return features, left_out
+
+
+def _require_classes(
+    labels: Column, target: str, used: np.ndarray, missing: dict[str, int], hosts: Hosts
+) -> None:
+    """Dropping incomplete rows must leave some rows, and two classes if there were two."""
+    if not (dropped := int(hosts.total(np.count_nonzero(~used)))):
+        return
+    worst = sum(map(Counter, hosts.gathered(missing)), Counter[str]()).most_common(1)[0][0]
+    remedy = f"most often in {quoted(worst)}. Try --drop or --impute."
+
+    def some_classes(rows: np.ndarray) -> set[Any]:
+        own = [np.unique(x[rows[run]])[:2].tolist() for run, x in pieces(labels.values)]
+        return {label for each in hosts.gathered(own) for run in each for label in run}
+
+    if not (left := some_classes(used)):
+        raise ValueError(f"Every row lacks a value, {remedy}")
+    if len(left) == 1 < len(some_classes(~labels.missing)):
+        label = labels._replace(values=np.array(list(left))).labels().tolist()[0]
+        raise ValueError(
+            f"Column {quoted(target)} has only one class, {quoted(label)}, after dropping the "
+            f"{dropped:,} rows that lack a value, {remedy}"
+        )
 
 
 def _head(column: Column, hosts: Hosts) -> Column:
@@ -88,8 +117,8 @@ def _head(column: Column, hosts: Hosts) -> Column:
     return column._replace(values=np.concatenate(hosts.gathered(np.concatenate(known)))[:HEAD])
 
 
-def _labels(column: Column) -> Any:
-    if not isinstance(column.values, Stored):
+def _labels(column: Column, is_ordered: bool) -> Any:
+    if not (is_ordered or isinstance(column.values, Stored)):
         return column.labels()
     coded = Coded.joined([Coded.of(values) for _, values in pieces(column.values)])
-    return Coded(column._replace(values=coded.values).labels(), coded.codes)
+    return Coded(column._replace(values=coded.values).labels(), coded.codes, is_ordered)

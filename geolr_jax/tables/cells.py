@@ -8,7 +8,10 @@ from unicodedata import normalize
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
 SPACES = " \t\u00a0\u202f"
 INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
+# Full-width and half-width letters become the usual ones. All of NFKC would also make m² m2.
+USUAL_WIDTH = {code: normalize("NFKC", chr(code)) for code in range(0xFF01, 0xFFEF)}
 MINUS = "\u2212"
+_TIDY = INVISIBLE | USUAL_WIDTH
 
 
 def _number(point: str, marks: str) -> str:
@@ -33,9 +36,16 @@ has_unit = re.compile(r"[-+]?(?:[$€£¥] ?[\d., ]+|[\d., ]+[$€£¥%])").full
 is_quantity = re.compile(r"[-+(]?\d[\d., ]*(?:\)|[^\W\d]{1,4})?").fullmatch
 
 
+def tidied(text: str) -> str:
+    """Without stray spaces, and with one form of each letter."""
+    if not (text.isascii() and text.isprintable()):
+        text = normalize("NFC", text.translate(_TIDY))
+    return " ".join(text.split())
+
+
 def key(text: str) -> str:
-    """Names, labels and levels match whatever their letter case and stray spaces."""
-    return " ".join(normalize("NFC", text.translate(INVISIBLE)).split()).casefold()
+    """Names and marks of a missing value match whatever their letter case and stray spaces."""
+    return tidied(text).casefold()
 
 
 def is_number(cell: str) -> bool:
@@ -74,6 +84,7 @@ def number_sql(column: str, point: str | None, truths: bool) -> str:
     cases += [rf"regexp_full_match({text}, '\D?[1-9]\d?\d?\.\d\d\d') THEN NULL"] * (not point)
     cases += [f"regexp_full_match({text}, '{pattern}') THEN try_cast({bare} AS DOUBLE)"]
     cases += [f"lower({text}) IN ('true', 'false') THEN (lower({text}) = 'true')::DOUBLE"] * truths
-    plain = f"try_cast({column} AS DOUBLE)"
-    plain = plain if point == "." else f"CASE WHEN NOT contains({column}, '.') THEN {plain} END"
+    # DuckDB's cast takes 18_24 for 1824, and +-1 for −1.
+    doubts = (f"contains({column}, '{sign}')" for sign in ["_", "+-"] + ["."] * (point != "."))
+    plain = f"CASE WHEN NOT ({' OR '.join(doubts)}) THEN try_cast({column} AS DOUBLE) END"
     return f"coalesce({plain}, CASE WHEN {' WHEN '.join(cases)} END, 'inf'::DOUBLE)"

@@ -1,80 +1,87 @@
 """What a column means: a number, a category, or something that is no feature."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from itertools import count
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.categories import FEW_LEVELS, counts_of
+from geolr_jax.fitting.categories import FEW_LEVELS
 from geolr_jax.fitting.columns import Column
-from geolr_jax.matrices.stored import rewritten
+from geolr_jax.fitting.inputs import quoted
+from geolr_jax.matrices.stored import pieces, rewritten
 from geolr_jax.tables import cells
-from geolr_jax.tables.cells import key
 
+HEAD = 2**18  # Values, by which a column is judged if they are not all at hand.
 MOST_LEVELS = 100_000
 NAMES_A_DATE = re.compile(
     r"(?i:(?:^|[\W_])(?:date|datetime|timestamp|dob)(?:$|[\W_]))|[a-z]Date|_at$"
 )
 PROSE = 5  # Words in a cell, on average.
 NAMES_A_ROW = re.compile(
-    r"(?i:(?:.*[\W_])?(?:id\d*|uuid|key)\W*|.*[\W_]n[or]\.?|index|row|__index.*|unnamed: \d+"
+    r"(?i:(?:.*[\W_])?(?:id\d*|uuid|key)\W*|.*[\W_]n[or]\.?|index|__index.*|unnamed: \d+"
+    r"|row(?:.?(?:names?|num|number))?"
     r"|(?:customer|client|user|patient|person|subject|member|order|account).?(?:id|no|number))"
     r"|.*[a-z]I[dD]"
 )
 
 
-class Speller:
-    """Numbers the different texts of a column, in the order in which they come."""
+class Kind(StrEnum):
+    """What a file holds in a column. Where files differ, the earliest of these prevails."""
 
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = defaultdict(count().__next__)
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def codes(self, texts: np.ndarray) -> np.ndarray:
-        return np.fromiter(map(self._numbers.__getitem__, texts), np.int32, len(texts))
+    DATE = "a date"
+    OTHER = "neither numbers nor text"
+    ORDERED = "an ordered category"
+    CATEGORY = "a category"
+    TEXT = "typed text"
+    SPELT = "the cells of a text file"
+    INTEGERS = "integers too long for a float"
+    NUMBER = "numbers"
 
     @property
-    def spellings(self) -> list[str]:
-        trimmed = (text.strip() for text in self._numbers)
-        return [text[1:-1] if text[1:] and text[0] == text[-1] == '"' else text for text in trimmed]
+    def is_coded(self) -> bool:
+        return self not in (Kind.DATE, Kind.OTHER, Kind.NUMBER)
 
 
-def coded(name: str, spellings: list[str], codes: Any, missing: Sequence[str]) -> Column:
-    levels = levels_among(spellings, counts_of(codes, len(spellings)), missing)
-    places = places_of(spellings, levels)
-    return Column(f"column {name!r}", rewritten(codes, lambda _, x: places[x]), True, levels, True)
+class Field(NamedTuple):
+    column: Column
+    kind: Kind
+    doubt: str = ""  # Why it cannot be used until an option settles it.
 
 
-def levels_among(spellings: list[str], counts: np.ndarray, missing: Sequence[str]) -> list[str]:
-    """Spellings of one level become the commonest, and levels are sorted without regard to case."""
-    totals = Counter[str]()
-    for spelling, rows in zip(spellings, counts.tolist(), strict=True):
-        totals[spelling] += rows
-    commonest = {key(spelling): spelling for spelling, _ in reversed(totals.most_common())}
-    return [commonest[level] for level in sorted(commonest.keys() - set(missing))]
+def recoded(column: Column, values: Sequence[Any], order: Iterable[Any]) -> Column:
+    """With these values in place of its levels, in that order. None is a missing one."""
+    levels = [level for level in dict.fromkeys(order) if level is not None]
+    place = {level: at for at, level in enumerate(levels)}
+    places = np.array([*(place.get(value, -1) for value in values), -1], np.int32)
+    return column._replace(values=rewritten(column.values, lambda _, x: places[x]), order=levels)
 
 
-def places_of(spellings: Sequence[str], levels: list[str]) -> np.ndarray:
-    """Each one's among the levels, or −1. A further −1 keeps a missing code missing."""
-    place = {key(level): at for at, level in enumerate(levels)}
-    return np.array([*(place.get(key(spelling), -1) for spelling in spellings), -1], np.int32)
-
-
-def declared(column: Column) -> Column:
-    """A category of numbers is read as numbers, unless that would merge codes like 1 and 01."""
-    if not all(re.fullmatch(r"-?\d{1,15}(?:\.\d+)?", level) for level in column.order):
-        return column
-    numbers = np.array([*column.order, "nan"], float)
-    if len(set(numbers[:-1])) < len({level.removesuffix(".0") for level in column.order}):
-        return column
-    return Column(
-        column.title, rewritten(column.values, lambda _, x: numbers[x]), is_categorical=True
+def coded(field: Field) -> Field:
+    """Numbers as codes, so that they can join another file's levels."""
+    if (column := field.column).is_coded:
+        return field
+    found = np.unique(np.concatenate([np.unique(x) for _, x in pieces(column.values)]))
+    found = found[~np.isnan(found)]
+    codes = rewritten(
+        column.values, lambda _, x: np.where(np.isnan(x), -1, found.searchsorted(x)).astype("i4")
     )
+    levels = [int(x) if x.is_integer() else x for x in found.tolist()]
+    return Field(Column(column.title, codes, False, levels, True), Kind.INTEGERS)
+
+
+def declared(field: Field) -> Column:
+    """As a category. Cells of numbers become numbers, unless that would merge codes like 1, 01."""
+    column = field.column._replace(is_categorical=True)
+    if field.kind is not Kind.SPELT or not all(
+        re.fullmatch(r"-?\d{1,15}(?:\.\d+)?|-?\d{1,300}", str(level)) for level in column.order
+    ):
+        return column
+    numbers = [float(x) if "." in str(x) else int(x) for x in column.order]
+    if len(set(numbers)) < len({str(level).removesuffix(".0") for level in column.order}):
+        return column
+    return recoded(column, numbers, sorted(numbers))
 
 
 def stray_row(column: Column) -> int | None:
@@ -92,7 +99,7 @@ def mostly(column: Column, holds: Callable[[str], object]) -> bool:
     """Of its cells that are not missing, judged by a few."""
     codes = column.values[column.values >= 0]
     some = codes[:: 1 + codes.size // 500].tolist()
-    return 2 * sum(bool(holds(column.order[code])) for code in some) > len(some)
+    return 2 * sum(bool(holds(str(column.order[code]))) for code in some) > len(some)
 
 
 def first_row(column: Column, holds: Callable[[str], object]) -> int | None:
@@ -100,13 +107,34 @@ def first_row(column: Column, holds: Callable[[str], object]) -> int | None:
     return int(marked.argmax()) if marked.any() else None
 
 
-def unfit(name: str, column: Column) -> str:
+def unfit(name: str, column: Column, kind: Kind) -> str:
     """Why it is no feature, if it is not."""
     rows = np.count_nonzero(~column.missing)
     if not rows:
         return "empty"
-    if not column.is_coded:
-        return _unfit_numbers(name, column.values[~column.missing])
+    if kind in (Kind.DATE, Kind.OTHER):
+        return kind.value
+    if kind in (Kind.NUMBER, Kind.INTEGERS):
+        known = column.of_rows(~column.missing)
+        cause = _unfit_numbers(name, known.numbers())
+        if kind is Kind.INTEGERS and not cause:  # Their differences keep the last digits.
+            differences = [level - column.order[0] for level in column.order]
+            return _unfit_numbers(name, known._replace(order=differences).numbers())
+        return cause
+    if kind is Kind.SPELT:
+        return _unfit_text(name, column, rows)
+    if kind is not Kind.TEXT or len(column.order) <= FEW_LEVELS:
+        return ""
+    cause = _unfit_text(name, column, rows)
+    if mostly(column, cells.is_number) and not (cause and mostly(column, str.isdecimal)):
+        raise ValueError(
+            f"Column {quoted(name)} holds numbers as text. Save them as numbers, or name the "
+            "column in --categorical or --drop."
+        )
+    return cause
+
+
+def _unfit_text(name: str, column: Column, rows: Any) -> str:
     if mostly(column, cells.is_date):
         return "a date"
     if len(column.order) <= FEW_LEVELS and (len(column.order) < rows or rows < 8):
@@ -121,10 +149,7 @@ def _unfit_numbers(name: str, values: np.ndarray) -> str:
         return "a date"
     if np.any(values[:100] % 1) or np.any(values % 1):
         return ""
-    counts_rows = (
-        values.size > FEW_LEVELS and not 1800 < values[0] < 2100 and np.all(np.diff(values) == 1)
-    )
-    if counts_rows or (
+    if _counts_rows(values) or (
         NAMES_A_ROW.fullmatch(name) and np.unique(values).size > min(FEW_LEVELS, values.size - 1)
     ):
         return "an identifier"
@@ -133,3 +158,12 @@ def _unfit_numbers(name: str, values: np.ndarray) -> str:
         return ""
     month, day = values // 100 % 100, values % 100
     return "a date" * bool(np.all((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)))
+
+
+def _counts_rows(values: np.ndarray) -> bool:
+    """Whether whole numbers rise in every row, and mostly by 1. A measurement has ties or leaps."""
+    steps = np.diff(values)
+    if values.size <= FEW_LEVELS or 1800 < values[0] < 2100 or steps.min() < 1:
+        return False
+    share = np.mean(steps == 1)
+    return share == 1 or (share > 0.5 if 0 <= values[0] <= 10 else share > 0.9 and steps.size > 99)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from geolr_jax.fitting.inputs import quoted
 from geolr_jax.tables.cells import MISSING, is_date, is_number, key
 from geolr_jax.tables.dialects import Dialect
 from geolr_jax.tables.opening import HEAD, File
@@ -24,6 +25,8 @@ class Layout(NamedTuple):
     names: list[str]
     sample: Rows
     has_even_ends: bool  # Of its lines.
+    numeric: list[int]  # The columns that mostly hold numbers in the first rows.
+    title_rows: int  # Those above the table that are not empty.
 
     @classmethod
     def of(cls, database: Any, file: File, wanted: Sequence[str], dialect: Dialect) -> Layout:
@@ -43,17 +46,47 @@ class Layout(NamedTuple):
 
         named = [at for k, at in enumerate(full[:HEADER_WITHIN]) if _names(body, k, wanted)]
         if dialect.header is not False and named:
-            top = max(named, key=lambda at: filled[at])
-        elif _is_header(body) if dialect.header is None else dialect.header:
+            top, has_header = max(named, key=lambda at: filled[at]), True
+        elif has_header := _is_header(body) if dialect.header is None else dialect.header:
             top = full[0]
         else:
-            top = next(
-                at for at, row in enumerate(rows) if at == full[0] or any(map(_is_data, row))
-            )
-            names = [f"column{at}" for at in range(max(map(len, body)))]
-            return cls(separator, top, names, rows[top:][:SAMPLED], even)
+            top = next(at for at, row in enumerate(rows) if at == full[0] or _is_row(row, body))
         names = [" ".join(cell.split()) for cell in rows[top]]
-        return cls(separator, top + 1, names, rows[top + 1 :][:SAMPLED], even)
+        if not has_header:
+            names = [f"column{at}" for at in range(max(map(len, body)))]
+        sample, titles = rows[top + has_header :][:SAMPLED], sum(map(bool, filled[:top]))
+        numeric = _numeric(sample[:HEADER_WITHIN])
+        layout = cls(separator, top + has_header, names, sample, even, numeric, titles)
+        lost = [row for row in rows[:top] if layout.could_hold(row)]
+        if sum(is_number(cell) for row in lost for cell in row) > 1 and dialect.header is None:
+            raise ValueError(
+                f"The row {quoted(separator.join(max(lost)))} looks like data, but stands above "
+                "the header. Move the header to the top, or pass --header to skip such rows."
+            )
+        return layout
+
+    def could_hold(self, row: list[str]) -> bool:
+        """Whether it is as wide as the table, with numbers where the table has them."""
+        numbers = (row[at] for at in self.numeric if at < len(row))
+        return (
+            len(row) == len(self.names)
+            and (bool(self.numeric) or len(row) > 2)
+            and all(_is_data(cell) or not cell.strip() for cell in numbers)
+        )
+
+
+def _numeric(rows: Rows) -> list[int]:
+    counts = Counter(at for row in rows for at, cell in enumerate(row[:200]) if is_number(cell))
+    return [at for at, count in counts.items() if 2 * count > len(rows)]
+
+
+def _is_row(row: list[str], body: Rows) -> bool:
+    """Unlike a title, it holds a number, or a value that comes again in its column."""
+    return any(map(_is_data, row)) or any(
+        cell.strip() and cell == below
+        for other in body[:500]
+        for cell, below in zip(row, other, strict=False)
+    )
 
 
 def _rows(text: str, separator: str) -> Rows:

@@ -1,6 +1,8 @@
 """A file's rows as a fitted model reads them: its columns by name, a chunk at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -8,15 +10,15 @@ import numpy as np
 
 from geolr_jax.fitting.columns import Column, Columns
 from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.tables import kinds, libsvm
-from geolr_jax.tables.cells import key
+from geolr_jax.fitting.features import Features
+from geolr_jax.fitting.inputs import quoted
+from geolr_jax.fitting.levels import AMBIGUOUS, UNKNOWN, places_among
+from geolr_jax.tables import libsvm
 from geolr_jax.tables.dialects import Dialect
-from geolr_jax.tables.opening import opened
+from geolr_jax.tables.opening import File, opened
 from geolr_jax.tables.sheets import Sheet
 from geolr_jax.tables.sources import sheet_of
-from geolr_jax.tables.table import spelt
-
-UNSEEN = -2
+from geolr_jax.tables.spellings import ABSENT, Speller, places_in_model
 
 
 class Chunk(NamedTuple):
@@ -24,30 +26,41 @@ class Chunk(NamedTuple):
     problems: np.ndarray  # For every row: why it cannot, or "".
     numbers: dict[str, np.ndarray]  # Further columns, of the rows that can be scored.
     texts: dict[str, np.ndarray]  # Further columns, of every row.
+    places: Callable[[str, np.ndarray, Sequence[Any]], np.ndarray]  # As `_places` gives them.
 
 
 def chunks(
     file: str | PathLike[str],
     encoding: Encoding,
     dialect: Dialect,
+    remembered: Sequence[str] = (),
     numbers: Sequence[str] = (),
     texts: Sequence[str] = (),
 ) -> Iterator[Chunk]:
+    """`remembered` are the model's own marks of a missing value."""
     with opened(file, dialect.encoding) as source:
         dialect.require_suited(source.kind)
         if source.kind == "libsvm":
             if numbers or len(texts) > 1 or encoding.levels:
                 raise ValueError("A LIBSVM file has only labels and numbered features.")
-            names = encoding.columns or [str(at + 1) for at in range(encoding.width)]
-            for X, y in libsvm.chunks(source.path, names):
-                usable = np.isfinite(X.values.sum(axis=1))
-                problems = np.where(usable, "", "missing value").astype(object)
-                yield Chunk(
-                    X._replace(values=X.values[usable]), problems, {}, dict.fromkeys(texts, y)
-                )
+            yield from _sparse_chunks(source, encoding, dialect.zero_based, texts)
             return
+        dialect = replace(dialect, na=[*dialect.marks, *remembered])
         with sheet_of(source, [*encoding.column_names, *texts], dialect) as sheet:
             yield from _sheet_chunks(sheet, encoding, numbers, texts)
+
+
+def _sparse_chunks(
+    source: File, encoding: Encoding, zero_based: bool | None, texts: Sequence[str]
+) -> Iterator[Chunk]:
+    for X, y in libsvm.chunks(source.path, encoding.columns, encoding.width, zero_based):
+        if encoding.fills:  # Imputing needs dense rows.
+            usable = ~np.isinf(X := X.toarray()).any(axis=1)
+        else:
+            usable = np.isfinite(X.sum(axis=1))
+        problems = np.where(usable, "", "missing value").astype(object)
+        rows = Features(X[usable], encoding.columns)
+        yield Chunk(rows, problems, {}, dict.fromkeys(texts, y), partial(_places, None))
 
 
 def _sheet_chunks(
@@ -56,13 +69,21 @@ def _sheet_chunks(
     further, carried = ({name: sheet.place(name) for name in each} for each in (numbers, texts))
     if encoding.columns or "x0" in sheet.names:
         places = list(map(sheet.place, encoding.column_names))
+        for name, at in zip(encoding.column_names, places, strict=True):
+            if sheet.names[at] != name and places.count(at) > 1:
+                raise ValueError(
+                    f"There is no column {quoted(name)}, which the model tells apart from "
+                    f"{quoted(sheet.names[at])}."
+                )
     else:
-        places = sorted(set(range(len(sheet.names))) - {*further.values(), *carried.values()})
+        others = {*further.values(), *carried.values(), *sheet.index}
+        places = [at for at in range(len(sheet.names)) if at not in others]
         if len(places) != encoding.width:
             raise ValueError(
                 f"The model's {encoding.width} columns have no names, so the file must have just "
                 f"those, in order, but it has {len(places)}."
             )
+    places_of = partial(_places, None if sheet.is_typed else sheet.dialect)
     numeric = {at: column not in encoding.levels for column, at in enumerate(places)}
     for found in sheet.chunks(
         numeric | dict.fromkeys(further.values(), True), list(carried.values())
@@ -72,10 +93,14 @@ def _sheet_chunks(
             list(enumerate(zip(encoding.column_names, places, strict=True)))
         ):
             if index in encoding.levels:
-                column, unseen = _levels(name, found[at], encoding.levels[index], sheet.dialect)
-                problems[unseen & (encoding.unseen == "error")] = f"unseen level of {name}"
+                codes = places_of(name, found[at], levels := encoding.levels[index])
+                if encoding.unseen == "error":
+                    problems[codes == UNKNOWN] = f"unseen level of {name}"
+                problems[codes == AMBIGUOUS] = f"ambiguous level of {name}"
+                codes = np.where(codes == ABSENT, -1, codes.clip(0))
+                column = Column(f"column {quoted(name)}", codes, True, levels, True)
             else:
-                column = Column(f"column {name!r}", found[at])
+                column = Column(f"column {quoted(name)}", found[at])
                 problems[np.isinf(column.values)] = f"no number in {name}"
             problems[column.missing & (index not in encoding.fills)] = f"missing {name}"
             columns[name] = column
@@ -87,22 +112,20 @@ def _sheet_chunks(
             problems,
             {name: found[at][usable] for name, at in further.items()},
             {name: found[f"t{at}"] for name, at in carried.items()},
+            places_of,
         )
 
 
-def _levels(
-    name: str, texts: np.ndarray, levels: tuple[Any, ...], dialect: Dialect
-) -> tuple[Column, np.ndarray]:
-    """In the model's own spelling; and the rows whose level it has not seen."""
-    codes = (speller := kinds.Speller()).codes(texts)
-    # A model from Python may tell levels apart by their case alone, or have one that reads NA.
-    exact = {level: place for place, level in enumerate(levels)}
-    loose = dict.fromkeys(dialect.missing, -1) | {spelt(level): at for level, at in exact.items()}
+def _places(
+    dialect: Dialect | None, name: str, values: np.ndarray, levels: Sequence[Any]
+) -> np.ndarray:
+    """Each value's among a model's levels, or UNKNOWN, AMBIGUOUS or ABSENT.
 
-    def place(text: str) -> int:
-        ways = key(text), spelt(text), spelt(text.replace(",", ".", int(dialect.decimal != ".")))
-        return exact.get(text, next((loose[way] for way in ways if way in loose), UNSEEN))
-
-    codes = np.array(list(map(place, speller.spellings)), np.int32)[codes]
-    unseen = codes == UNSEEN
-    return Column(f"column {name!r}", np.where(unseen, 0, codes), True, levels, True), unseen
+    Only the cells of a text file, which has a `dialect`, may be spelt loosely.
+    """
+    codes = (speller := Speller()).codes(values)
+    if dialect is None:
+        places = places_among(speller.values, levels)
+    else:
+        places = places_in_model(name, speller.values, levels, dialect)
+    return np.append(places, ABSENT)[codes]

@@ -1,4 +1,4 @@
-"""A path or standard input, as a plain file of a known kind under a name of our own."""
+"""A path or standard input, as a plain file of a known kind, or as a folder of Parquet files."""
 
 import gzip
 import json
@@ -16,6 +16,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
 lazy from bs4 import UnicodeDammit
+
+from geolr_jax.fitting.inputs import quoted
 
 HEAD = 2**20  # Bytes, from which a file's encoding and layout are judged.
 _LIBSVM = re.compile(
@@ -53,8 +55,8 @@ class File:
                 yield source
         except UnicodeError, LookupError:
             raise ValueError(
-                f"Cannot read {self.name!r} as {self.given_encoding or 'CSV'} text. If it is text, "
-                "pass --encoding, such as cp1252 or utf-16."
+                f"Cannot read {quoted(self.name)} as {self.given_encoding or 'CSV'} text. If it "
+                "is text, pass --encoding, such as cp1252 or utf-16."
             ) from None
 
     @cached_property
@@ -71,8 +73,11 @@ def opened(file: str | PathLike[str], encoding: str | None) -> Iterator[File]:
     """ "-" is standard input. A gzipped file is unpacked."""
     given = Path("/dev/stdin" if str(file) == "-" else file)
     name = "standard input" if str(file) == "-" else given.name
-    if str(file) != "-" and (not given.exists() or given.is_dir()):
+    if str(file) != "-" and not given.exists():
         raise ValueError(f"There is no file {str(file)!r}.")
+    if given.is_dir():
+        yield File(given.resolve().name, given.resolve(), "parquet", encoding)
+        return
     with TemporaryDirectory(prefix="geolr") as folder:
         path = Path(folder, "given")
         if str(file) != "-" and given.is_file() and sys.platform != "win32":
@@ -87,7 +92,7 @@ def opened(file: str | PathLike[str], encoding: str | None) -> Iterator[File]:
                 with gzip.open(path) as unpacked:
                     _copy(unpacked, path := Path(folder, "unpacked"))
             except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-                raise ValueError(f"{name!r} is damaged: {error}.") from None
+                raise ValueError(f"{quoted(name)} is damaged: {error}.") from None
         yield File(name, path, _kind(_head(path)), encoding)
 
 

@@ -1,13 +1,20 @@
 """The columns that were asked for, from one sheet."""
 
+import re
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from geolr_jax.fitting.columns import Column
-from geolr_jax.matrices.stored import mapped
+from geolr_jax.fitting.inputs import quoted
+from geolr_jax.fitting.levels import EXACT_INTEGERS
+from geolr_jax.matrices.stored import mapped, pieces
 from geolr_jax.tables import kinds, spooling
+from geolr_jax.tables.cells import key
+from geolr_jax.tables.kinds import Field, Kind
 from geolr_jax.tables.sheets import Sheet
+from geolr_jax.tables.spellings import unquoted
 
 
 class Roles(NamedTuple):
@@ -23,64 +30,115 @@ class Roles(NamedTuple):
 class Part(NamedTuple):
     file: str
     roles: Roles  # In its own spelling, with all features listed.
-    columns: dict[str, Column]
+    fields: dict[str, Field]  # Text is as it is spelt, since all files decide on its levels.
+    title_rows: int
 
 
 def part_of(sheet: Sheet, roles: Roles, streams: bool) -> Part:
     label, names = sheet.place(roles.target), sheet.names
     asked, dropped, declared, apart = (list(map(sheet.place, each)) for each in roles[1:])
     if label in asked:
-        raise ValueError(f"The target {roles.target!r} cannot also be a feature.")
-    unwanted = {label, *dropped, *set(apart) - set(asked)}
+        raise ValueError(f"The target {quoted(roles.target)} cannot also be a feature.")
+    unwanted = {label, *dropped, *{*apart, *sheet.index - set(declared)} - set(asked)}
     places = [at for at in dict.fromkeys(asked or range(len(names))) if at not in unwanted]
-    if len({names[at] for at in places if names[at]}) < sum(bool(names[at]) for at in places):
-        sheet.place(next(names[at] for at in places if names[at] and names.count(names[at]) > 1))
+    for name, count in Counter(names[at] for at in places if names[at]).most_common(1):
+        if count > 1:
+            sheet.place(name)
     unnamed = [at for at in places if not names[at]]
     loose = {*declared, *apart, *unnamed}
-    columns = _typed(
-        sheet, [label, *places, *apart], declared, loose, streams, {*places} - {*apart}
-    )
+    held = {at: sheet.kind_of(at, at in loose, at == label) for at in (label, *places, *apart)}
+    held |= {at: Kind.SPELT for at in declared if at in held and not sheet.is_typed}
+    fields = _fields(sheet, held, loose, streams, {*places} - {*apart})
     for at in filter(None, unnamed):  # The first is a row index, as pandas and R write it.
-        if not (missing := columns[at].missing).all():
+        if not (missing := _present(sheet, fields[at]).missing).all():
             cell = sheet.cell(at, int(missing.argmin()))
             raise ValueError(f"Column {at + 1} has no name in the header, but holds {cell}.")
     lists = ([names[at] for at in each if names[at]] for each in (places, [], declared, apart))
-    named = {names[at]: column for at, column in columns.items() if names[at]}
-    return Part(sheet.file.name, Roles(names[label], *lists), named)
+    named = {names[at]: field for at, field in fields.items() if names[at]}
+    return Part(sheet.file.name, Roles(names[label], *lists), named, sheet.title_rows)
 
 
-def _typed(
-    sheet: Sheet, places: list[int], declared: list[int], loose: set[int], *how: Any
-) -> dict[int, Column]:
-    """Each as numbers or as a category. Only `loose` ones may mix the two, and are then text."""
-    numeric = {
-        at: at not in declared and sheet.looks_numeric(at) and not _has_long_codes(sheet, at, loose)
-        for at in places
+def _fields(
+    sheet: Sheet, held: dict[int, Kind], loose: set[int], streams: bool, features: set[int]
+) -> dict[int, Field]:
+    """Each as numbers or as codes. Only `loose` ones may mix numbers and words, and are text."""
+    numeric = {at: not kind.is_coded for at, kind in held.items()}
+    found = spooling.fetched(sheet, numeric, streams, features)
+    largest = {at: _largest(found[at]) for at in held if held[at] is Kind.NUMBER}
+    texts = {at for at in largest if _is_text(sheet, at, largest[at], at in loose)}
+    long = {
+        at
+        for at in largest
+        if EXACT_INTEGERS <= largest[at] < np.inf
+        and sheet.may_be_whole(at)
+        and not (at in features and np.unique(found[at][: kinds.HEAD]).size > kinds.MOST_LEVELS)
     }
-    found = spooling.fetched(sheet, numeric, *how)
-    # A column that is empty in the first rows may turn out to be text.
-    wordy = [at for at in numeric if numeric[at] and mapped(found[at], np.isinf).any()]
-    if again := {at: False for at in wordy if at in loose or not sheet.sample[at]}:
-        found, numeric = found | spooling.fetched(sheet, again, *how), numeric | again
-    columns = {}
-    for at, values in found.items():
-        name, row = sheet.names[at], None
-        if numeric[at]:
-            columns[at] = Column(f"column {name!r}", values)
-            row = int(mapped(values, np.isinf).argmax()) if at in wordy else None
+    as_cells = dict.fromkeys(texts | long, False)
+    again = spooling.fetched(sheet, as_cells, streams, features) if as_cells else {}
+    fields = {}
+    for at, kind in held.items():
+        if at in texts:
+            fields[at] = _coded(sheet, at, Kind.SPELT, *again[at])
+        elif kind.is_coded:
+            fields[at] = _coded(sheet, at, kind, *found[at])
+        elif at in long and (exact := _integers(sheet, found[at].size, *again[at])):
+            fields[at] = exact
         else:
-            columns[at] = column = kinds.coded(name, values[0], values[1], sheet.dialect.missing)
-            row = None if at in loose else kinds.stray_row(column.of_rows(slice(None)))
+            fields[at] = Field(Column("", found[at]), kind)
+        row = None
+        if fields[at].kind is Kind.SPELT and at not in loose:
+            row = kinds.stray_row(_present(sheet, fields[at]).of_rows(slice(None)))
+        elif fields[at].kind is Kind.NUMBER and largest[at] == np.inf:
+            row = int(mapped(found[at], np.isinf).argmax())
         if row is not None:
             raise ValueError(
-                f"Column {name!r} looks numeric, but holds {sheet.cell(at, row)}. Write plain "
-                "numbers there, or settle it with --na, --decimal, --categorical or --drop."
+                f"Column {quoted(sheet.names[at])} looks numeric, but holds {sheet.cell(at, row)}. "
+                "Write plain numbers there, or settle it with --na, --decimal, --categorical or "
+                "--drop."
             )
-    return columns
+    return fields
 
 
-def _has_long_codes(sheet: Sheet, place: int, loose: set[int]) -> bool:
-    """As numbers, they would lose the digits that tell them apart."""
-    return place in loose and any(
-        c.strip().isdecimal() and len(c.strip()) > 15 for c in sheet.sample[place]
-    )
+def _largest(numbers: Any) -> float:
+    """In size. It is infinite if a cell is no number, and −1 if all are missing."""
+    return max(np.fmax.reduce(np.abs(piece), initial=-1) for _, piece in pieces(numbers))
+
+
+def _is_text(sheet: Sheet, place: int, largest: float, is_loose: bool) -> bool:
+    """Of a column that was read as numbers."""
+    if sheet.is_typed:
+        return False
+    marks = set(sheet.dialect.missing)
+    cells = [key(cell) for cell in sheet.head(place)] if largest in (-1, np.inf) else []
+    if largest == -1:  # Beside the levels of other files, its NA may be one too.
+        return any(cells)
+    return largest == np.inf and (is_loose or marks.issuperset(cells))
+
+
+def _coded(sheet: Sheet, place: int, kind: Kind, values: list[Any], codes: Any) -> Field:
+    column = Column("", codes, True, values, True)
+    if kind is Kind.ORDERED:
+        column = kinds.recoded(column, values, sheet.order(place))
+    return Field(column, kind)
+
+
+def _integers(sheet: Sheet, rows: int, values: list[Any], codes: Any) -> Field | None:
+    """With all the digits that a float would lose, if all rows were read and are whole."""
+    texts = [key(unquoted(str(value))) for value in values]
+    digits = [re.fullmatch(r"([-+]?[0-9]{1,300})(?:\.0*)?", text) for text in texts]
+    marks = set(sheet.dialect.missing)
+    pairs = list(zip(texts, digits, strict=True))
+    if codes.size < rows or not all(match or text in marks for text, match in pairs):
+        return None
+    integers = [int(match[1]) if match and text not in marks else None for text, match in pairs]
+    column = kinds.recoded(Column("", codes, False, values, True), integers, integers)
+    return Field(column, Kind.INTEGERS)
+
+
+def _present(sheet: Sheet, field: Field) -> Column:
+    """With every mark of a missing value taken for one."""
+    if field.kind is not Kind.SPELT:
+        return field.column
+    marks = set(sheet.dialect.missing)
+    levels = [None if key(x) in marks else x for x in map(unquoted, field.column.order)]
+    return kinds.recoded(field.column, levels, levels)

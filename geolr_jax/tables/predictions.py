@@ -7,38 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import as_nonnegative, require_choice
+from geolr_jax.fitting.inputs import as_nonnegative, listing, quoted, require_choice
 from geolr_jax.fitting.options import UNSEEN
 from geolr_jax.fitting.probabilities import log_probabilities, predicted
 from geolr_jax.fitting.results import Fit
 from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Predictions
-from geolr_jax.tables import kinds
-from geolr_jax.tables.dialects import Dialect
+from geolr_jax.tables.dialects import Dialect, Names, listed
 from geolr_jax.tables.matching import Chunk, chunks
-from geolr_jax.tables.table import matching
+from geolr_jax.tables.spellings import ABSENT
 
 
 def predict_file(
     fit: Fit,
     file: str | PathLike[str],
     *,
-    id: str | Sequence[str] = (),
+    id: Names = (),
     offset: str | None = None,
     unseen: str | None = None,
     **dialect: Any,
 ) -> dict[str, np.ndarray]:
     """The columns that `geolr predict` writes. A row that cannot be scored gets a `note`.
 
-    Names and levels are matched whatever their letter case, as `read` does.
+    A name or level is matched exactly, or else by a loose spelling that suits only one.
 
     Args:
         id: Columns to carry over, as text.
         offset: The column that is added to the score.
         unseen: In place of the fit's rule for new levels.
-        dialect: As for `read`.
+        dialect: As for `read`; and `zero_based`, where a LIBSVM file's indices leave that open.
     """
-    fit, ids = prepared(fit, offset, unseen), [id] if isinstance(id, str) else id
+    fit, ids = prepared(fit, offset, unseen), listed(id)
     found = [columns(fit, chunk, offset) for chunk in chunks_for(fit, file, dialect, [offset], ids)]
     return {name: np.concatenate([part[name] for part in found]) for name in found[0]}
 
@@ -61,8 +60,7 @@ def chunks_for(
 ) -> Iterator[Chunk]:
     """With those further columns, and the missing marks that the fit remembers."""
     how, chunk = Dialect(**dialect), None
-    how = replace(how, na=[*np.atleast_1d(how.na).tolist(), *fit.na])
-    for chunk in chunks(file, fit.encoding, how, list(filter(None, numbers)), texts):
+    for chunk in chunks(file, fit.encoding, how, fit.na, list(filter(None, numbers)), texts):
         yield chunk
     if chunk is None:
         raise ValueError("The file has a header, but no rows.")
@@ -86,24 +84,29 @@ def columns(fit: Fit, chunk: Chunk, offset: str | None) -> dict[str, np.ndarray]
         found |= {f"probability[{label}]": chances[:, k] for k, label in enumerate(fit.classes)}
     found = {name: _spread(values, usable) for name, values in found.items()}
     found["note"] = chunk.problems
-    return {f"{n} (input)" if n in found else n: text for n, text in chunk.texts.items()} | found
+    carried = {name: _as_text(values) for name, values in chunk.texts.items()}
+    return {f"{n} (input)" if n in found else n: text for n, text in carried.items()} | found
+
+
+def _as_text(values: np.ndarray) -> np.ndarray:
+    return np.array(["" if value is None else str(value) for value in values.tolist()], object)
 
 
 def evaluation(
-    fit: Fit, chunks: Iterable[Chunk], target: str, weights: str | None, offset: str | None, na: Any
+    fit: Fit, chunks: Iterable[Chunk], target: str, weights: str | None, offset: str | None
 ) -> Evaluation:
     """A row without a label joins its chunk's problems."""
     parts, known = [], fit.classes.tolist()
     for chunk in chunks:
         usable = np.flatnonzero(chunk.problems == "")
-        codes = (speller := kinds.Speller()).codes(chunk.texts[target][usable].astype(str))
-        column = kinds.coded(target, speller.spellings, codes, Dialect(na=na).missing)
-        labels = np.array([matching(x, known, "a label of the model") for x in column.order], int)
+        labels = chunk.places(target, given := chunk.texts[target][usable], known)
+        for label in given[(labels < 0) & (labels != ABSENT)][:1].tolist():
+            raise ValueError(f"{quoted(label)} is not a label of the model: {listing(known)}.")
         weight = chunk.numbers.get(weights or "", np.ones(usable.size))
-        kept = ~column.missing & (as_nonnegative(np.append(weight, 0), "A weight", 1)[:-1] > 0)
+        kept = (labels >= 0) & (as_nonnegative(np.append(weight, 0), "A weight", 1)[:-1] > 0)
         scores = _scores(fit, chunk, offset)
-        chunk.problems[usable[column.missing]] = f"missing {target}"
-        parts.append((scores[kept], labels[column.values[kept]], weight[kept]))
+        chunk.problems[usable[labels < 0]] = f"missing {target}"
+        parts.append((scores[kept], labels[kept], weight[kept]))
     scores, labels, weight = map(np.concatenate, zip(*parts, strict=True))
     if not labels.size:
         raise ValueError("No row has a label and all that the model needs. See geolr predict.")

@@ -1,22 +1,22 @@
 """`read`: a file as features and labels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 from geolr_jax.fitting.features import Features
-from geolr_jax.fitting.inputs import require_choice
+from geolr_jax.fitting.inputs import quoted, require_choice
 from geolr_jax.hosts import Hosts
 from geolr_jax.tables import libsvm, spooling
 from geolr_jax.tables.assembling import table_of
-from geolr_jax.tables.dialects import Dialect
+from geolr_jax.tables.dialects import Dialect, Names, listed
 from geolr_jax.tables.merging import merged
 from geolr_jax.tables.opening import File, opened
 from geolr_jax.tables.picking import Part, Roles, part_of
 from geolr_jax.tables.sources import sheet_of
 from geolr_jax.tables.table import Table
 
-type Names = str | Sequence[str]
 type Path = str | PathLike[str]
 
 
@@ -36,7 +36,7 @@ def read(
     """Read CSV or TSV, Parquet, LIBSVM or `.npz`, perhaps gzipped. "-" is standard input.
 
     Args:
-        file: One, or a list whose rows follow each other.
+        file: One, or a list whose rows follow each other. A folder holds Parquet files.
         target: The column of labels. LIBSVM needs none.
         features: The columns to use. By default all but identifiers, dates, free text and `drop`.
         categorical: Columns to take as categories, whatever they hold.
@@ -45,12 +45,15 @@ def read(
         stream: Keep the features on disk. By default, only if they might not fit in memory.
         mesh: If it spans processes, each reads its own files, and all agree on the columns.
         dialect: `separator`, `decimal`, `header`, `encoding`, and `na` for more missing marks.
+            `verbatim` names columns in which every spelling is a level, NA too, and `ignore_case`
+            those in which letter case never tells levels apart.
     """
     require_choice("missing", missing, ("drop", "keep"))
     files = [file] if isinstance(file, str | PathLike) else list(file)
-    lists = (features, drop, categorical, extras)
-    roles = Roles(target or "", *([x] if isinstance(x, str) else list(x) for x in lists))
+    roles = Roles(target or "", *map(listed, (features, drop, categorical, extras)))
     how, hosts, parts = Dialect(**dialect), Hosts.of(mesh), list[Part]()
+    if how.zero_based is not None:
+        raise ValueError("zero_based is for scoring. Here a feature is named by its index.")
     with hosts.together():
         for each in files:
             with opened(each, how.encoding) as source:
@@ -58,8 +61,9 @@ def read(
                 if source.kind == "libsvm":
                     return _sparse(source, roles, alone=not (files[1:] or hosts.many or stream))
                 parts.append(_part(source, roles, how, stream, len(files)))
-    own_roles, columns = merged(parts, hosts)
-    return table_of(columns, own_roles, roles, missing == "keep", hosts)
+    own_roles, fields = merged(parts, how, hosts)
+    table = table_of(fields, own_roles, roles, missing == "keep", hosts)
+    return replace(table, title_rows=sum(part.title_rows for part in parts))
 
 
 def _part(source: File, roles: Roles, how: Dialect, stream: bool | None, files: int) -> Part:
@@ -75,7 +79,7 @@ def _part(source: File, roles: Roles, how: Dialect, stream: bool | None, files: 
     except ValueError as error:
         if files == 1:
             raise
-        raise ValueError(f"In {source.name!r}: {error}") from None
+        raise ValueError(f"In {quoted(source.name)}: {error}") from None
 
 
 def _sparse(source: File, roles: Roles, alone: bool) -> Table:
@@ -86,7 +90,7 @@ def _sparse(source: File, roles: Roles, alone: bool) -> Table:
         raise ValueError("A LIBSVM file is read alone, into the memory of one process.")
     (X, names), y = libsvm.read(source.path, features or None)
     for name in set(drop) - set(names or ()):
-        raise ValueError(f"There is no feature {name!r} to drop.")
+        raise ValueError(f"There is no feature {quoted(name)} to drop.")
     kept = [at for at, name in enumerate(names or ()) if name not in drop]
     names = tuple((names or ())[at] for at in kept)
     return Table(Features(X[:, kept], names), y, "label", dict.fromkeys(names, "number"), y.size)

@@ -7,8 +7,9 @@ import numpy as np
 
 from geolr_jax.matrices.stored import Stored
 from geolr_jax.tables.cells import key
-from geolr_jax.tables.kinds import MOST_LEVELS, Speller
+from geolr_jax.tables.kinds import MOST_LEVELS
 from geolr_jax.tables.sheets import Sheet
+from geolr_jax.tables.spellings import Speller
 
 BYTES_PER_CELL = 40  # At the peak of reading a table into memory and fitting it.
 
@@ -19,7 +20,7 @@ def is_large(sheet: Sheet, files: int) -> bool:
 
 
 def fetched(sheet: Sheet, numeric: Mapping[int, bool], streams: bool, features: Any) -> Any:
-    """For each place, numbers; or for text its spellings, and each row's place among them.
+    """For each place, numbers; or else its different values, and each row's place among them.
 
     A stream of one of the `features` breaks off once it has too many levels to be used.
     """
@@ -35,8 +36,10 @@ def fetched(sheet: Sheet, numeric: Mapping[int, bool], streams: bool, features: 
             for at in wanted:
                 found[at].append(chunk[at] if numeric[at] else spellers[at].codes(chunk[at]))
             wanted -= {at for at in wanted & spellers.keys() & features if _is_full(spellers[at])}
-    return found | {at: (speller.spellings, found[at]) for at, speller in spellers.items()}
+    return found | {at: (speller.values, found[at]) for at, speller in spellers.items()}
 
 
 def _is_full(speller: Speller) -> bool:
-    return len(speller) > MOST_LEVELS and len(set(map(key, speller.spellings))) > MOST_LEVELS + 99
+    return len(speller) > MOST_LEVELS and (
+        len({key(str(value)) for value in speller.values}) > MOST_LEVELS + 99
+    )

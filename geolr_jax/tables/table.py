@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 lazy from sklearn.datasets import load_breast_cancer
 
-from geolr_jax.fitting.inputs import listing
-from geolr_jax.fitting.labels import spelt_out
+from geolr_jax.fitting.inputs import listing, quoted
+from geolr_jax.fitting.labels import Coded, spelt_out
 from geolr_jax.fitting.tabular import printable
 from geolr_jax.tables.cells import key
+from geolr_jax.tables.spellings import loose_places
 lazy from geolr_jax.fitting.features import Features
 
 LISTED = 30  # Columns of a kind.
@@ -21,13 +22,14 @@ class Table:
     """`X` and `y` suit every call that fits, and `X` every prediction."""
 
     X: Any
-    y: Any  # An array. That of a streamed table only acts like one.
+    y: Any  # An array. That of a streamed table, or an ordered one, only acts like one.
     target: str
     kinds: dict[str, str]  # Of the features: "number" or "category".
     rows_in_file: int
     left_out: dict[str, str] = field(default_factory=dict)  # Columns, and why.
     missing: dict[str, int] = field(default_factory=dict)  # Rows, by the column that lacks a value.
     extras: dict[str, np.ndarray] = field(default_factory=dict)
+    title_rows: int = 0  # Skipped, above the table.
 
     @property
     def rows_used(self) -> int:
@@ -35,20 +37,28 @@ class Table:
 
     @property
     def labels(self) -> list[Any]:
-        """The different ones."""
+        """The different ones, in their declared order if they have one."""
         y = spelt_out(self.y)[0]
+        if self._is_ordered:
+            return y.tolist()
         return np.unique(y).tolist() if y.dtype != object else list(set(y))
 
+    @property
+    def _is_ordered(self) -> bool:
+        return isinstance(self.y, Coded) and self.y.ordered
+
     def positive(self, typed: str | None = None) -> Any:
-        """The label that the user typed, or else the larger of two. None for more classes."""
-        labels = self.labels
+        """The label that the user typed, or else the later of two. None for more classes."""
+        labels, target = self.labels, quoted(self.target)
         if len(labels) == 1:
-            raise ValueError(f"Column {self.target!r} has only one class, {labels[0]!r}.")
+            raise ValueError(f"Column {target} has only one class, {quoted(labels[0])}.")
         if typed is not None:
-            return labels[matching(typed, labels, f"a label of {self.target!r}")]
+            return labels[matching(typed, labels, f"a label of {target}")]
         if len(labels) > 2:
             return None
-        return max(labels, key=lambda label: key(label) if isinstance(label, str) else label)
+        if self._is_ordered:
+            return labels[-1]
+        return max(labels, key=lambda x: (key(x), x) if isinstance(x, str) else x)
 
     def __repr__(self) -> str:
         dropped = self.rows_in_file - self.rows_used
@@ -56,6 +66,8 @@ class Table:
         if self.missing:
             counts = ", ".join(f"{name} {count:,}" for name, count in self.missing.items())
             lines[0] += f" Missing values: {counts}."
+        if self.title_rows:
+            lines[0] += f" Title rows skipped: {self.title_rows:,}."
         for kind, title in (("number", "Numbers"), ("category", "Categories")):
             if names := [name for name, own in self.kinds.items() if own == kind]:
                 more = f" and {len(names) - LISTED:,} more" * (len(names) > LISTED)
@@ -68,19 +80,11 @@ class Table:
         return "\n".join(fill(printable(line), 100, break_on_hyphens=False) for line in lines)
 
 
-def spelt(value: Any) -> str:
-    """One key for all ways to write a label or a level."""
-    try:
-        return repr(float({"true": 1, "false": 0}.get(key(str(value)), value)) + 0.0)
-    except TypeError, ValueError:
-        return key(str(value))
-
-
 def matching(typed: Any, known: list[Any], what: str) -> int:
-    places = {spelt(each): place for place, each in enumerate(known)}
-    if spelt(typed) not in places:
-        raise ValueError(f"{typed!r} is not {what}: {listing(sorted(known))}.")
-    return places[spelt(typed)]
+    """The place of the label that the user means."""
+    if (place := int(loose_places([str(typed)], known)[0])) < 0:
+        raise ValueError(f"{quoted(typed)} is not {what}: {listing(known)}.")
+    return place
 
 
 def breast_cancer() -> Table:

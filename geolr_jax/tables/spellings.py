@@ -1,0 +1,222 @@
+"""Which of a text file's spellings are one level, and which mean a missing value."""
+
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from geolr_jax.fitting.inputs import listing, quoted
+from geolr_jax.fitting.levels import UNKNOWN, places_among
+from geolr_jax.tables.cells import MISSING, is_number, key, tidied
+from geolr_jax.tables.dialects import Dialect
+
+ABSENT = -3  # The place of a missing value, beside those that `places_among` gives.
+STRAY = 20  # A spelling is a slip if another is so many times as common.
+# These are words, though they are as short as codes or are often written in capitals.
+WORDS = re.compile(
+    "yes|no|ok|on|off|up|down|ja|si|oui|non|true|false|male|female|man|woman|mr|ms|dr|"
+    "low|mid|medium|high|good|bad|pass|fail|pos|neg|left|right|none|other",
+    re.IGNORECASE,
+)
+INITIALS = {"y", "n", "u"}, {"m", "f", "w", "u"}, {"t", "f"}
+
+
+class Speller:
+    """Numbers the different values of a column, in the order in which they come. None is −1."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Any, int] = defaultdict(itertools.count().__next__, {None: -1})
+
+    def __len__(self) -> int:
+        return len(self._numbers) - 1
+
+    def codes(self, values: np.ndarray) -> np.ndarray:
+        return np.fromiter(map(self._numbers.__getitem__, values), np.int32, len(values))
+
+    @property
+    def values(self) -> list[Any]:
+        return list(self._numbers)[1:]
+
+
+def unquoted(cell: str) -> str:
+    """A quote that follows spaces is not taken off by the parser."""
+    text = cell.strip()
+    return text[1:-1] if text[1:] and text[0] == text[-1] == '"' else text
+
+
+class Cleaned(NamedTuple):
+    level_of: dict[str, str]  # By cell. One that means a missing value has no entry.
+    doubt: str  # Why the column cannot be used until an option settles it.
+
+
+def cleaned(name: str, cells: Counter[str], dialect: Dialect) -> Cleaned:
+    """From the count of each cell in all files. A level is shown in its commonest spelling."""
+    spelling_of, rows = {cell: unquoted(cell) for cell in cells}, Counter[str]()
+    for cell, spelling in spelling_of.items():
+        rows[spelling] = rows.get(spelling, 0) + cells[cell]
+    present, doubt = _present(name, [spelling for spelling, _ in rows.most_common()], dialect)
+    level_of = {spelling: spelling for spelling in present}
+    if not dialect.is_verbatim(name):
+        neat = {spelling for cell, spelling in spelling_of.items() if cell == cell.rstrip()}
+        groups, unclear = _groups(present, rows, neat, dialect.ignores_case(name))
+        level_of = {spelling: group[0] for group in groups for spelling in group}
+        if unclear:
+            doubt = (
+                f"Column {quoted(name)} has {listing(unclear, 4)}, which could be one level or "
+                "several. Name it in --ignore-case to merge them, or in --verbatim to keep them "
+                "apart."
+            )
+    return Cleaned({cell: level_of[x] for cell, x in spelling_of.items() if x in level_of}, doubt)
+
+
+def _present(name: str, spellings: list[str], dialect: Dialect) -> tuple[list[str], str]:
+    """Those that do not mean a missing value, and any doubt about that."""
+    marks = _marks(name, dialect)
+    absent = {spelling for spelling in spellings if key(spelling) in marks}
+    present = [spelling for spelling in spellings if spelling not in absent]
+    codes = [x for x in spellings if x in absent and _may_be_code(x, dialect)]
+    if not codes or (is_code := _is_code(codes[0], present)) is False:
+        return present, ""
+    if is_code:
+        return present + codes, ""
+    return present, (
+        f"In column {quoted(name)}, {quoted(codes[0])} beside {listing(present, 3)} could be a "
+        f"level or a missing value. Pass --na {codes[0]} if it is missing, or name the column in "
+        "--verbatim."
+    )
+
+
+def _groups(
+    spellings: list[str], rows: Counter[str], neat: set[str], ignores_case: bool
+) -> tuple[Iterable[list[str]], list[str]]:
+    """The spellings of each level, and some of which it is unclear whether they are one.
+
+    The `neat` ones occur without a stray space at their end.
+    """
+    groups, unclear = _grouped(spellings, _folded), []
+    if ignores_case or any(groups.keys() <= initials for initials in INITIALS):
+        return groups.values(), []
+    mixed = [group for group in groups.values() if group[1:] and len({*map(_bare, group)}) > 1]
+    has_slips = any(map(_is_one_word, mixed))
+    for group in mixed:
+        if _are_genotypes(group):
+            del groups[_folded(group[0])]
+            groups |= _grouped(group, _bare)
+        elif not _is_one_word(group):
+            is_slip = has_slips or _are_rare(group, rows) or len(neat.intersection(group)) == 1
+            if not (is_slip and all(map(_is_usual, group))):
+                unclear = group
+    return groups.values(), unclear
+
+
+def places_in_model(
+    name: str, cells: Sequence[str], levels: Sequence[Any], dialect: Dialect
+) -> np.ndarray:
+    """As `places_among`, or else by a loose spelling that suits one level alone, or ABSENT."""
+    places, marks = places_among(cells, levels), _marks(name, dialect)
+    if not (unknown := np.flatnonzero(places == UNKNOWN).tolist()):
+        return places
+    spellings = [unquoted(cells[at]) for at in unknown]
+    if dialect.is_verbatim(name):
+        found = places_among(spellings, levels)
+    else:
+        found = loose_places(spellings, levels, dialect.decimal)
+    texts = [level for level in levels if isinstance(level, str)]
+    for at in np.flatnonzero(found == UNKNOWN):
+        is_code = _may_be_code(spellings[at], dialect) and _is_code(spellings[at], texts)
+        if key(spellings[at]) in marks and not is_code:
+            found[at] = ABSENT
+    places[unknown] = found
+    return places
+
+
+def loose_places(
+    spellings: Sequence[str], levels: Sequence[Any], decimal: str | None = None
+) -> np.ndarray:
+    """As `places_among`, or else whatever the letter case, stray spaces and a last full stop."""
+    places = places_among(spellings, levels)
+    unknown = np.flatnonzero(places == UNKNOWN).tolist()
+    bare = [_bare(spellings[at]) for at in unknown]
+    numbers = [x.replace(",", ".") if decimal != "." and is_number(x) else x for x in bare]
+    places[unknown] = places_among(numbers, levels)
+    texts = {level: place for place, level in enumerate(levels) if isinstance(level, str)}
+    groups = _grouped(texts, _folded)
+    for at, spelling in zip(unknown, bare, strict=True):
+        group = groups.get(spelling.casefold(), [])
+        same = [level for level in group if _bare(level) == spelling]
+        suited = same or ([] if _are_genotypes([spelling, *group]) else group)
+        if places[at] == UNKNOWN and len(suited) == 1:
+            places[at] = texts[suited[0]]
+    return places
+
+
+def _marks(name: str, dialect: Dialect) -> set[str]:
+    return {"", *dialect.marks} if dialect.is_verbatim(name) else {*MISSING, *dialect.marks}
+
+
+def _bare(spelling: str) -> str:
+    """Without what never tells levels apart: stray spaces, full width and a last full stop."""
+    text = tidied(spelling)
+    return text[:-1] if text[-1:] == "." and text[-2:-1].isalnum() else text
+
+
+def _folded(spelling: str) -> str:
+    return _bare(spelling).casefold()
+
+
+def _grouped(spellings: Iterable[str], by: Callable[[str], str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for spelling in spellings:
+        groups.setdefault(by(spelling), []).append(spelling)
+    return groups
+
+
+def _may_be_code(spelling: str, dialect: Dialect) -> bool:
+    return spelling.lower() == "na" and "na" not in dialect.marks
+
+
+def _is_code(mark: str, levels: Collection[str]) -> bool | None:
+    """Whether NA is a level among these, as North America or sodium is. None if it is unclear."""
+    count, levels = len(levels), [level for level in levels if not WORDS.fullmatch(level)]
+    if not levels or 2 * len(levels) < count:
+        return False
+    if set("".join(levels)) <= set("ACGT") and any(level == level[:1] * 2 for level in levels):
+        return False  # They are pairs of DNA bases.
+    case = str.isupper if mark.isupper() else str.islower if mark.islower() else str.istitle
+    alike = sum(len(level) == 2 and level.isalpha() and case(level) for level in levels)
+    if 2 * alike >= count:
+        return True
+    if mark.isupper() and all(re.fullmatch("[A-Z]{2,5}", level) for level in levels):
+        return True if alike else None
+    return False
+
+
+def _are_genotypes(group: list[str]) -> bool:
+    """Such as AA, Aa and aa: pairs of one letter, and a pair whose two cases differ."""
+    texts = [_bare(spelling).replace("/", "") for spelling in group]
+    are_pairs = all(x.isalpha() and x[::2].lower() == x[1::2].lower() for x in texts)
+    return are_pairs and any(x[::2] != x[1::2] for x in texts)
+
+
+def _is_usual(text: str) -> bool:
+    return text in (text.lower(), text.upper(), text.title(), text.capitalize())
+
+
+def _is_one_word(group: list[str]) -> bool:
+    """Whether the case differs as people type a word, and not as in the codes mW and MW."""
+    texts = set(map(_bare, group))
+    runs = zip(*(re.findall(r"[^\W\d_]+", text) for text in texts), strict=False)
+    differing = [run[0].lower() for run in runs if len(set(run)) > 1]
+    return sum(not _is_usual(text) for text in texts) < 2 and any(
+        WORDS.fullmatch(run) or (len(run) > 2 and len(set(run)) > 1) for run in differing
+    )
+
+
+def _are_rare(group: list[str], rows: Counter[str]) -> bool:
+    """Of the spellings whose case differs from the first one's."""
+    usual = sum(rows[spelling] for spelling in group if _bare(spelling) == _bare(group[0]))
+    others = sum(rows[spelling] for spelling in group) - usual
+    return STRAY * others <= usual or (others == 1 and usual >= STRAY / 4)
