@@ -110,6 +110,7 @@ def test_labels_groups_and_numbers_beside_the_code_na(read):
     table = read(frame[["a", "g", "y"]], extras="g")
     assert (table.labels, table.missing) == (["EU", "NA"], {"a": 6})
     assert set(table.extras["g"]) == {"AA", "Aa", "aa"}
+    assert set(read(ROWS.assign(g=cycle("1", "01"), c="k"), extras="g").extras["g"]) == {"1", "01"}
 
 
 def test_what_the_data_cannot_tell_is_refused_until_an_option_settles_it(read):

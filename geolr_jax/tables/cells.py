@@ -38,9 +38,9 @@ is_quantity = re.compile(r"[-+(]?\d[\d., ]*(?:\)|[^\W\d]{1,4})?").fullmatch
 
 def tidied(text: str) -> str:
     """Without stray spaces, and with one form of each letter."""
-    if not (text.isascii() and text.isprintable()):
-        text = normalize("NFC", text.translate(_TIDY))
-    return " ".join(text.split())
+    if text.isascii() and text.isprintable() and " " not in text:  # As identifiers are.
+        return text
+    return " ".join(normalize("NFC", text.translate(_TIDY)).split())
 
 
 def key(text: str) -> str:

@@ -131,7 +131,7 @@ def _levels(
     order = _order(name, every) if kind is Kind.ORDERED else ()
     typed = {value for summary in every if summary.kind != Kind.SPELT for value in summary.rows}
     levels = [*order, *in_order(typed - set(order), ())]
-    others = sorted(sorted(set(level_of.values())), key=key)
+    others = sorted(sorted(dict.fromkeys(level_of.values())), key=key)
     if levels and others:
         places = loose_places(others, levels).tolist()
         known = {other: levels[at] for other, at in zip(others, places, strict=True) if at >= 0}

@@ -9,7 +9,7 @@ import numpy as np
 from geolr_jax.fitting.columns import Column
 from geolr_jax.fitting.inputs import quoted
 from geolr_jax.fitting.levels import EXACT_INTEGERS
-from geolr_jax.matrices.stored import mapped, pieces
+from geolr_jax.matrices.stored import mapped, pieces, rewritten
 from geolr_jax.tables import kinds, spooling
 from geolr_jax.tables.cells import key
 from geolr_jax.tables.kinds import Field, Kind
@@ -139,6 +139,8 @@ def _present(sheet: Sheet, field: Field) -> Column:
     """With every mark of a missing value taken for one."""
     if field.kind is not Kind.SPELT:
         return field.column
-    marks = set(sheet.dialect.missing)
-    levels = [None if key(x) in marks else x for x in map(unquoted, field.column.order)]
-    return kinds.recoded(field.column, levels, levels)
+    column, marks = field.column, set(sheet.dialect.missing)
+    levels = list(map(unquoted, column.order))
+    is_mark = np.array([level.casefold() in marks for level in levels], bool)
+    codes = rewritten(column.values, lambda _, x: np.where(is_mark[x], -1, x))
+    return column._replace(values=codes, order=levels)

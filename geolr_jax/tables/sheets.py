@@ -165,6 +165,11 @@ class TextSheet(Sheet):
         return self.file.path.stat().st_size * len(some) // (1 + len(some) + sum(map(len, some)))
 
     def kind_of(self, place: int, is_code: bool, is_label: bool) -> Kind:
+        digits = {
+            text for cell in self.sample[place] if is_code and (text := cell.strip()).isdecimal()
+        }
+        if len({text.lstrip("0") for text in digits}) < len(digits):  # Such as the groups 1 and 01.
+            return Kind.SPELT
         some = self.sample[place][:: 1 + len(self.sample[place]) // 200]
         return Kind.NUMBER if 2 * sum(map(cells.is_number, some)) >= len(some) else Kind.SPELT
 

@@ -54,30 +54,34 @@ class Cleaned(NamedTuple):
 
 def cleaned(name: str, cells: Counter[str], dialect: Dialect) -> Cleaned:
     """From the count of each cell in all files. A level is shown in its commonest spelling."""
-    spelling_of, rows = {cell: unquoted(cell) for cell in cells}, Counter[str]()
-    for cell, spelling in spelling_of.items():
-        rows[spelling] = rows.get(spelling, 0) + cells[cell]
-    present, doubt = _present(name, [spelling for spelling, _ in rows.most_common()], dialect)
-    level_of = {spelling: spelling for spelling in present}
+    spellings, rows = list(map(unquoted, cells)), cells
+    if spellings != list(cells):
+        rows = Counter()
+        for spelling, count in zip(spellings, cells.values(), strict=True):
+            rows[spelling] += count
+    present, doubt = _present(name, sorted(rows, key=rows.__getitem__, reverse=True), dialect)
+    level_of = dict(zip(present, present, strict=True))
     if not dialect.is_verbatim(name):
-        neat = {spelling for cell, spelling in spelling_of.items() if cell == cell.rstrip()}
-        groups, unclear = _groups(present, rows, neat, dialect.ignores_case(name))
-        level_of = {spelling: group[0] for group in groups for spelling in group}
+        groups, unclear = _groups(present, rows, cells, dialect.ignores_case(name))
+        level_of |= {spelling: group[0] for group in groups for spelling in group}
         if unclear:
             doubt = (
                 f"Column {quoted(name)} has {listing(unclear, 4)}, which could be one level or "
                 "several. Name it in --ignore-case to merge them, or in --verbatim to keep them "
                 "apart."
             )
-    return Cleaned({cell: level_of[x] for cell, x in spelling_of.items() if x in level_of}, doubt)
+    if rows is not cells:
+        pairs = zip(cells, spellings, strict=True)
+        level_of = {cell: level_of[spelling] for cell, spelling in pairs if spelling in level_of}
+    return Cleaned(level_of, doubt)
 
 
 def _present(name: str, spellings: list[str], dialect: Dialect) -> tuple[list[str], str]:
     """Those that do not mean a missing value, and any doubt about that."""
     marks = _marks(name, dialect)
-    absent = {spelling for spelling in spellings if key(spelling) in marks}
-    present = [spelling for spelling in spellings if spelling not in absent]
-    codes = [x for x in spellings if x in absent and _may_be_code(x, dialect)]
+    absent = dict.fromkeys(spelling for spelling in spellings if key(spelling) in marks)
+    present = list(itertools.filterfalse(absent.__contains__, spellings))
+    codes = [spelling for spelling in absent if _may_be_code(spelling, dialect)]
     if not codes or (is_code := _is_code(codes[0], present)) is False:
         return present, ""
     if is_code:
@@ -90,17 +94,19 @@ def _present(name: str, spellings: list[str], dialect: Dialect) -> tuple[list[st
 
 
 def _groups(
-    spellings: list[str], rows: Counter[str], neat: set[str], ignores_case: bool
+    spellings: list[str], rows: Counter[str], cells: Counter[str], ignores_case: bool
 ) -> tuple[Iterable[list[str]], list[str]]:
-    """The spellings of each level, and some of which it is unclear whether they are one.
+    """The spellings of each level that has several, and a group that may be one level or more.
 
-    The `neat` ones occur without a stray space at their end.
+    `rows` counts spellings, and `cells` counts them with their stray spaces.
     """
-    groups, unclear = _grouped(spellings, _folded), []
-    if ignores_case or any(groups.keys() <= initials for initials in INITIALS):
+    counts, unclear = Counter(folded := list(map(_folded, spellings))), []
+    groups = _grouped(itertools.compress(spellings, (counts[x] > 1 for x in folded)), _folded)
+    if ignores_case or any(counts.keys() <= initials for initials in INITIALS):
         return groups.values(), []
-    mixed = [group for group in groups.values() if group[1:] and len({*map(_bare, group)}) > 1]
+    mixed = [group for group in groups.values() if len({*map(_bare, group)}) > 1]
     has_slips = any(map(_is_one_word, mixed))
+    neat = {unquoted(cell) for cell in cells if cell == cell.rstrip()} if mixed else set()
     for group in mixed:
         if _are_genotypes(group):
             del groups[_folded(group[0])]
