@@ -15,7 +15,7 @@ from geolr_jax.fitting.columns import is_table
 from geolr_jax.fitting.encoding import Encoding
 from geolr_jax.fitting.fits import fit
 from geolr_jax.fitting.indexes import index_of, require_aligned
-from geolr_jax.fitting.labels import require_hard
+from geolr_jax.fitting.labels import as_labels
 from geolr_jax.fitting.levels import places_among
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.probabilities import log_probabilities, predicted
@@ -109,8 +109,8 @@ class _Classifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         """The rows, their labels, and the options of `geo.fit`."""
         require_aligned(index_of(X), y=y, sample_weight=sample_weight)
         X, y = self._checked(X, y=_plain(y))
-        if (y := column_or_1d(y, warn=True)).dtype.kind == "f":
-            require_hard(np.unique(y))
+        if (y := column_or_1d(y, warn=True)).dtype.kind in "fO":
+            as_labels(y, positive=None)  # Its messages name missing and soft labels.
         check_classification_targets(y)
         # A subclass may have fewer parameters or more, so these are the ones that both here share.
         names = set(GeoClassifier._get_param_names()) & Options.__dataclass_fields__.keys()

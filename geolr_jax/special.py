@@ -29,7 +29,7 @@ softplus.defjvps(lambda dx, value, x: dx * sigmoid(x))
 
 @jax.custom_jvp
 def log_normal_cdf(x: Array) -> Array:
-    """log Φ(x). JAX's own `log_ndtr` has wrong derivatives in the tail before 0.12."""
+    """log Φ(x). JAX's own `log_ndtr` has wrong derivatives in the tail in jax 0.11."""
     in_tail = _log_density(x) - jnp.log(_excess(x) - jnp.minimum(x, TAIL))
     beyond = _cdf(-jnp.abs(x))
     return jnp.where(x < TAIL, in_tail, jnp.where(x < 0, jnp.log(beyond), jnp.log1p(-beyond)))

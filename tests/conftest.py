@@ -1,20 +1,29 @@
 import gc
+import os
 from pathlib import Path
 
-import jax
-import pytest
-from support import simulate
+# The user's settings must change no result. Those that choose and share devices stay.
+for name in list(os.environ):
+    if name.startswith(("JAX_", "XLA_FLAGS", "SLURM_")) and name != "JAX_PLATFORMS":
+        del os.environ[name]
+for name in ("COLUMNS", "FORCE_COLOR", "MPLBACKEND", "PYTHONWARNINGS", "TTY_COMPATIBLE"):
+    os.environ.pop(name, None)
+
+import jax  # noqa: E402
+import pytest  # noqa: E402
+from support import simulate  # noqa: E402
 
 jax.config.update("jax_num_cpu_devices", 4)  # For meshes. All else runs on the first.
 
-# Nearly all of the suite's time is compilation. These modules get the code that users get; the
-# others, which check mathematics on small data, get code that compiles faster.
-AS_SHIPPED = ("test_fit_many", "test_quick", "test_reference")
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _optimization_level(request):
-    jax.config.update("jax_disable_most_optimizations", request.module.__name__ not in AS_SHIPPED)
+@pytest.fixture(autouse=True)
+def _same_draws(request):
+    """A module's generator gives a test the same numbers, whichever tests ran before it."""
+    rng = getattr(request.module, "RNG", None)
+    state = rng and rng.bit_generator.state
+    yield
+    if rng:
+        rng.bit_generator.state = state
 
 
 @pytest.fixture(scope="module", autouse=True)

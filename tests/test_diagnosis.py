@@ -3,6 +3,7 @@
 import pickle
 import warnings
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -29,7 +30,7 @@ def assert_proves(found, X, y):
 
 @pytest.fixture
 def no_programme(monkeypatch):
-    monkeypatch.setattr(scipy.optimize, "linprog", None)
+    monkeypatch.setattr(separation, "linprog", None)
 
 
 @pytest.mark.usefixtures("no_programme")
@@ -153,22 +154,36 @@ def test_a_batch_agrees_with_a_linear_programme_without_running_one():
         assert_proves(fits[member].separation, Z[member], y[member])
 
 
-def test_with_many_weights_a_programme_runs_only_when_asked(monkeypatch):
+def test_with_many_weights_a_batch_runs_no_programme_and_guesses_nothing(monkeypatch):
     Z, y = hard_problems()
     with pytest.warns(geo.FitWarning):
         expected = [fit.separation for fit in geo.fit_many(Z, y)]
     calls, linprog = [], scipy.optimize.linprog
-    monkeypatch.setattr(scipy.optimize, "linprog", lambda *a: calls.append(1) or linprog(*a))
+    monkeypatch.setattr(separation, "linprog", lambda *a: calls.append(1) or linprog(*a))
     monkeypatch.setattr(separation, "SMALL", 0)
     monkeypatch.setattr(spans, "SMALL", 0)
-    with pytest.warns(geo.FitWarning):
+    with pytest.warns(geo.FitWarning, match="undecided"):
         fits = geo.fit_many(Z, y)
     assert not calls
     for fit, found, *rows in zip(fits, expected, Z, y, strict=True):
+        if fit.status == "undecided":
+            with warnings.catch_warnings(action="ignore"):
+                fit = geo.fit(*rows)
+        assert fit.status == ("separated" if found else "converged")
         assert (fit.separation and fit.separation.kind) == (found and found.kind)
         if found:
             assert_proves(fit.separation, *rows)
     assert calls
+
+
+def test_solve_says_separated_only_with_a_proof():
+    Z, y = hard_problems()
+    separated = np.array([is_separated(*pair) for pair in zip(Z, y, strict=True)])
+    with jax.enable_x64(True):
+        codes = jax.vmap(lambda X, s: geo.solve(X, s, geo.losses.log).status)(Z, 2.0 * y - 1)
+    status = np.array([geo.Status.from_code(code) for code in np.asarray(codes)])
+    assert set(status[separated]) == {"separated", "undecided"}
+    assert set(status[~separated]) <= {"converged", "undecided"}
 
 
 def test_findings_outlive_the_rows_and_are_pickled_without_them():
@@ -226,13 +241,17 @@ def test_columns_that_differ_in_the_ninth_digit_still_reach_the_optimum(l2):
 
 
 @pytest.mark.parametrize("columns", [["school", "years"], ["years", "x", "school"]])
-@pytest.mark.parametrize("level", ["b", "d"])
-def test_collinear_columns_are_not_blamed_for_a_level_that_diverges(columns, level):
+@pytest.mark.parametrize(("level", "stream"), [("b", False), ("d", False), ("d", True)])
+def test_collinear_columns_are_not_blamed_for_a_level_that_diverges(
+    columns, level, stream, tmp_path
+):
     table = pd.DataFrame({"school": np.repeat(list("abcd"), 12), "x": np.cos(np.arange(48))})
     table["years"] = np.repeat([8, 10, 12, 2], 12)
     y = (np.arange(48) % 3 == 0) & (table.school != level)
+    table.assign(y=1 * y).to_csv(tmp_path / "rows.csv", index=False)
+    rows = geo.read(tmp_path / "rows.csv", "y", features=columns, stream=stream).X
     with pytest.warns(geo.FitWarning, match="separated"):
-        fit = geo.fit(table[columns], y)
+        fit = geo.fit(rows, y)
     assert fit.separation.columns == (f"school[{level}]",)
     margins = fit.encoding.features(table).values @ fit.separation.direction
     assert_allclose(margins + fit.separation.intercept, -1.0 * (table.school == level), atol=1e-9)

@@ -132,8 +132,9 @@ def test_held_out_scores_are_those_of_each_folds_own_predictions(tmp_path):
     assert_allclose(geo.held_out_loss(cv.fits, table[FIRST], y[FIRST])[0], cv.losses[0])
     assert_allclose(cv.predict_out_of_fold(table, cv.best_index).score, cv.out_of_fold.score)
 
-    geo.save(cv.fits[0, 1], tmp_path / "fold.json")
-    assert_array_equal(geo.load(tmp_path / "fold.json").predict_proba(table), chances[0, 1])
+    geo.save(fold := cv.fits[0, 1], tmp_path / "fold.json")
+    loaded = geo.load(tmp_path / "fold.json")
+    assert_array_equal(loaded.predict_proba(table), fold.predict_proba(table))
 
 
 def test_a_streamed_file(tmp_path):

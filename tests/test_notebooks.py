@@ -16,8 +16,7 @@ PRINTED = (
 
 
 @pytest.mark.parametrize(("file", "printed"), list(zip(NOTEBOOKS, PRINTED, strict=True)))
-def test_a_notebook(file, printed, tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "True")
+def test_a_notebook(file, printed, tmp_path):
     notebook = nbformat.read(file, 4)
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]

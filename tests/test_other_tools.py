@@ -17,8 +17,7 @@ Z, WEIGHT = sm.add_constant(X, prepend=False), 1 + np.arange(N) % 3
 
 
 def logistic(strength, **settings):
-    has_alpha = "alpha" in LogisticRegression().get_params()
-    settings |= {"alpha": strength} if has_alpha else {"C": 1 / strength}
+    settings["alpha"] = strength
     return LogisticRegression(solver="saga", tol=1e-12, max_iter=10**5, random_state=0, **settings)
 
 

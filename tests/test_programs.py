@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 import shlex
 import subprocess
@@ -18,9 +17,8 @@ BENCHMARKS = ROOT / "experiments/benchmarks"
 GEOLR = Path(sys.executable).with_name("geolr")
 
 
-def run(*command, cwd, succeeds=True, as_shipped=False):
-    env = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": str(not as_shipped)}
-    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=400)
+def run(*command, cwd, succeeds=True):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=400)
     assert (done.returncode == 0) == succeeds, done.stderr
     return done
 
@@ -33,7 +31,7 @@ def folder(tmp_path):
 
 
 def test_the_main_job(tmp_path):
-    done = run(GEOLR, "ablate", cwd=tmp_path, as_shipped=True)
+    done = run(GEOLR, "ablate", cwd=tmp_path)
     assert "log, none, on clean rows: 5 separated" in done.stdout
     assert "[7/7]" in done.stderr
     assert (tmp_path / "ablation/ablation.png").read_bytes().startswith(b"\x89PNG")
@@ -107,7 +105,6 @@ def test_spambase(shared, tmp_path):
         "--folds",
         "2",
         cwd=tmp_path,
-        as_shipped=True,
     )
     for row in json.loads(done.stdout)["rows"]:
         assert set(row["statuses"]) <= {"converged", "separated"}
@@ -122,7 +119,7 @@ import geolr_jax.cli, geolr_jax as geo
 geolr_jax.cli.app(["fit", "--help"], standalone_mode=False)
 assert "jax" not in sys.modules
 geo.fit, geo.cross_validate, geo.ablate, geo.bootstrap, geo.influence
-assert not {"duckdb", "matplotlib", "narwhals", "optax", "sklearn"} & set(sys.modules)
+assert not {"duckdb", "matplotlib", "narwhals", "optax", "pyarrow", "scipy.optimize", "sklearn"} & set(sys.modules)
 assert all(getattr(geo, name) for name in geo.__all__)
 """
     run(sys.executable, "-c", script, cwd=tmp_path)
@@ -130,7 +127,7 @@ assert all(getattr(geo, name) for name in geo.__all__)
 
 def test_the_readme_example(tmp_path):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert "mine" in run(sys.executable, "-c", example, cwd=tmp_path, as_shipped=True).stdout
+    assert "mine" in run(sys.executable, "-c", example, cwd=tmp_path).stdout
 
 
 def test_an_experiment_prints_its_numbers_and_saves_its_figure(tmp_path):

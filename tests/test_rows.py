@@ -140,6 +140,11 @@ def test_bins_as_levels_survive_saving(tmp_path):
     )
 
 
+def test_text_with_an_underscore_is_no_number():
+    with pytest.raises(ValueError, match="'a' is not numeric: it holds '18_24'"):
+        fit().predict(TABLE.assign(a="18_24"))
+
+
 def test_categorical_as_a_mask():
     rows, mask = np.c_[X, IDS], np.arange(5) == 4
     assert geo.fit(rows, Y, categorical=mask).feature_names[4:] == ("x4[1]", "x4[2]", "x4[3]")

@@ -33,9 +33,9 @@ class Peers(NamedTuple):
     programs: dict[str, str]
 
     @classmethod
-    def find(cls, adelie_python, rscript, wanted):
-        programs = dict.fromkeys(PEERS, sys.executable) | {"glmnet": rscript}
-        programs["adelie"] = adelie_python or sys.executable
+    def find(cls, own_programs, wanted):
+        """A peer that has no program of its own runs on this Python."""
+        programs = {name: own_programs.get(name) or sys.executable for name in PEERS}
         return cls({name: programs[name] for name in wanted if _has(name, programs[name])})
 
     def worker(self, name, job, start):

@@ -1,8 +1,6 @@
 """Each peer's way to fit one series. They import late, as each may have its own environment."""
 
-import functools
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +24,6 @@ def _warm(model, series, start, set_strength):
     return np.array(planes)
 
 
-@functools.cache
-def has_alpha():
-    """Whether scikit-learn is 1.10 or later, with its solvers by coordinate descent."""
-    return tuple(map(int, version("scikit-learn").split(".")[:2])) >= (1, 10)
-
-
 def scikit_learn(series, start, solver, tol, threads):
     from sklearn.linear_model import LogisticRegression
 
@@ -39,11 +31,7 @@ def scikit_learn(series, start, solver, tol, threads):
     total = series.y.size if series.counts is None else series.counts.sum()
 
     def set_strength(strength, ratio):
-        model.l1_ratio = ratio
-        if has_alpha():
-            model.alpha = strength * total
-        else:
-            model.C = 1 / (strength * total) if strength else np.inf
+        model.l1_ratio, model.alpha = ratio, strength * total
 
     start = None if start is None else (start[:, :-1].copy(), start[:, -1].copy())
     return _warm(model, series, start, set_strength)
@@ -146,12 +134,8 @@ class Kind(NamedTuple):
 
 def _of_scikit_learn(kind):
     if kind.lasso:
-        return ["newton-cd-gram"] * kind.has_hessian + ["newton-cd"] if has_alpha() else ["saga"]
-    return (
-        ["newton-cholesky"] * kind.has_hessian
-        + ["lbfgs", "newton-cg"]
-        + ["newton-cd"] * has_alpha()
-    )
+        return ["newton-cd-gram"] * kind.has_hessian + ["newton-cd"]
+    return ["newton-cholesky"] * kind.has_hessian + ["lbfgs", "newton-cg"] + ["newton-cd"]
 
 
 def _of_glum(kind):

@@ -15,11 +15,12 @@ import races
 import report
 import startup
 from contest import Peers
-from peers import PEERS, has_alpha
+from peers import PEERS
 from workloads import REAL, WORKLOADS
 
 PARTS = ("peers", "growth", "startup")
 QUICK = {"size": 0.1, "repeats": 1, "peers": ["scikit-learn"], "parts": ["peers"]}
+BLAS_IS_PINNED = bool({"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ))
 
 
 def arguments():
@@ -33,6 +34,7 @@ def arguments():
     add("--seed", type=int, default=0)
     add("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     add("--adelie-python", help="the Python of adelie's own environment")
+    add("--glum-python", help="the Python of glum's own environment")
     add("--rscript", default="Rscript", help="an Rscript that has glmnet")
     add("--data", type=Path, help="the folder of the real data sets")
     add("--setups", type=Path, help="an earlier results.json, whose winning setups skip the search")
@@ -44,7 +46,7 @@ def arguments():
         parser.error(f"unknown workloads: {', '.join(unknown)}")
     if args.data is None and set(args.workloads) & set(REAL):
         parser.error("the real data sets need --data")
-    if {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
+    if BLAS_IS_PINNED and not args.quick:
         parser.error("unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE, which slow the peers")
     args.parts = args.parts or (["peers"] if args.workloads else PARTS)
     return args
@@ -53,13 +55,14 @@ def arguments():
 def against_peers(args):
     """The paragraphs of that part of the report."""
     wanted = [name for name in PEERS if name in {"scikit-learn", *args.peers}]
-    peers, notes = Peers.find(args.adelie_python, args.rscript, wanted), []
+    own = {"adelie": args.adelie_python, "glum": args.glum_python, "glmnet": args.rscript}
+    peers, notes = Peers.find(own, wanted), []
     if "scikit-learn" not in peers.programs:
         raise SystemExit("scikit-learn is missing, and it gives the reference optima.")
     if missing := [name for name in PEERS if name not in peers.programs]:
         notes.append(f"Peers that are missing or were left out: {', '.join(missing)}.")
-    if not has_alpha():
-        notes.append("scikit-learn 1.10 is missing. An older one, with fewer solvers, stands in.")
+    if BLAS_IS_PINNED:
+        notes.append("OPENBLAS_CORETYPE or OPENBLAS_L2_SIZE is set, which slows the peers.")
     if args.data is None and not args.workloads:
         notes.append("The real data sets were left out, as --data was not given.")
     print(*notes, sep="\n", file=sys.stderr)

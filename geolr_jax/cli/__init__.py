@@ -17,6 +17,8 @@ from geolr_jax.cli.options import flattened
 from geolr_jax.cli.output import note
 from geolr_jax.cli.predict import predict
 
+LONGEST = 1000  # Letters in an error.
+
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (fit, predict, evaluate, cv, bootstrap, ablate):
     app.command()(flattened(command))
@@ -25,6 +27,14 @@ for command in (fit, predict, evaluate, cv, bootstrap, ablate):
 @app.callback()
 def geolr() -> None:
     """Logistic regression as geometry. Results go to standard output, notes to standard error."""
+
+
+def _complain(message: str) -> None:
+    """Libraries quote a bad value whole, so a long message loses its middle."""
+    line = " ".join(message.splitlines())
+    if len(line) > LONGEST:
+        line = f"{line[: LONGEST // 2]}…{line[-LONGEST // 2 :]}"
+    note(f"geolr: {line}")
 
 
 def main() -> None:
@@ -40,12 +50,12 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except (ValueError, OSError, MemoryError) as error:
-        note(f"geolr: {' '.join(str(error).splitlines()) or 'Out of memory.'}")
+        _complain(str(error) or "Out of memory.")
         sys.exit(1)
     except Exception as error:
         if not hasattr(error, "format_message"):  # Typer has no public class for a usage error.
             raise
-        note(f"geolr: {error.format_message()}")
+        _complain(error.format_message())
         sys.exit(2)
     finally:
         gc.freeze()  # Or the interpreter would spend its last moments collecting JAX's objects.

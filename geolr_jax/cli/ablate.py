@@ -13,6 +13,7 @@ from geolr_jax.cli import options as o
 from geolr_jax.cli.jobs import Job
 from geolr_jax.cli.output import note, require_apart
 from geolr_jax.files import write_atomically
+from geolr_jax.fitting.limits import MOST
 lazy from geolr_jax.plots.canvas import rendered
 lazy from geolr_jax.tables import writing
 
@@ -30,7 +31,9 @@ def ablate(
     penalties: Annotated[str, Option(help="The penalties to try with each.")] = "none,l1,l2",
     folds: Annotated[int, Option(help="Stratified folds.")] = 5,
     groups: o.Groups = None,
-    seeds: Annotated[int, Option(help="How often to draw the folds and corruptions.")] = 1,
+    seeds: Annotated[
+        int, Option(help="How often to draw the folds and corruptions.", max=MOST["seeds"])
+    ] = 1,
     corrupt: Annotated[
         list[str] | None,
         Option(

@@ -9,6 +9,7 @@ from geolr_jax.cli import options as o
 from geolr_jax.cli.jobs import Job
 from geolr_jax.cli.output import require_apart
 from geolr_jax.files import write_atomically
+from geolr_jax.fitting.limits import MOST
 lazy from geolr_jax.tables import writing
 
 
@@ -21,7 +22,7 @@ def bootstrap(
     l1: o.L1 = 0.0,
     l2: o.L2 = 0.0,
     firth: o.Firth = False,
-    resamples: Annotated[int, Option(help="How many.")] = 1000,
+    resamples: Annotated[int, Option(help="How many.", max=MOST["resamples"])] = 1000,
     level: Annotated[float, Option(help="Of the intervals.")] = 0.95,
     weights_are: o.WeightsAre = "sampling",
     groups: o.Groups = None,

@@ -8,6 +8,7 @@ from typer import Option
 from geolr_jax.cli import options as o
 from geolr_jax.cli.jobs import Job, weights_table
 from geolr_jax.cli.output import require_apart
+from geolr_jax.fitting.limits import MOST
 lazy from geolr_jax.tables import writing
 
 
@@ -22,9 +23,11 @@ def cv(
     l2: Annotated[
         str, Option(help="The same. With neither, l2 is auto; for a unit normal, l1.")
     ] = "",
-    grid_size: Annotated[int | None, Option(help="The length of an automatic grid.")] = None,
+    grid_size: Annotated[
+        int | None, Option(help="The length of an automatic grid.", max=MOST["grid_size"])
+    ] = None,
     folds: Annotated[int, Option(help="Stratified folds.")] = 5,
-    repeats: Annotated[int, Option(help="How often to draw them.")] = 1,
+    repeats: Annotated[int, Option(help="How often to draw them.", max=MOST["repeats"])] = 1,
     groups: o.Groups = None,
     metric: Annotated[
         str | None, Option(help="log_loss, brier, accuracy, balanced_accuracy or auc.")
@@ -32,7 +35,9 @@ def cv(
     one_se: Annotated[
         bool, Option("--one-se", help="Choose the simplest within a standard error.")
     ] = False,
-    bootstrap: Annotated[int | None, Option(help="Add intervals, from so many resamples.")] = None,
+    bootstrap: Annotated[
+        int | None, Option(help="Add intervals, from so many resamples.", max=MOST["resamples"])
+    ] = None,
     out: Annotated[Path | None, Option(help="Save the chosen model here, as JSON.")] = None,
     as_json: o.Json = False,
 ) -> None:

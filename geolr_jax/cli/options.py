@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from geolr_jax.fitting.limits import MOST
+
 FILE = "CSV or TSV, Parquet (or a folder), LIBSVM or .npz, perhaps gzipped; - is standard input."
 File = Annotated[Path, Argument(help=FILE)]
 Model = Annotated[Path, Argument(help="A model that --out has saved.")]
@@ -28,8 +30,8 @@ WeightsAre = Annotated[str, Option(help="sampling, or repeats if the weights cou
 Offset = Annotated[str | None, Option(help="A column that is added to the score.")]
 
 
-def _in(panel: str, help: str, *names: str) -> Any:
-    return Option(*names, help=help, rich_help_panel=panel, show_default=False)
+def _in(panel: str, help: str, *names: str, most: int | None = None) -> Any:
+    return Option(*names, help=help, rich_help_panel=panel, show_default=False, max=most)
 
 
 @dataclass
@@ -98,7 +100,9 @@ class Fitting:
     ] = True
     intercept: Annotated[bool, Option(help="Fit an intercept.", rich_help_panel="The model")] = True
     class_weight: Annotated[str, _in("The model", "balanced, or weights by label, as yes=3.")] = ""
-    degree: Annotated[int, _in("The model", "Add powers and products up to this degree.")] = 1
+    degree: Annotated[
+        int, _in("The model", "Add powers and products up to this degree.", most=MOST["degree"])
+    ] = 1
     interactions: Annotated[str, _in("The model", "Products to add, as a*b,a*c; or all pairs.")] = (
         ""
     )
@@ -111,7 +115,9 @@ class Fitting:
     ] = "error"
     solver: Annotated[str, _in("The model", "auto (default), newton or newton-cg.")] = "auto"
     tol: Annotated[float | None, _in("The model", "The relative gap at which to stop.")] = None
-    max_steps: Annotated[int | None, _in("The model", "The most steps of one fit.")] = None
+    max_steps: Annotated[
+        int | None, _in("The model", "The most steps of one fit.", most=MOST["max_steps"])
+    ] = None
     seed: Annotated[int, _in("The model", "For folds and resamples. Default: 0.")] = 0
     device: Annotated[str | None, _in("The model", "cpu, gpu or gpu:1. Default: JAX's own.")] = None
 
@@ -171,4 +177,4 @@ def number(text: str, option: str) -> float:
     try:
         return float(text)
     except ValueError:
-        raise ValueError(f"{option} needs a number, not {text!r}.") from None
+        raise ValueError(f"{option} needs a number, not {text[:80]!r}.") from None

@@ -6,7 +6,7 @@ import numpy as np
 
 from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.findings import Separation
-from geolr_jax.fitting.spans import null_parts_of_gram
+from geolr_jax.fitting.spans import SMALL, null_parts_of_gram, sparsest
 from geolr_jax.geometry import Plane
 from geolr_jax.matrices.remote import cells_of, float64, hosts_of, parts
 from geolr_jax.problems.frames import Frame
@@ -27,6 +27,8 @@ def separation(
     if frame.planes > 1:
         ways -= ways[:, :1]
     gain = frame.by_plane(frame.gain)
+    if np.all(np.isinf([frame.lower, frame.upper])):
+        ways = _on_few_columns(data, origin, frame, ways, frame.by_plane(may_move).all(axis=0))
     sizes = abs(ways[1]) / np.where(gain > 0, gain, 1)
     ways = np.stack([ways[0], ways[1] * (sizes > FAINT * sizes.max()), ways[1]])
 
@@ -37,6 +39,25 @@ def separation(
             plane = Plane(way[..., :-1], way[..., -1] - way[..., :-1] @ origin)
             return Separation.along(plane, fall > SLACK * rise, data.features.names)
     return None
+
+
+def _on_few_columns(
+    data: Data, origin: np.ndarray, frame: Frame, ways: np.ndarray, among: np.ndarray
+) -> np.ndarray:
+    """Directions that move the same margins, and blame no column for being collinear."""
+    gain = frame.gain[: origin.size]
+    if not 0 < (among := among[:-1] & (gain > 0)).sum() <= SMALL:
+        return ways
+    null = null_parts_of_gram(_gram(data, origin, frame, among), np.eye(among.sum()))
+    columns, ways = np.flatnonzero(among), ways.copy()
+    before = ways[..., columns]
+    flat = (before / gain[among]).reshape(-1, columns.size)
+    after = sparsest(flat, null, np.ones(columns.size)).reshape(before.shape) * gain[among]
+    ways[..., columns], ways[..., -1] = (
+        after,
+        ways[..., -1] + (before - after) @ frame.center[among],
+    )
+    return ways
 
 
 def _extreme_gains(data: Data, origin: np.ndarray, ways: np.ndarray) -> Any:
@@ -58,15 +79,20 @@ def _extreme_gains(data: Data, origin: np.ndarray, ways: np.ndarray) -> Any:
 
 def collinear(data: Data, origin: np.ndarray, frame: Frame, among: np.ndarray) -> np.ndarray:
     """Which features of one sample are a combination of others. `among` has the intercept last."""
-    X, used, d = data.features.values, data.weight[0] > 0, origin.size
-    if not (among := among[:d]).any():
+    if not (among := among[:-1]).any():
         return among
-    gram = np.zeros((among.sum(),) * 2)
+    found = np.zeros(among.size, bool)
+    gram = _gram(data, origin, frame, among)
+    found[among] = null_parts_of_gram(gram, probe(len(gram))[None])[0] != 0
+    return found
+
+
+def _gram(data: Data, origin: np.ndarray, frame: Frame, among: np.ndarray) -> np.ndarray:
+    """Of these standardised columns, in the rows with weight."""
+    X, used, gram = data.features.values, data.weight[0] > 0, np.zeros((among.sum(),) * 2)
     for rows, cells in parts(X):
         with float64():
             centred = (cells_of(cells) - origin - frame.center) * used[rows, None]
-            Z = (centred * frame.gain[:d])[:, among]
+            Z = (centred * frame.gain[: origin.size])[:, among]
             gram += np.asarray(Z.T @ Z)
-    found = np.zeros(d, bool)
-    found[among] = null_parts_of_gram(hosts_of(X).total(gram), probe(len(gram))[None])[0] != 0
-    return found
+    return hosts_of(X).total(gram)

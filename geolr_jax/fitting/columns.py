@@ -48,7 +48,7 @@ class Column(NamedTuple):
     @property
     def is_text(self) -> bool:
         kind = self.values.dtype.kind
-        return kind in "UT" or (kind == "O" and any(isinstance(x, str) for x in self.values))
+        return kind in "UT" or (kind == "O" and any(isinstance(x, str) for x in self.values.flat))
 
     def numbers(self) -> np.ndarray:
         if self.is_coded:
@@ -60,10 +60,13 @@ class Column(NamedTuple):
                 f"X's {self.title} must hold real numbers, not {self.values.dtype}. "
                 "Turn it into a number, such as days since some date."
             )
+        # Python would read 18_24 as 1824.
+        for text in (x for x in self.values.flat if "_" in str(x)) if self.is_text else ():
+            raise ValueError(f"X's {self.title} is not numeric: it holds {quoted(str(text))}.")
         try:
             return self.values.astype(np.float64, copy=False)
         except (TypeError, ValueError) as cause:
-            raise ValueError(f"X's {self.title} is not numeric: {cause}.") from None
+            raise ValueError(f"X's {self.title} is not numeric: {cause!s:.120}.") from None
 
 
 @dataclass(frozen=True, repr=False)
@@ -153,7 +156,7 @@ def _arrow_order(series: Any) -> tuple[Any, ...]:
 
 def _known(name: str, names: Any) -> str:
     if name not in names:
-        raise ValueError(f"X has no column {name!r}. {suggestion(name, names)}")
+        raise ValueError(f"X has no column {quoted(name)}. {suggestion(name, names)}")
     return name
 
 
@@ -195,4 +198,4 @@ def position(key: Any, names: Sequence[str] | None, count: int, option: str) -> 
     if isinstance(key, Integral) and not isinstance(key, bool) and 0 <= int(key) < count:
         return int(key)
     hint = suggestion(str(key), names) if names else f"Use a position from 0 to {count - 1}."
-    raise ValueError(f"{option} names {key!r}, which is not a column of X. {hint}")
+    raise ValueError(f"{option} names {quoted(key)}, which is not a column of X. {hint}")

@@ -69,6 +69,13 @@ class Coded(NDArrayOperatorsMixin):
         arrays = (np.asarray(x) if isinstance(x, Coded) else x for x in inputs)
         return getattr(ufunc, method)(*arrays, **how)
 
+    def __eq__(self, other: Any) -> Any:
+        """The ufunc alone would raise for a label of another type."""
+        return np.asarray(self) == other
+
+    def __ne__(self, other: Any) -> Any:
+        return np.asarray(self) != other
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
@@ -109,7 +116,7 @@ def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray,
     if isinstance(y, Coded) and y.ordered:
         classes = y.values
     else:
-        require_hard(classes)
+        _require_hard(classes)
     if classes.size > max(FEW_CLASSES, np.prod(shape) / 2):
         raise ValueError(
             f"y has {classes.size} different values, like a measurement or an identifier: "
@@ -203,7 +210,7 @@ def _classes(flat: np.ndarray) -> np.ndarray:
         raise ValueError(f"y mixes kinds of label: {listing(kinds.values())}.") from None
 
 
-def require_hard(classes: np.ndarray) -> None:
+def _require_hard(classes: np.ndarray) -> None:
     """Shares such as 0.2 and 0.8 would each become a class of their own."""
     values: Any = classes.tolist() if classes.dtype.kind in "fO" else []
     if any(label % 1 for label in values if isinstance(label, Real | Decimal)):

@@ -22,6 +22,8 @@ def densely(X: Any) -> Any:
 
 def on_host(values: Any) -> np.ndarray:
     """Labels, weights and the like, wherever they are. A masked value becomes NaN or None."""
+    if isinstance(values, list | tuple) and values and np.ma.isMaskedArray(values[0]):
+        values = np.ma.stack(values)
     if np.ma.isMaskedArray(values) and values.mask.any():
         missing: Any = np.nan if values.dtype.kind == "f" else None
         return np.where(values.mask, missing, values.data)

@@ -159,7 +159,7 @@ def as_device(asked: Any) -> Any:
     found = ", ".join(f"{d.platform}:{at}" for at, d in enumerate(jax.local_devices()))
     lacks = kind in ("gpu", "cuda") and jax.default_backend() == "cpu"
     hint = " An NVIDIA GPU needs its driver, and `pip install geolr-jax[cuda]`." * lacks
-    raise ValueError(f"There is no device {str(asked)!r}. JAX has {found}.{hint}")
+    raise ValueError(f"There is no device {str(asked)[:80]!r}. JAX has {found}.{hint}")
 
 
 def _budget(device: Any) -> int:
