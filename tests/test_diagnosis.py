@@ -255,3 +255,11 @@ def test_collinear_columns_are_not_blamed_for_a_level_that_diverges(
     assert fit.separation.columns == (f"school[{level}]",)
     margins = fit.encoding.features(table).values @ fit.separation.direction
     assert_allclose(margins + fit.separation.intercept, -1.0 * (table.school == level), atol=1e-9)
+
+
+def test_a_reference_level_that_diverges_is_named():
+    table = pd.DataFrame({"school": np.repeat(list("abcd"), 12), "x": np.cos(np.arange(48))})
+    with pytest.warns(geo.FitWarning, match=r"reference level 'school\[a\]'"):
+        fit = geo.fit(table, (np.arange(48) % 3 == 0) & (table.school != "a"))
+    assert fit.separation.references == ("school[a]",)
+    assert_allclose(fit.separation.direction, [3**-0.5] * 3 + [0])

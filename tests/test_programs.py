@@ -119,7 +119,8 @@ import geolr_jax.cli, geolr_jax as geo
 geolr_jax.cli.app(["fit", "--help"], standalone_mode=False)
 assert "jax" not in sys.modules
 geo.fit, geo.cross_validate, geo.ablate, geo.bootstrap, geo.influence
-assert not {"duckdb", "matplotlib", "narwhals", "optax", "pyarrow", "scipy.optimize", "sklearn"} & set(sys.modules)
+late = {"duckdb", "matplotlib", "narwhals", "optax", "pyarrow", "scipy.optimize", "sklearn"}
+assert not late & set(sys.modules)
 assert all(getattr(geo, name) for name in geo.__all__)
 """
     run(sys.executable, "-c", script, cwd=tmp_path)

@@ -11,10 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from optimality import Objective
 from scipy import sparse
 from support import is_separated, simulate
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import geolr_jax as geo
 from geolr_jax.solvers import rounds
+from geolr_jax.threads import single_threaded_blas
 
 RNG = np.random.default_rng(0)
 TALL = simulate(120_001, 36)
@@ -189,3 +190,17 @@ def test_fits_on_many_threads_leave_blas_as_it_was():
         for fit in pool.map(lambda _: geo.fit(*MEDIUM), range(12)):
             assert_allclose(fit.coef, alone, rtol=1e-9)
     assert threadpool_info() == before
+
+
+def test_the_blas_limit_outlasts_the_thread_that_set_it():
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    first = single_threaded_blas()
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        before = threads()
+        other.submit(first.__enter__).result()
+        with single_threaded_blas():
+            other.submit(first.__exit__, None, None, None).result()
+            assert threads() == {1}
+        assert threads() == before

@@ -101,6 +101,15 @@ class Encoding:
             largest[list(term)] = np.maximum(largest[list(term)], size)
         return np.array([largest[own].max(initial=0) for own in self.features_of])
 
+    def references_along(self, direction: np.ndarray) -> tuple[str, ...]:
+        """The reference levels from which this direction moves all other levels alike."""
+        found = []
+        for column, levels in self.levels.items():
+            parts = direction[..., self.features_of[column]]
+            if len(levels) > 2 and parts.any() and np.allclose(parts, parts[..., :1], 1e-6, 0):
+                found.append(f"{self.column_names[column]}[{categories.level_name(levels[0])}]")
+        return tuple(found)
+
     def features_of_levels(self, column: int) -> dict[Any, int]:
         return dict(zip(self._kept(column), self.features_of[column], strict=True))
 

@@ -21,12 +21,15 @@ class Separation:
         columns: Those whose weights diverge, by name or else by position.
         direction: Shaped like `coef`, of length 1. With `intercept`, it gives no row a negative
             margin and some a positive one, so adding it to any plane lowers the loss.
+        references: Reference levels that are the cause. Such a level has no weight, so those of
+            all the other levels diverge together.
     """
 
     kind: str
     columns: tuple[Any, ...]
     direction: np.ndarray
     intercept: Any
+    references: tuple[str, ...] = ()
 
     @classmethod
     def along(cls, way: Plane, complete: bool, names: tuple[str, ...] | None) -> "Separation":
@@ -44,6 +47,8 @@ class Separation:
         if len(self.columns) == 1:
             sign = "" if self.direction.ndim > 1 else "+" if self.direction.sum() > 0 else "−"
             what = f"the weight of column {quoted(self.columns[0])} diverges to {sign}infinity"
+        if self.references:
+            what = f"the rows of the reference level {listing(self.references)} stand apart: {what}"
         return f"{kind} separation: {what}, so no finite plane is optimal. {REMEDIES}"
 
 

@@ -171,7 +171,8 @@ class Fit(_Planes):
     @property
     def separation(self) -> Separation | None:
         """Why no finite optimum exists, or None."""
-        return self._separation and self._separation()
+        found = self._separation and self._separation()
+        return found and replace(found, references=self.encoding.references_along(found.direction))
 
     @property
     def collinear(self) -> tuple[Any, ...]:

@@ -73,7 +73,8 @@ def _of_fit(fit: Fit) -> dict[str, Any]:
         },
         "constant": np.flatnonzero(fit._constant),
         "collinear": np.flatnonzero(fit._collinear()) if fit._collinear else [],
-        "separation": separation and vars(separation),
+        "separation": separation
+        and {k: v for k, v in vars(separation).items() if k != "references"},
         "original": _of_fit(fit.original) if isinstance(fit, Calibrated) else None,
     }
 
