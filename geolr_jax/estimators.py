@@ -81,6 +81,15 @@ class _Classifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         loss = self.fit_.loss if hasattr(self, "fit_") else as_loss(self.loss)
         return log_probabilities(loss, scores, len(self.classes_))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        require_aligned(index_of(X), y=y, sample_weight=sample_weight)
+        return super().score(X, _plain(y), _plain(sample_weight))
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """For each column of X, the size of its largest weight."""
+        return self.fit_.encoding.by_column(np.abs(densely(self._coef)).sum(axis=0))
+
     def _scores(self, X: Any) -> np.ndarray:
         """By `coef_` and `intercept_` as they are now, since users and tools may set them."""
         check_is_fitted(self)
@@ -115,10 +124,8 @@ class _Classifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         # A subclass may have fewer parameters or more, so these are the ones that both here share.
         names = set(GeoClassifier._get_param_names()) & Options.__dataclass_fields__.keys()
         options = {name: getattr(self, name) for name in names if hasattr(self, name)}
-        if isinstance(weights := self.class_weight, Mapping):  # A fold may lack a rare class.
-            labels = np.unique(y).tolist()
-            places = zip(places_among(weights, labels), weights.values(), strict=True)
-            options["class_weight"] = {labels[at]: weight for at, weight in places if at >= 0}
+        if isinstance(self.class_weight, Mapping):
+            options["class_weight"] = _of_present_classes(self.class_weight, np.unique(y).tolist())
         return X, y, options | {"sample_weight": sample_weight}
 
     def _keep(self, found: Fit) -> Self:
@@ -228,6 +235,16 @@ def _store(estimator: _Classifier, arguments: dict[str, Any]) -> None:
     for name, value in arguments.items():
         if name != "self":
             setattr(estimator, name, value)
+
+
+def _of_present_classes(weights: Mapping[Any, float], labels: list[Any]) -> dict[Any, float]:
+    """A fold may lack a rare class. A key that is plainly a mistake stays, and is refused later."""
+    spellings, kept = {str(label).casefold().strip() for label in labels}, {}
+    for (key, weight), at in zip(weights.items(), places_among(list(weights), labels), strict=True):
+        is_misspelt = str(key).casefold().strip() in spellings
+        if at >= 0 or is_misspelt or isinstance(key, str) != isinstance(labels[0], str):
+            kept[labels[at] if at >= 0 else key] = weight
+    return kept
 
 
 def _plain(values: Any) -> Any:

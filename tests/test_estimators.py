@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.base import clone
-from sklearn.feature_selection import SelectFromModel
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
@@ -113,3 +113,19 @@ class Ridge(geo.GeoClassifier):
 def test_a_subclass_with_parameters_of_its_own(data):
     model = clone(Ridge(0.3)).fit(*data)
     assert_allclose(model.coef_[0], geo.fit(*data, "probit", l2=0.3).coef)
+
+
+def test_a_misspelt_class_weight_and_a_shuffled_index_are_refused(data):
+    table, y = pd.DataFrame(data[0]), pd.Series(np.where(data[1], "yes", "no"))
+    for weights in ({"Yes": 10, "No": 1}, {1: 10}):
+        with pytest.raises(ValueError, match="not a label"):
+            geo.GeoClassifier(class_weight=weights).fit(table, y)
+    with pytest.raises(ValueError, match="index of y"):
+        geo.GeoClassifier().fit(table, y).score(table, y[::-1])
+
+
+def test_recursive_elimination_beside_products(data):
+    X, y = data[0], data[0][:, 1] + np.cos(np.arange(200)) > data[0][:, 1].mean()
+    model = geo.GeoClassifier(degree=2, l1=0.01)
+    chosen = RFE(model, n_features_to_select=1, importance_getter="feature_importances_")
+    assert chosen.fit(StandardScaler().fit_transform(X), y).support_.tolist() == [0, 1, 0, 0]

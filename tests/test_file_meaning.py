@@ -1,5 +1,7 @@
 """Reading and scoring a file keep what its cells mean, and every row."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -68,8 +70,8 @@ def assert_scores(fit, file, rows, **options):
         ["AABB", "AaBb", "aabb"],
         ["EU", "NA", "AS"],
         ["EU", "NA", "APAC", "LATAM"],
-        ["NO", "NA", "SE", "DE", "Other"],
-        ["Cl", "Na", "K"],
+        ["NA", "EMEA", "APAC", "Japan"],
+        ["Na", "K", "P", "S", "Mg"],
         ["C", "C++", "C#"],
         ["A+", "A-", "A"],
         ["v1.5", "v15"],
@@ -91,6 +93,12 @@ def test_levels_that_differ_on_purpose_stay_apart(read, cells):
         (["a", "B", "b "], ["a", "B"], 0),
         (["M", "m", "F", "f"], ["F", "M"], 0),
         (["NY"] * 59 + ["ny"] + ["CA"] * 60, ["CA", "NY"], 0),
+        (["M", "m", "F", "f", "X"], ["F", "M", "X"], 0),
+        (["iPhone"] * 117 + ["Iphone", "IPhone", "iphone"], ["iPhone"], 0),
+        (["AA"] * 59 + ["Aa"] + ["DL"] * 60, ["AA", "DL"], 0),
+        (["A (UK)"] * 4 + ["A (UK).", "B", "B", "B", "B。", "B ."], ["A (UK)", "B"], 0),
+        (["NA"] * 8 + ["NA.", "EU"], ["EU", "NA"], 0),
+        (["I", "II", "NA", "IV"], ["I", "II", "IV"], 30),
         (["male", "NA", "female"], ["female", "male"], 40),
         (["YES", "NA", "NO"], ["NO", "YES"], 40),
         (["A", "NA", "B"], ["A", "B"], 40),
@@ -120,12 +128,70 @@ def test_what_the_data_cannot_tell_is_refused_until_an_option_settles_it(read):
     assert levels(read(frame, verbatim="c")) == ["kW", "MW", "mW"]
     assert len(levels(read(frame, ignore_case="c"))) == 2
     assert "c" not in read(frame, drop="c").kinds
-    frame = ROWS.assign(c=cycle("EMEA", "NA", "APAC"))
+    frame = ROWS.assign(c=cycle("AD", "NA", "HC"))
     with pytest.raises(ValueError, match=r"'c', 'NA'.*--na NA.*--verbatim"):
         read(frame)
     assert (read(frame, verbatim="c").rows_used, read(frame, na="NA").rows_used) == (N, 80)
     with pytest.raises(ValueError, match="no column 'd'"):
         read(frame, verbatim="d")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["NO", "NA", "SE", "DE", "Other"],
+        ["ON", "NO", "MS", "BC", "NA"],
+        ["T", "t"],
+        ["AABB", "aabb"],
+        ["AA"] * 29 + ["aa"],
+        ["Mbps", "MBps"],
+        ["Cal", "cal"],
+    ],
+    ids=lambda cells: "/".join(cells[-2:]),
+)
+def test_codes_that_could_mean_either_are_refused(read, cells):
+    with pytest.raises(ValueError, match=r"'c'.*--verbatim"):
+        read(ROWS.assign(c=cycle(*cells)))
+
+
+def test_a_model_without_the_level_na_takes_it_as_missing_and_keeps_units_apart():
+    frame = ROWS[["a"]].assign(state=cycle("CA", "NY", "NY"), unit=cycle("mW", "W"))
+    fit = geo.fit(frame, Y, impute=True)
+    frame.assign(state="NA").to_csv("t.csv", index=False)
+    assert_scores(fit, "t.csv", frame.assign(state="NY"))
+    frame.assign(unit="MW").to_csv("t.csv", index=False)
+    assert set(geo.predict_file(fit, "t.csv")["note"]) == {"unseen level of unit"}
+
+
+def test_a_folder_has_the_columns_and_levels_of_all_its_files():
+    frame = ROWS.assign(c=cycle("01", "1", "02"), flag=cycle(True, False))
+    frame.to_parquet("parts", partition_cols=["c", "flag"])
+    assert levels(geo.read("parts", "y")) == ["01", "02", "1"]
+    fit = geo.fit(frame[["a", "flag"]], Y)
+    found = geo.predict_file(fit, "parts")["probability"]
+    assert_allclose(np.sort(found), np.sort(fit.predict_proba(frame)[:, 1]))
+    os.mkdir("files")
+    ROWS.assign(c=None).to_parquet("files/0.parquet")
+    ROWS.assign(c=cycle("1", "2"), later=X[:, 2]).to_parquet("files/1.parquet")
+    table = geo.read("files", "y", missing="keep")
+    assert (levels(table), table.missing) == (["1", "2"], {"c": N, "later": N})
+
+
+def test_booleans_and_dates_match_their_own_csv():
+    days = pd.to_datetime(cycle("2024-01-01", "2024-02-01", "2024-03-01"))
+    frame = ROWS[["a"]].assign(flag=cycle(True, False), day=pd.Categorical(days))
+    frame.assign(y=Y).to_csv("t.csv", index=False)
+    fit = geo.fit(frame, Y)
+    assert_scores(fit, "t.csv", frame)
+    for rows in (geo.read("t.csv", "y", categorical="day").X, frame.astype({"flag": str})):
+        assert_allclose(fit.predict_proba(rows), fit.predict_proba(frame))
+
+
+def test_libsvm_for_columns_that_are_named_by_other_numbers():
+    dump_svmlight_file(X, Y, "t.svm")
+    assert_scores(geo.fit(pd.DataFrame(X, columns=[2019, 2020, 2021]), Y), "t.svm", X)
+    dump_svmlight_file(np.c_[0 * Y, X], Y, "t.svm")
+    assert_scores(fitted(geo.read("t.svm")), "t.svm", X, zero_based=True)
 
 
 @pytest.mark.parametrize("cell", ["18_24", "1.5_0", "0x10", "+-1"])

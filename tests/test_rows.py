@@ -64,6 +64,8 @@ def test_a_masked_cell_is_imputed():
     options = {"impute": True, "categorical": [4]}
     gaps = masked.filled(np.nan)
     assert_allclose(geo.fit(masked, Y, **options).coef, geo.fit(gaps, Y, **options).coef)
+    with pytest.raises(ValueError, match="missing value"):
+        geo.fit(list(masked), Y)
 
 
 def test_indexes_that_agree_or_say_nothing_are_taken():
@@ -100,6 +102,7 @@ def test_an_ordered_target_keeps_its_order(kind):
 def test_ordered_targets_in_a_table_and_in_an_estimator():
     y = ORDERED["pandas"](np.array(["low", "high"])[Y])
     assert_allclose(geo.fit_many(X, pd.DataFrame({"p": y, "q": y})).coef, [fit().coef] * 2)
+    assert_allclose(geo.fit_many(X, [y, y]).coef, [fit().coef] * 2)
     assert geo.GeoClassifier().fit(X, y).classes_.tolist() == ["high", "low"]
 
 
@@ -133,11 +136,14 @@ def test_codes_that_one_number_could_stand_for_are_refused():
 
 
 def test_bins_as_levels_survive_saving(tmp_path):
-    binned = TABLE.assign(a=pd.cut(TABLE.a, 3))
-    geo.save(found := geo.fit(binned, Y, l2=0.01), tmp_path / "model.json")
-    assert_array_equal(
-        geo.load(tmp_path / "model.json").predict_proba(binned), found.predict_proba(binned)
-    )
+    bins = [-99, 0, 1, 99]
+    found = geo.fit(TABLE.assign(a=pd.cut(TABLE.a, bins)), Y, l2=0.01, impute=True)
+    geo.save(found, tmp_path / "model.json")
+    for ages in (TABLE.a, TABLE.a.where(IDS > 0)):
+        rows = TABLE.assign(a=pd.cut(ages, bins))
+        assert_array_equal(
+            geo.load(tmp_path / "model.json").predict_proba(rows), found.predict_proba(rows)
+        )
 
 
 def test_text_with_an_underscore_is_no_number():

@@ -12,10 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from geolr_jax.fitting.features import Features
-from geolr_jax.fitting.inputs import is_missing, quoted, suggestion
-from geolr_jax.fitting.levels import EXACT_INTEGERS
+from geolr_jax.fitting.inputs import distinct_values, is_missing, quoted, suggestion
+from geolr_jax.fitting.levels import EXACT_INTEGERS, TRUTHS
 from geolr_jax.fitting.tabular import Tabular, text_table
-from geolr_jax.matrices.containers import is_sparse, on_host, where_it_is
+from geolr_jax.matrices.containers import is_sparse, unmasked, where_it_is
 from geolr_jax.matrices.remote import Remote
 from geolr_jax.matrices.stored import Stored, mapped
 
@@ -51,6 +51,15 @@ class Column(NamedTuple):
         return kind in "UT" or (kind == "O" and any(isinstance(x, str) for x in self.values.flat))
 
     def numbers(self) -> np.ndarray:
+        if self.is_coded or self.is_text:  # Booleans may have been saved as words.
+            values, at = (
+                ([*self.order, None], self.values)
+                if self.is_coded
+                else distinct_values(self.values.ravel())
+            )
+            truths = [np.nan if is_missing(x) else TRUTHS.get(str(x).lower()) for x in values]
+            if None not in truths:
+                return np.array(truths, float)[at].reshape(self.values.shape)
         if self.is_coded:
             if any(isinstance(level, str) for level in self.order):
                 raise ValueError(f"X's {self.title} is not numeric.")
@@ -173,7 +182,7 @@ def as_array(X: Any, stacked: bool, mixed: bool = False) -> Any:
         values.sum_duplicates()
         values.eliminate_zeros()
     else:
-        X = on_host(X) if np.ma.isMaskedArray(X) else X
+        X = unmasked(X)
         values = np.asarray(X, object if mixed else None)
     if values.ndim not in (2, 2 + stacked):
         hint = " For a single feature, pass X.reshape(-1, 1)." if values.ndim == 1 else ""

@@ -90,6 +90,11 @@ class Coded(NDArrayOperatorsMixin):
 
 def declared_order(y: Any) -> list[Any] | None:
     """That of an ordered categorical of pandas or Arrow, or of a Polars enum."""
+    if isinstance(y, list | tuple) and y and not np.isscalar(y[0]) and np.ndim(y[0]):
+        orders = [order for target in y if (order := declared_order(target))]
+        if any(order != orders[0] for order in orders):
+            raise ValueError("Targets must declare the same order for their labels. Recode them.")
+        return orders[0] if orders else None
     if isinstance(y, Coded):
         return y.values.tolist() if y.ordered else None
     kind: Any = getattr(y, "dtype", None)
@@ -149,11 +154,8 @@ def as_targets(table: Any, X: Any) -> tuple[np.ndarray, Any]:
             f"Targets must share their two labels, but have {listing(sorted(labels, key=str))}. "
             "Recode them, as to 0 and 1."
         )
-    orders = [order for c in table.iter_columns() if (order := declared_order(c.to_native()))]
-    if any(order != orders[0] for order in orders):
-        raise ValueError("Targets must declare the same order for their labels. Recode them.")
-    y = np.array(columns)
-    return np.array(table.columns), Coded.of(y).in_order(orders[0]) if orders else y
+    y, order = np.array(columns), declared_order([c.to_native() for c in table.iter_columns()])
+    return np.array(table.columns), Coded.of(y).in_order(order) if order else y
 
 
 def among(y: Any, classes: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ TRUTHS = {"true": 1, "false": 0}
 EXACT_INTEGERS = 2**53  # A float cannot tell larger neighbours apart.
 
 _is_number = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?", re.ASCII).fullmatch
+_is_bin = re.compile(r"[(\[][-+.\w]+, [-+.\w]+[)\]]").fullmatch
 
 
 def places_among(values: Iterable[Any], levels: Sequence[Any]) -> np.ndarray:
@@ -57,12 +58,16 @@ def _meaning(value: Any) -> Decimal | str:
     text = str(value).strip()
     if text.lower() in TRUTHS:
         return Decimal(TRUTHS[text.lower()])
-    return Decimal(text) if _is_number(text.lower()) else str(value)
+    if _is_number(text.lower()):
+        return Decimal(text)
+    # pandas writes a bin's ends as floats once a value is missing, and a date with or without 0:00.
+    text = re.sub(r"\.0(?=[,)\]])", "", text) if _is_bin(text) else str(value)
+    return text.removesuffix(" 00:00:00")
 
 
 def _may_be(value: Any, level: Any) -> bool:
     """Of two with one meaning. Texts must also have the same digits, unlike "1.1" and "1.10"."""
-    if not (isinstance(value, str) and isinstance(level, str)):
+    if not all(isinstance(x, str) and _is_number(x.strip().lower()) for x in (value, level)):
         return True
     ours, theirs = (text.strip().lower().removesuffix(".0") for text in (value, level))
-    return ours == theirs or ours in TRUTHS or theirs in TRUTHS
+    return ours == theirs

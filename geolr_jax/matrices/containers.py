@@ -21,13 +21,18 @@ def densely(X: Any) -> Any:
 
 
 def on_host(values: Any) -> np.ndarray:
-    """Labels, weights and the like, wherever they are. A masked value becomes NaN or None."""
+    """Labels, weights and the like, wherever they are."""
+    return np.asarray(where_it_is(values) if hasattr(values, "detach") else unmasked(values))
+
+
+def unmasked(values: Any) -> Any:
+    """With NaN or None for each masked value, also in a list of masked rows."""
     if isinstance(values, list | tuple) and values and np.ma.isMaskedArray(values[0]):
         values = np.ma.stack(values)
-    if np.ma.isMaskedArray(values) and values.mask.any():
-        missing: Any = np.nan if values.dtype.kind == "f" else None
-        return np.where(values.mask, missing, values.data)
-    return np.asarray(where_it_is(values) if hasattr(values, "detach") else values)
+    if not (np.ma.isMaskedArray(values) and values.mask.any()):
+        return values
+    missing: Any = np.nan if values.dtype.kind == "f" else None
+    return np.where(values.mask, missing, values.data)
 
 
 def where_it_is(X: Any) -> Any:

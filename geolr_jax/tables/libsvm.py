@@ -33,7 +33,7 @@ def chunks(
     found = np.unique(np.concatenate([np.unique(X.indices) for X, _ in _chunks(path)]))
     if zero_based is False and 0 in found:
         raise ValueError("The file has the index 0, so it is not one-based.")
-    if names and all(re.fullmatch("0|[1-9][0-9]{0,17}", name) for name in names):
+    if _are_indices(names, found):
         wanted = np.array(names, int)
         wanted += _shift(set(wanted.tolist()), set(found.tolist()), zero_based)
     else:
@@ -41,6 +41,13 @@ def chunks(
         wanted = np.arange(width) + _first_index(found, width, zero_based)
     for X, y in _chunks(path):
         yield _columns(X, wanted), y
+
+
+def _are_indices(names: Sequence[str] | None, found: np.ndarray) -> bool:
+    """Numbers such as years are not, if the file counts only as far as there are columns."""
+    if not (names and all(re.fullmatch("0|[1-9][0-9]{0,17}", name) for name in names)):
+        return False
+    return not found.max(initial=0) <= len(names) < min(map(int, names)) - 1
 
 
 def _first_index(found: np.ndarray, width: int, zero_based: bool | None) -> int:
@@ -64,9 +71,11 @@ def _first_index(found: np.ndarray, width: int, zero_based: bool | None) -> int:
 def _shift(known: set[int], found: set[int], zero_based: bool | None) -> int:
     """From the indices by which a model names its columns to the file's. Mostly there is none."""
     other = 1 if 0 in known else -1  # If the file has the other base.
-    if zero_based is not None:
-        return 0 if zero_based == (0 in known) else other
     shifted = {index + other for index in known}
+    if zero_based is not None:
+        # A model without the index 0 may come from a zero-based file whose first column is empty.
+        is_alike = zero_based == (0 in known) or (zero_based and found <= known and found - shifted)
+        return 0 if is_alike else other
     if found <= known or found >= known or (0 in found) == (0 in known):
         return 0
     if found == shifted:

@@ -26,7 +26,6 @@ from geolr_jax.documents import (
 )
 from geolr_jax.fitting.batch import Recipe
 from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.findings import Separation
 from geolr_jax.fitting.options import DTYPES, UNSEEN
 from geolr_jax.losses import TRAITS
 from geolr_jax.solvers.status import Status
@@ -91,7 +90,7 @@ def _of_fit(saved: Saved) -> Iterator[Rule]:
     yield from within("recipe.restrictions", _of_restrictions(saved, shape))
     yield _positions("constant", shape[-1])
     yield _positions("collinear", shape[-1])
-    yield or_null(record("separation", Separation.__dataclass_fields__))
+    yield or_null(record("separation", ("kind", "columns", "direction", "intercept")))
     if saved["separation"] is not None:
         yield Rule("status", 'other than "converged", given a separation', "converged".__ne__)
         yield from within("separation", _of_separation(encoding, shape))

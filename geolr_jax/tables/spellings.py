@@ -21,7 +21,10 @@ WORDS = re.compile(
     "low|mid|medium|high|good|bad|pass|fail|pos|neg|left|right|none|other",
     re.IGNORECASE,
 )
-INITIALS = {"y", "n", "u"}, {"m", "f", "w", "u"}, {"t", "f"}
+INITIALS = {"y", "n"}, {"m", "f"}, {"m", "w"}, {"t", "f"}
+REGIONS = re.compile(
+    "EU|AS|AF|SA|OC|AN|ME|ROW|EMEA|APAC|APJ|LATAM|Europe|Asia|Africa|Oceania", re.IGNORECASE
+)
 
 
 class Speller:
@@ -85,7 +88,7 @@ def _present(name: str, spellings: list[str], dialect: Dialect) -> tuple[list[st
     if not codes or (is_code := _is_code(codes[0], present)) is False:
         return present, ""
     if is_code:
-        return present + codes, ""
+        return [x for x in spellings if x in codes or x not in absent], ""
     return present, (
         f"In column {quoted(name)}, {quoted(codes[0])} beside {listing(present, 3)} could be a "
         f"level or a missing value. Pass --na {codes[0]} if it is missing, or name the column in "
@@ -102,19 +105,21 @@ def _groups(
     """
     counts, unclear = Counter(folded := list(map(_folded, spellings))), []
     groups = _grouped(itertools.compress(spellings, (counts[x] > 1 for x in folded)), _folded)
-    if ignores_case or any(counts.keys() <= initials for initials in INITIALS):
+    if ignores_case:
         return groups.values(), []
     mixed = [group for group in groups.values() if len({*map(_bare, group)}) > 1]
-    has_slips = any(map(_is_one_word, mixed))
+    initials = set().union(*(pair for pair in INITIALS if pair <= counts.keys()))
+    words = {id(group) for group in mixed if _is_one_word(group) or _folded(group[0]) in initials}
     neat = {unquoted(cell) for cell in cells if cell == cell.rstrip()} if mixed else set()
-    for group in mixed:
-        if _are_genotypes(group):
+    are_pairs = bool(mixed) and all(map(_is_doubled, counts))
+    for group in (group for group in mixed if id(group) not in words):
+        is_rare = _are_rare(group, rows) and not are_pairs  # A genotype may well be rare.
+        is_slip = words or is_rare or len(neat.intersection(group)) == 1
+        if _are_genotypes(group) and not is_rare:
             del groups[_folded(group[0])]
             groups |= _grouped(group, _bare)
-        elif not _is_one_word(group):
-            is_slip = has_slips or _are_rare(group, rows) or len(neat.intersection(group)) == 1
-            if not (is_slip and all(map(_is_usual, group))):
-                unclear = group
+        elif not (is_slip and _may_be_slips(group)):
+            unclear = group
     return groups.values(), unclear
 
 
@@ -129,18 +134,19 @@ def places_in_model(
     if dialect.is_verbatim(name):
         found = places_among(spellings, levels)
     else:
-        found = loose_places(spellings, levels, dialect.decimal)
-    texts = [level for level in levels if isinstance(level, str)]
+        found = loose_places(spellings, levels, dialect.decimal, dialect.ignores_case(name))
     for at in np.flatnonzero(found == UNKNOWN):
-        is_code = _may_be_code(spellings[at], dialect) and _is_code(spellings[at], texts)
-        if key(spellings[at]) in marks and not is_code:
+        if key(spellings[at]) in marks:
             found[at] = ABSENT
     places[unknown] = found
     return places
 
 
 def loose_places(
-    spellings: Sequence[str], levels: Sequence[Any], decimal: str | None = None
+    spellings: Sequence[str],
+    levels: Sequence[Any],
+    decimal: str | None = None,
+    ignores_case: bool = False,
 ) -> np.ndarray:
     """As `places_among`, or else whatever the letter case, stray spaces and a last full stop."""
     places = places_among(spellings, levels)
@@ -153,7 +159,8 @@ def loose_places(
     for at, spelling in zip(unknown, bare, strict=True):
         group = groups.get(spelling.casefold(), [])
         same = [level for level in group if _bare(level) == spelling]
-        suited = same or ([] if _are_genotypes([spelling, *group]) else group)
+        is_slip = _may_be_slips([spelling, *group]) and not _are_genotypes([spelling, *group])
+        suited = same or (group if is_slip or ignores_case else [])
         if places[at] == UNKNOWN and len(suited) == 1:
             places[at] = texts[suited[0]]
     return places
@@ -166,7 +173,8 @@ def _marks(name: str, dialect: Dialect) -> set[str]:
 def _bare(spelling: str) -> str:
     """Without what never tells levels apart: stray spaces, full width and a last full stop."""
     text = tidied(spelling)
-    return text[:-1] if text[-1:] == "." and text[-2:-1].isalnum() else text
+    stem = text.rstrip(" .。")
+    return stem if stem[-1:].isalnum() or stem.endswith((")", "]")) else text
 
 
 def _folded(spelling: str) -> str:
@@ -186,25 +194,39 @@ def _may_be_code(spelling: str, dialect: Dialect) -> bool:
 
 def _is_code(mark: str, levels: Collection[str]) -> bool | None:
     """Whether NA is a level among these, as North America or sodium is. None if it is unclear."""
-    count, levels = len(levels), [level for level in levels if not WORDS.fullmatch(level)]
-    if not levels or 2 * len(levels) < count:
+    if regions := sum(bool(REGIONS.fullmatch(level)) for level in levels):
+        if 2 * regions >= len(levels):
+            return True
+        if len(levels) < 10:  # Among many, such as all countries, one says nothing.
+            return None
+    codes = [level for level in levels if len(level) == 2 or not WORDS.fullmatch(level)]
+    if 2 * len(codes) <= len(levels) or all(map(WORDS.fullmatch, levels)):
         return False
-    if set("".join(levels)) <= set("ACGT") and any(level == level[:1] * 2 for level in levels):
-        return False  # They are pairs of DNA bases.
-    case = str.isupper if mark.isupper() else str.islower if mark.islower() else str.istitle
-    alike = sum(len(level) == 2 and level.isalpha() and case(level) for level in levels)
-    if 2 * alike >= count:
-        return True
-    if mark.isupper() and all(re.fullmatch("[A-Z]{2,5}", level) for level in levels):
-        return True if alike else None
-    return False
+    if set("".join(codes)) <= set("ACGT") or set("".join(codes)) <= set("IVX"):
+        return False  # They are pairs of DNA bases, or Roman numerals.
+    if mark.istitle():  # No program writes a missing value so.
+        return all(len(code) <= 2 and code.istitle() for code in codes)
+    case = str.isupper if mark.isupper() else str.islower
+    alike = [code for code in codes if code.isalpha() and case(code) and len(code) > 1]
+    are_short = 2 * sum(len(code) == 2 for code in alike) >= len(levels)
+    are_capitals = mark.isupper() and alike == codes and max(map(len, codes)) <= 5
+    return None if are_short or are_capitals else False
+
+
+def _is_doubled(text: str) -> bool:
+    text = text.replace("/", "").lower()
+    return text.isalpha() and text[::2] == text[1::2]
 
 
 def _are_genotypes(group: list[str]) -> bool:
     """Such as AA, Aa and aa: pairs of one letter, and a pair whose two cases differ."""
     texts = [_bare(spelling).replace("/", "") for spelling in group]
-    are_pairs = all(x.isalpha() and x[::2].lower() == x[1::2].lower() for x in texts)
-    return are_pairs and any(x[::2] != x[1::2] for x in texts)
+    return all(map(_is_doubled, texts)) and any(x[::2] != x[1::2] for x in texts)
+
+
+def _may_be_slips(group: list[str]) -> bool:
+    """In a short code such as mW, an unusual case is meant."""
+    return all(len(text) > 4 or _is_usual(text) for text in map(_bare, group))
 
 
 def _is_usual(text: str) -> bool:
@@ -216,8 +238,12 @@ def _is_one_word(group: list[str]) -> bool:
     texts = set(map(_bare, group))
     runs = zip(*(re.findall(r"[^\W\d_]+", text) for text in texts), strict=False)
     differing = [run[0].lower() for run in runs if len(set(run)) > 1]
-    return sum(not _is_usual(text) for text in texts) < 2 and any(
-        WORDS.fullmatch(run) or (len(run) > 2 and len(set(run)) > 1) for run in differing
+    return (
+        _may_be_slips(group)
+        and sum(not _is_usual(text) for text in texts) < 2
+        and any(
+            WORDS.fullmatch(run) or (len(run) > 3 and not _is_doubled(run)) for run in differing
+        )
     )
 
 

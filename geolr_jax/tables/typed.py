@@ -17,6 +17,7 @@ lazy import pyarrow.parquet as pq
 
 from geolr_jax.fitting.categories import level_name
 from geolr_jax.fitting.inputs import is_missing, listing, quoted
+from geolr_jax.fitting.levels import TRUTHS
 from geolr_jax.tables.cells import key
 from geolr_jax.tables.dialects import Dialect
 from geolr_jax.tables.kinds import Kind
@@ -89,6 +90,8 @@ class TypedSheet(Sheet):
         array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
         if _is_text(array.type):
             text = pc.utf8_trim_whitespace(array.cast(pa.large_string()))
+            for word, number in TRUTHS.items():
+                text = pc.replace_substring_regex(text, f"(?i)^{word}$", str(number))
             array = pc.if_else(pc.match_substring_regex(text, PLAIN_NUMBER), text, "inf")
         elif not _is_numeric(array.type):
             return np.where(array.is_null(), np.nan, np.inf)
@@ -126,11 +129,13 @@ def _is_text(own: Any) -> bool:
 
 
 def parquet_sheet(file: File, dialect: Dialect) -> TypedSheet:
-    """Of one file, or of a folder's, with the columns and types that the first of them has."""
+    """Of one file, or of a folder's, with the columns that any of them has."""
     found = ds.dataset(file.path, format="parquet")
     if not (paths := [Path(path) for path in found.files]):
         raise ValueError(f"The folder {quoted(file.name)} holds no Parquet file.")
-    schema, keys = found.schema, _partitions([path.relative_to(file.path) for path in paths])
+    schemas = [fragment.physical_schema for fragment in found.get_fragments()]
+    schema = pa.unify_schemas(schemas, promote_options="permissive") if paths[1:] else found.schema
+    keys = _partitions([path.relative_to(file.path) for path in paths])
     require_room(len(schema.names))
     described = schema.pandas_metadata or {}
     # Parquet keeps a category of numbers as plain numbers, and only this description tells.
@@ -203,9 +208,10 @@ def _partitions(paths: list[Path]) -> list[dict[str, Any]]:
     ]
     for name in keys[0]:
         filled = [own for own in keys if own.get(name) is not None]
-        if all(re.fullmatch(r"-?[0-9]{1,10}", own[name]) for own in filled) and all(
-            abs(int(own[name])) < 2**31 for own in filled
-        ):
+        texts = {own[name] for own in filled}
+        numbers = {int(text) for text in texts if re.fullmatch(r"-?[0-9]{1,10}", text)}
+        # As in pandas, small whole numbers are numbers, but here not if 01 would then join 1.
+        if len(numbers) == len(texts) and all(abs(number) < 2**31 for number in numbers):
             for own in filled:
                 own[name] = int(own[name])
     return keys
