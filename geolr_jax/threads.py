@@ -60,12 +60,16 @@ def single_threaded_blas() -> Iterator[None]:
             _holders.add(token)
             if (with_scipy := "scipy.linalg" in sys.modules) not in _limits:
                 _limits[with_scipy] = _blas(with_scipy).limit(limits=1)
+                # threadpoolctl heeds no other thread until one of this thread's blocks has ended.
+                with _blas(with_scipy).limit(limits=1):
+                    pass
         yield
     finally:
         with _limiting:
             _holders.discard(token)
             while _limits and not _holders:
-                _limits.popitem()[1].restore_original_limits()
+                with _limits.popitem()[1]:  # Leaving it restores the limits that it found.
+                    pass
 
 
 @cache

@@ -66,7 +66,7 @@ def spoiled(array, place, value):
         ({"bounds": 0}, "bounds must be a tuple"),
         ({"X": X[:, :2], "bounds": [(0, 1), (2, 3)]}, "ambiguous"),
         ({"degree": 0}, "degree must be a whole number"),
-        ({"degree": 60}, "products, but the limit"),
+        ({"degree": 50}, "products, but the limit"),
         ({"interactions": [0, 1]}, "a list such as"),
         ({"interactions": [(0, 9)]}, "interactions names 9"),
         ({"unseen": "ignore"}, "Unknown unseen"),

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from optimality import Objective
 from scipy import sparse
 from support import is_separated, simulate
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 import geolr_jax as geo
 from geolr_jax.solvers import rounds
@@ -197,7 +197,7 @@ def test_the_blas_limit_outlasts_the_thread_that_set_it():
         return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
     first = single_threaded_blas()
-    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+    with ThreadPoolExecutor(1) as other:
         before = threads()
         other.submit(first.__enter__).result()
         with single_threaded_blas():

@@ -35,11 +35,11 @@ FITS = {
     "options": lambda: (
         geo.fit(
             X,
-            Y / 2,
+            Y * 2.0,
             "exponential",
             l1=0.01,
             standardize=True,
-            class_weight={0.5: 2},
+            class_weight={2.0: 2},
             bounds={1: (0, 1)},
             penalty_factor=[0, 1, 2, 1],
         ),

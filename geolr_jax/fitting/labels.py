@@ -135,7 +135,7 @@ def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray,
         if classes.size > 2:
             raise ValueError(
                 f"positive= needs two classes, but y has {classes.size}. To set one class against "
-                f"the rest, pass y == positive."
+                f"the rest, pass y == {quoted(positive)}."
             )
         classes = classes if positive == classes[1] else classes[::-1]
     return numbered(labels, classes)[by_row], classes
@@ -217,10 +217,10 @@ def _require_hard(classes: np.ndarray) -> None:
     values: Any = classes.tolist() if classes.dtype.kind in "fO" else []
     if any(label % 1 for label in values if isinstance(label, Real | Decimal)):
         raise ValueError(
-            f"y has {classes.size} different values with fractions among them: "
-            f"{listing(values, 4)}. These are soft labels or a continuous target, not classes. For "
-            "a share p, pass its row twice: as 1 with the sample_weight p, and as 0 with 1 − p. If "
-            "they are classes, pass them as text."
+            f"y has {classes.size} different values, like a measurement: {listing(values, 4)}. "
+            "Fractions are soft labels or a continuous target, not classes. For a share p, pass "
+            "its row twice: as 1 with the sample_weight p, and as 0 with 1 − p. If they are "
+            "classes, pass them as text."
         )
 
 
