@@ -22,7 +22,10 @@ def densely(X: Any) -> Any:
 
 def on_host(values: Any) -> np.ndarray:
     """Labels, weights and the like, wherever they are."""
-    return np.asarray(where_it_is(values) if hasattr(values, "detach") else unmasked(values))
+    if not hasattr(values, "detach"):
+        return np.asarray(unmasked(values))
+    with float64():
+        return np.asarray(_adopted(values))
 
 
 def unmasked(values: Any) -> Any:
