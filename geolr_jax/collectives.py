@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 
 from geolr_jax.forks import is_forked, require_unforked
 from geolr_jax.messages import decoded, encoded
+from geolr_jax.settings import own_settings
 from geolr_jax.stderr import UNUSABLE
 
 LEAVING = -1  # In place of a message's size.
@@ -110,7 +111,7 @@ def _across(values: np.ndarray, combine: Callable[[Any], Any]) -> np.ndarray:
     """`combine` of an array with each process's values as a line."""
     require_unforked()
     apart, program = _collective(combine)
-    with jax.enable_x64(True):
+    with own_settings():
         return np.array(program(jax.make_array_from_process_local_data(apart, values[None])))
 
 

@@ -60,7 +60,7 @@ class MarginLoss:
         return jnp.vectorize(jax.grad(self))(margin)
 
     def curvature(self, margin: ArrayLike) -> Array:
-        return jnp.vectorize(jax.grad(self.slope))(margin)
+        return jnp.vectorize(jax.jacfwd(self.slope))(margin)
 
     def with_params(self, *params: ArrayLike) -> "MarginLoss":
         """The same loss with other parameters, such as `squashed.with_params(0.5)`."""

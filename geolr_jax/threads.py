@@ -13,6 +13,8 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from geolr_jax.settings import own_settings
+
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 WORKERS = min(_CORES or 1, 8)
 
@@ -40,8 +42,8 @@ def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     device, errors = jax.config.jax_default_device, np.geterr()
 
     def in_context(item: Any) -> Any:
-        # All three hold for one thread only.
-        with jax.enable_x64(True), jax.default_device(device), np.errstate(**errors):
+        # Both hold for one thread only.
+        with own_settings(device), np.errstate(**errors):
             return work(item)
 
     return list(_pool.map(in_context, items))

@@ -1,4 +1,3 @@
-import gc
 import os
 from pathlib import Path
 
@@ -24,15 +23,6 @@ def _same_draws(request):
     yield
     if rng:
         rng.bit_generator.state = state
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _room_for_programs():
-    """Compiled programs hold memory maps, of which Linux allows a process 65,530."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 15_000:
-        jax.clear_caches()
-        gc.collect()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,5 +1,6 @@
 """Data, and the mathematics restated in NumPy and SciPy, without the package."""
 
+import jax
 import numpy as np
 from scipy.optimize import linprog
 from scipy.special import expit
@@ -66,3 +67,9 @@ def is_separated(X, y):
     """Whether some direction lowers no margin and raises one, by a linear programme."""
     rows = (2 * y - 1)[:, None] * np.c_[X / X.std(0).clip(1e-12), np.ones(len(y))]
     return linprog(-rows.sum(0), -rows, np.zeros(len(y)), bounds=(-1, 1)).fun < -1e-6
+
+
+def lowered(program, *arguments):
+    """One of the package's passes, as XLA gets it."""
+    traced, static = arguments[:4], arguments[4:]
+    return jax.jit(lambda *traced: program.__wrapped__(*traced, *static)).lower(*traced)

@@ -212,7 +212,10 @@ def test_sparse_rows_with_three_classes_groups_and_seeds(data):
     assert len({trial["auc"] for trial in dense.trials[:6]}) == 6
 
 
-def test_ctrl_c_keeps_the_finished_rows(data, result, monkeypatch, tmp_path):
+def test_ctrl_c_keeps_the_finished_rows(data, result, monkeypatch, tmp_path, request):
+    # A process that runs in the background starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     trials = tuning.Tuner.trials
 
     def interrupted(tuner, kinds):

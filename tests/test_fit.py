@@ -159,7 +159,7 @@ def test_a_bounded_loss_without_a_penalty_is_unbounded(data):
     assert np.mean(margins(fit.plane, *data) < 0) < 0.25
 
 
-@pytest.mark.parametrize("labels", [(False, True), (-1, 1), ("kept", "left"), (2.5, 10.0)])
+@pytest.mark.parametrize("labels", [(False, True), (-1, 1), ("kept", "left"), (2.0, 10.0)])
 def test_any_two_labels(data, labels):
     X, y = data
     plain, fit = geo.fit(X, y), geo.fit(X, np.array(labels)[y].tolist())

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 import pytest
 from scipy import sparse
-from support import assert_alike, log_objective, simulate, three_classes, violation
+from support import assert_alike, log_objective, lowered, simulate, three_classes, violation
 
 import geolr_jax as geo
 from geolr_jax.matrices import placements, remote
@@ -88,7 +88,7 @@ def test_every_product_of_a_pass_asks_for_full_precision(put, monkeypatch):
     texts, compiled = [], readers._pass
 
     def spy(*arguments):
-        texts.append(compiled.lower(*arguments).as_text())
+        texts.append(lowered(compiled, *arguments).as_text())
         return compiled(*arguments)
 
     monkeypatch.setattr(readers, "_pass", spy)

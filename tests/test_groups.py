@@ -25,9 +25,10 @@ def test_groups_of_unequal_size(data, holder):
         fit = geo.fit(X, y, l2=strength, sample_weight=weight * rows, **options)
         assert_allclose(fits.named(site).coef, fit.coef, atol=1e-8)
         assert_allclose(probabilities[rows], fit.predict_proba(X, offset=offset)[rows], atol=1e-8)
-        assert_allclose(fits.signed_distance(X, groups=SITE)[rows], fit.signed_distance(X[rows]))
+        distances = fits.signed_distance(X, groups=SITE, offset=0)
+        assert_allclose(distances[rows], fit.signed_distance(X[rows], offset=0))
     with pytest.raises(ValueError, match="no fit named 'd'"):
-        fits.predict(X[:1], groups=["d"])
+        fits.predict(X[:1], groups=["d"], offset=0)
 
 
 def test_small_groups_are_not_padded_to_the_largest(monkeypatch):

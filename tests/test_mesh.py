@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 from scipy import sparse
-from support import assert_alike, simulate, three_classes, violation
+from support import assert_alike, lowered, simulate, three_classes, violation
 
 import geolr_jax as geo
 from geolr_jax.quick import readers
@@ -46,7 +46,7 @@ def test_a_pass_exchanges_only_its_sums(monkeypatch):
     exchanged, compiled = {}, readers._pass
 
     def spy(*arguments):
-        program = compiled.lower(*arguments).compile().as_text()
+        program = lowered(compiled, *arguments).compile().as_text()
         assert not re.search("all-gather|all-to-all|collective-permute", program)
         shapes = re.findall(
             r"f64\[([\d,]*)\]", " ".join(re.findall(r"= (.*) all-reduce\(", program))

@@ -166,7 +166,9 @@ def test_a_threshold_moves_the_boundary_and_an_offset_counts():
     wrong = np.sum(fit.predict(FLAT[0], offset=offset) != FLAT[1])
     assert sum(map(len, dots(axes(plots.plane(fit, *FLAT, offset=offset)))[1::2])) == wrong
     for draw in (plots.plane, plots.landscape):
-        assert "offset" in axes(draw(fit, *FLAT)).get_legend().get_title().get_text()
+        with pytest.raises(ValueError, match="had an offset"):
+            draw(fit, *FLAT)
+        assert "offset" in axes(draw(fit, *FLAT, offset=0)).get_legend().get_title().get_text()
 
 
 def test_a_diverged_run_and_narrow_bounds_can_be_read():

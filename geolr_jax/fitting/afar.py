@@ -8,8 +8,9 @@ from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.findings import Separation
 from geolr_jax.fitting.spans import SMALL, null_parts_of_gram, sparsest
 from geolr_jax.geometry import Plane
-from geolr_jax.matrices.remote import cells_of, float64, hosts_of, parts
+from geolr_jax.matrices.remote import cells_of, hosts_of, parts
 from geolr_jax.problems.frames import Frame
+from geolr_jax.settings import own_settings
 from geolr_jax.solvers.divergence import probe
 
 FAINT = 1e-4  # Of a direction's largest part. A smaller one may be only the ridge's trace.
@@ -66,7 +67,7 @@ def _extreme_gains(data: Data, origin: np.ndarray, ways: np.ndarray) -> Any:
     present = np.isin(range(data.classes.size), data.labels[used])
     ends = [np.full((2, len(ways)), -np.inf)]
     for rows, cells in parts(X):
-        with float64():
+        with own_settings():
             centred = cells_of(cells) - origin
             scores = np.asarray(centred @ ways[..., :-1].mT) + ways[:, None, :, -1]
         scores = scores if data.planes > 1 else np.concatenate([0 * scores, scores], axis=-1)
@@ -91,7 +92,7 @@ def _gram(data: Data, origin: np.ndarray, frame: Frame, among: np.ndarray) -> np
     """Of these standardised columns, in the rows with weight."""
     X, used, gram = data.features.values, data.weight[0] > 0, np.zeros((among.sum(),) * 2)
     for rows, cells in parts(X):
-        with float64():
+        with own_settings():
             centred = (cells_of(cells) - origin - frame.center) * used[rows, None]
             Z = (centred * frame.gain[: origin.size])[:, among]
             gram += np.asarray(Z.T @ Z)

@@ -147,7 +147,7 @@ class Lender:
 def may_pay(survey: Survey, count: int) -> bool:
     """Otherwise each member's own Hessians are quicker."""
     dear = survey.n * survey.size**2 * count >= LEAST_FLOPS or survey.d > MANY_COLUMNS
-    return survey.shared and dear
+    return survey.shared and dear and survey.batch.loss.convex
 
 
 def lenders(survey: Survey, members: np.ndarray, warm: bool) -> Iterator[Lender]:

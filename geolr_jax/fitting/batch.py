@@ -14,13 +14,15 @@ from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.inputs import as_nonnegative
 from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.restrictions import as_restrictions
-from geolr_jax.fitting.user_losses import as_loss, examined
+from geolr_jax.fitting.traits import examined
+from geolr_jax.fitting.user_losses import as_loss
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
 from geolr_jax.matrices.placements import Placement
 from geolr_jax.matrices.remote import is_streamed
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.frames import Restrictions
+from geolr_jax.programs import unkeyed_loss
 from geolr_jax.solvers.kinks import SMALLEST_OBJECTIVE
 from geolr_jax.trees import take
 
@@ -81,6 +83,7 @@ class Batch:
     start: Plane | None = None
     job_size: int = 1  # Members in the whole job. Its batches share compiled programs.
     of_folds: bool = False  # Each member must be the fit that its own rows would get alone.
+    found_convex: bool = False  # Only for these parameters, since the loss does not promise it.
 
     @classmethod
     def of(cls, X: Any, y: Any, loss: Any, options: Options, stacked: bool = False) -> "Batch":
@@ -109,7 +112,7 @@ class Batch:
             )
         )
         penalty = Penalty(*(np.broadcast_to(strength, size) for strength in penalty))
-        loss = examined(loss)
+        promised, loss = loss.convex, examined(loss)
         _require_suited(loss, data)
         if options.firth:
             _require_firth(loss, penalty, data, options)
@@ -135,9 +138,13 @@ class Batch:
             data.offset is not None,
             options.dtype,
         )
-        return cls(
-            data, sample, loss, penalty, options, restrictions, recipe, placement, start, size
-        )
+        parts = data, sample, loss, penalty, options, restrictions, recipe, placement, start, size
+        return cls(*parts, found_convex=loss.convex and not promised)
+
+    @property
+    def given_loss(self) -> MarginLoss:
+        """For results: the user's own functions and promises."""
+        return replace(unkeyed_loss(self.loss), convex=self.loss.convex and not self.found_convex)
 
     def repeated_on(self, samples: np.ndarray) -> "Batch":
         """Every member again on each of these samples, sample by sample."""

@@ -8,14 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from geolr_jax.losses import MarginLoss
 from geolr_jax.matrices.placements import Placement
 from geolr_jax.matrices.precision import on_float64_device
 from geolr_jax.problems.problem import Problem
+from geolr_jax.programs import LARGE, SMALL, compiled, keyed, keyed_loss
 from geolr_jax.quick.readings import in_few_lengths
 from geolr_jax.trees import joined, take
 
 
-def _vmapped(
+@compiled(LARGE, 0, 1, 4, 5)
+def vmapped(
     program: Callable[..., Any], axes: Any, each: Any, shared: Any, static: Any, on: Placement
 ) -> Any:
     """Map a program over its first arguments. Rows that the members share stay one array."""
@@ -39,9 +42,6 @@ def _vmapped(
     return on.over_members(on_device, axes, 0, None)(each[0], each[1:], shared)
 
 
-vmapped = jax.jit(_vmapped, static_argnums=(0, 1, 4, 5))
-
-
 def in_chunks(run: Callable[[Any], Any], items: np.ndarray, width: int, on: Placement) -> Any:
     """Concatenate `run` over equal chunks. The last is filled up, so one program serves all."""
     count, width = items.size, width * on.lanes
@@ -50,13 +50,16 @@ def in_chunks(run: Callable[[Any], Any], items: np.ndarray, width: int, on: Plac
     return take(joined(results), np.s_[:count])
 
 
-def elementwise(function: Callable[..., Any], values: np.ndarray, *arguments: Any) -> np.ndarray:
-    """`function(*arguments, value)` for each value, in float64. It compiles for each function."""
+def elementwise(
+    function: Callable[..., Any], values: np.ndarray, loss: MarginLoss | None = None
+) -> np.ndarray:
+    """`function(value)`, or `function(loss, value)`, for each value in float64."""
     with on_float64_device():
-        values = values.astype(float, copy=False)
+        values, arguments = values.astype(float, copy=False), [keyed_loss(loss)] if loss else []
+        function = function if loss else keyed(function, np.zeros((1, 1)))
         return in_few_lengths(partial(_call, function, arguments), [values], values)[0].copy()
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(SMALL, 0)
 def _call(function: Callable[..., Any], arguments: Any, values: Any) -> Any:
     return function(*arguments, values)

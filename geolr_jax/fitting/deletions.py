@@ -53,7 +53,7 @@ class Deletions(NamedTuple):
 
 
 class Deleter:
-    """For a batch of one sample, of two classes or softmax. Use it under `enable_x64`."""
+    """For a batch of one sample, of two classes or softmax. Use it under `own_settings`."""
 
     def __init__(self, batch: Batch) -> None:
         """Each member's `start` is its optimum."""

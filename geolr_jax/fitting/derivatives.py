@@ -15,6 +15,7 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.matrices.precision import on_float64_device
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.scoring import Scoring
+from geolr_jax.programs import SMALL, compiled, keyed_loss
 from geolr_jax.quick.readings import in_few_lengths
 
 
@@ -34,11 +35,11 @@ def by_row(
 ) -> np.ndarray:
     """One of the functions below, for scores of the shape (planes, rows). Rows stay last."""
     with on_float64_device():
-        program = partial(_program, what, len(scores), loss)
+        program = partial(_program, what, len(scores), keyed_loss(loss))
         return in_few_lengths(program, [labels, *scores, *more], scores[0])
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(SMALL, 0, 1)
 def _program(what: Callable[..., Array], planes: int, loss: MarginLoss, lines: Array) -> Array:
     scores, more = lines[1] if planes == 1 else lines[1 : 1 + planes], lines[1 + planes :]
     rows = Rows(None, lines[0].astype(int), jnp.ones_like(lines[0]))

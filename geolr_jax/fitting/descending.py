@@ -4,7 +4,6 @@ When a member is checked depends on its problem alone, so it ends alike in any b
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,16 +30,6 @@ EPOCHS = (100, 20, 4, 1)  # Per check, and per call. Each divides those before i
 NEVER = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class _Fixed:
-    """An optimiser that has its learning rate. Unlike a closure, it lets programs be reused."""
-
-    optimizer: Any
-
-    def __call__(self, rate: Any) -> Any:
-        return self.optimizer
-
-
 class Regime(NamedTuple):
     """What `train` and `sweep` can vary, and `solver=` leaves at these defaults."""
 
@@ -57,7 +46,7 @@ class Regime(NamedTuple):
     @classmethod
     def of(cls, batch: Batch) -> "Regime":
         options, size = batch.options, len(batch)
-        return cls(_Fixed(options.solver), np.zeros(size), np.full(size, options.seed))
+        return cls(lambda rate: options.solver, np.zeros(size), np.full(size, options.seed))
 
 
 class Descent(NamedTuple):
@@ -76,7 +65,7 @@ def descend(engine: Engine, members: np.ndarray, regime: Regime) -> Descent:
     share = members.size if members.size <= 16 else -(-members.size // engine.placement.workers)
     width, held_out = engine.wide_width(share), _held_out(regime, engine)
     per_check, per_call = (_epochs(engine, count) for count in (4, max(4, width)))
-    plan = (Plan(regime.optimizer, regime.batch_size, per_call),)
+    plan = (Plan(optimizers.keyed(regime.optimizer, engine.size), regime.batch_size, per_call),)
     max_steps = np.int32(min(options.max_steps, NEVER))
     shared = held_out, max_steps, np.int32(regime.patience)
 

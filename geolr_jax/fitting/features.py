@@ -6,7 +6,8 @@ import numpy as np
 
 from geolr_jax.fitting.inputs import LARGEST_VALUE, quoted
 from geolr_jax.matrices.containers import is_sparse
-from geolr_jax.matrices.remote import Remote, cells_of, float64, hosts_of, parts
+from geolr_jax.matrices.remote import Remote, cells_of, hosts_of, parts
+from geolr_jax.settings import own_settings
 
 FARTHEST = 1e9  # Times a column's ordinary deviation. Past it, the other rows' digits are lost.
 
@@ -34,7 +35,7 @@ class Features(NamedTuple):
     def mostly_filled(self, rows: np.ndarray) -> np.ndarray:
         """The columns that are not 0 in most of the rows that this mask marks."""
         filled = np.zeros(self.values.shape[1], int)
-        with float64():
+        with own_settings():
             for own, cells in parts(self.values):
                 filled += np.asarray((cells_of(cells) != 0)[rows[own]].sum(axis=0))
         return 2 * hosts_of(self.values).total(filled) > rows.sum()
@@ -55,7 +56,7 @@ class Features(NamedTuple):
 
     def require_usable(self, largest: Any = LARGEST_VALUE) -> None:
         """Raise an error that names the first missing, infinite or enormous value."""
-        with hosts_of(self.values).together(), float64():
+        with hosts_of(self.values).together(), own_settings():
             for rows, X in parts(self.values):
                 cells = X.data if is_sparse(X) else cells_of(X)
                 if not max(float(cells.max(initial=0)), -float(cells.min(initial=0))) <= largest:

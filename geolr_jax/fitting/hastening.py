@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting import anchoring
+from geolr_jax.fitting import anchoring, multistart
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.geometry import Plane
 from geolr_jax.quick import own
 from geolr_jax.quick.matrices import FEW, HELD_CELLS
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.own import Outcome
+from geolr_jax.solvers.rounds import MOST_DIRECT
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
 from geolr_jax.threads import WORKERS, in_threads, single_threaded_blas
@@ -30,7 +32,8 @@ def suits(engine: Engine) -> bool:
     batch = engine.batch
     loss, factor = batch.loss, batch.restrictions.factor
     allowed = batch.options.solver not in ("newton", "newton-cg")
-    plain = loss.convex and loss.smooth and not loss.unit_normal
+    # Only a member's own Hessian tells an optimum from a saddle.
+    plain = loss.smooth and not loss.unit_normal and (loss.convex or engine.size <= MOST_DIRECT)
     # A sparse or stacked X is read by the host, which would leave other devices idle.
     placed = engine.on_host or engine.reads_on_device
     # Softmax planes are kept at a sum of 0, which is optimal only if all are penalised alike.
@@ -47,17 +50,32 @@ def solve(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limi
         import scipy.linalg  # noqa: F401  Before its threads are limited.
 
     with single_threaded_blas(), np.errstate(all="ignore"):
-        found = _solve(engine, members[places], state.theta[places], start is not None, limits)
+        own, theta, used = members[places], state.theta[places], np.zeros(1, int)
+        if start is None and not engine.batch.loss.convex:
+            theta, used = _best_starts(engine, own, limits)
+        left = limits._replace(max_steps=limits.max_steps - used.max())
+        found = _solve(engine, own, theta, start is not None, left)
     ended = state if places.size == members.size else take(state, places)
     ended = ended._replace(
         theta=found.theta,
         value=np.where(found.proven, found.value, np.inf),
         gap=np.where(found.proven, found.gap, np.inf),
         status=np.where(found.proven, Status.CONVERGED.code, RUNNING).astype(np.int32),
-        steps=(found.passes * found.proven).astype(np.int32),
+        steps=(used + found.passes * found.proven).astype(np.int32),
         fresh=ended.fresh & np.all(found.theta == ended.theta, axis=1),
     )
     return ended if places.size == members.size else put(state, places, ended)
+
+
+def _best_starts(engine: Engine, members: np.ndarray, limits: Limits) -> Any:
+    """Each member's θ, and the passes that it has used."""
+    most, starts = min(multistart.MOST_PASSES, limits.max_steps // 2), multistart.count(engine)
+    chunks = _chunks(engine, members, 4 * engine.size**2, starts)
+    return _each(engine, lambda chunk: multistart.best(engine, chunk, most), chunks)
+
+
+def _each(engine: Engine, run: Callable[[np.ndarray], Any], chunks: list[np.ndarray]) -> Any:
+    return joined(in_threads(run, chunks) if _overlap(engine) else [*map(run, chunks)])
 
 
 def _solve(
@@ -84,8 +102,7 @@ def _solve(
             found = solver(objectives, members[chunk], theta, left)
             return found._replace(passes=used + found.passes)
 
-        chunks = _chunks(engine, places, held)
-        found = joined(in_threads(run, chunks) if _overlap(engine) else [*map(run, chunks)])
+        found = _each(engine, run, _chunks(engine, places, held))
         return found if places.size == members.size else put(outcome, places, found)
 
     for lender in anchoring.lenders(engine, members, warm):
@@ -127,7 +144,7 @@ def _overlap(engine: Engine) -> bool:
     return fed or not engine.reads_on_device
 
 
-def _chunks(engine: Engine, places: np.ndarray, held: int) -> list[np.ndarray]:
+def _chunks(engine: Engine, places: np.ndarray, held: int, starts: int = 1) -> list[np.ndarray]:
     most, least, size = HELD_CELLS // held, 1, engine.size
     if not engine.reads_on_device:
         cells = engine.n * (3 * engine.frame.planes**2 + (0 if engine.shared else size))
@@ -135,8 +152,8 @@ def _chunks(engine: Engine, places: np.ndarray, held: int) -> list[np.ndarray]:
         most = min(
             most, HELD_CELLS // (4 * cells), max(CHUNK_CELLS // cells, 2 * size * engine.shared)
         )
-        least = WORKERS if places.size * engine.n * size**2 > THREAD_FLOPS else 1
+        least = WORKERS if places.size * starts * engine.n * size**2 > THREAD_FLOPS else 1
     elif _overlap(engine):
         least = min(WORKERS, places.size // FEWEST_FED)
-    count = min(places.size, max(least, 1, -(-places.size // max(most, 1))))
+    count = min(places.size, max(least, 1, -(-places.size // max(most // starts, 1))))
     return np.array_split(places, count) if count > 1 else [places]

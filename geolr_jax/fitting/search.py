@@ -8,15 +8,34 @@ import numpy as np
 from geolr_jax.fitting import hastening, methods, whitening, working_sets
 from geolr_jax.fitting.engine import Engine
 from geolr_jax.geometry import Plane
-from geolr_jax.solvers import starts
-from geolr_jax.solvers.state import RELEASED, Limits, State
-from geolr_jax.solvers.status import RUNNING
+from geolr_jax.quick.readings import at_margins
+from geolr_jax.solvers import divergence, starts
+from geolr_jax.solvers.state import RELEASED, Limits, Precision, State
+from geolr_jax.solvers.status import RUNNING, Status
 from geolr_jax.trees import put, take
 
 
 def search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:
     """Solve these members, from the given planes or else from the solver's own."""
     limits = Limits(np.float64(limits.tol), np.int64(limits.max_steps))
+    state = _search(engine, members, start, limits)
+    if not _loss_falls_for_ever(engine, members):
+        return state
+    width = engine.narrow_width(members.size, direct=False)
+    falls = engine.map(divergence.falls_for_ever, members, (state.theta,), width=width)
+    return state._replace(status=np.where(falls, Status.UNBOUNDED.code, state.status))
+
+
+def _loss_falls_for_ever(engine: Engine, members: np.ndarray) -> bool:
+    """Only then can a convex objective do so."""
+    if not divergence.may_be_bottomless(loss := engine.batch.loss):
+        return False
+    margins = np.tile([0, divergence.FARTHEST], (members.size if loss.params else 1, 1))
+    first, last = at_margins(take(loss, members), margins)[1].T
+    return bool(np.any(last < -Precision.of(first).slack * abs(first)))
+
+
+def _search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:
     sifted = working_sets.pay_off(engine, members)
     sift = partial(working_sets.sift, solve=_search_all_columns)
     if sifted.all() or not sifted.any():
@@ -30,16 +49,19 @@ def search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Lim
 def _search_all_columns(
     engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits
 ) -> State:
+    loss = engine.batch.loss
     if hastening.suits(engine):
         state = hastening.solve(engine, members, start, limits)
-        proven = np.all(state.status != RUNNING)
-        return state if proven else whitening.finish(engine, members, state, limits)
-    loss, state = engine.batch.loss, engine.starting(members, start)
-    if loss.unit_normal or (start is None and not loss.convex):
-        return _best_of_several(engine, members, None if start is None else state, limits)
-    if not loss.convex:
-        return _no_worse(engine, members, state, limits)
-    return whitening.finish(engine, members, state, limits)
+    else:
+        state = engine.starting(members, start)
+        if loss.unit_normal or (start is None and not loss.convex):
+            return _best_of_several(engine, members, None if start is None else state, limits)
+    if not (left := state.status == RUNNING).any():
+        return state
+    if loss.convex:
+        return whitening.finish(engine, members, state, limits)
+    finish = methods.finish if start is None else _no_worse
+    return put(state, left, finish(engine, members[left], take(state, left), limits))
 
 
 def candidates(engine: Engine, members: np.ndarray) -> State:

@@ -120,7 +120,7 @@ def unsolved(engine: Engine) -> Fits:
         scale=np.divide(metric, gain, out=np.ones(gain.shape), where=standardized),
         l1=np.array(batch.penalty.l1),
         l2=np.array(batch.penalty.l2),
-        loss=batch.loss,
+        loss=batch.given_loss,
         classes=batch.data.classes,
         encoding=batch.data.encoding,
         recipe=batch.recipe,

@@ -1,7 +1,7 @@
 """A batch whose columns are measured: its coordinates, and its objectives for the quick solver."""
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -20,6 +20,7 @@ from geolr_jax.matrices.origins import typical_row, typical_sparse_row
 from geolr_jax.matrices.remote import Remote, cut, hosts_of, is_streamed
 from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.rows import Moments, Rows
+from geolr_jax.programs import MEDIUM, compiled
 from geolr_jax.quick.matrices import LARGEST
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.readers import (
@@ -157,7 +158,7 @@ class Survey:
         return self.frames(samples).coordinates(plane, self.origin[samples])
 
 
-@partial(jax.jit, static_argnums=1)
+@compiled(MEDIUM, 1)
 def _stack_powers(stack: Any, classes: int) -> Any:
     def powers(X: Any, origin: Any, labels: Any, weight: Any, offset: Any) -> Any:
         return Rows(Block.of(X, origin), labels, weight.astype(float), offset).powers(classes)

@@ -1,4 +1,4 @@
-"""A user's loss, checked before anything is compiled with it."""
+"""A loss as a user gives it: by name, as a `MarginLoss` or as a bare function."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,11 +9,7 @@ import numpy as np
 
 from geolr_jax import losses
 from geolr_jax.fitting.inputs import quoted, suggestion
-from geolr_jax.losses import MOST_KINKS, MarginLoss
-from geolr_jax.matrices.precision import on_float64_device
-from geolr_jax.solvers import kinks
-
-_find_kinks = jax.jit(kinks.find, static_argnums=1)
+from geolr_jax.losses import MarginLoss
 
 
 def as_loss(loss: Any) -> MarginLoss:
@@ -45,37 +41,3 @@ def as_losses(given: Any) -> list[MarginLoss]:
 def parameters(loss: MarginLoss) -> str:
     """Those that are single numbers, for a label."""
     return " ".join(f"{float(param):.3g}" for param in loss.params if not np.ndim(param))
-
-
-def examined(loss: MarginLoss) -> MarginLoss:
-    """A batch's loss, marked if any member's has a kink. A hinge need not declare its own."""
-    built_in = any(loss.fn is known.fn for known in losses.BUILT_IN.values())
-    if built_in and all(param.ndim == 1 for param in loss.params):
-        return loss
-    by_member = np.column_stack([p.reshape(len(p), -1) for p in loss.params] or [0])
-    count = 0
-    with on_float64_device():
-        for index in np.unique(by_member, axis=0, return_index=True)[1]:
-            params = tuple(param[index] for param in loss.params)
-            _require_scalar_function(member := replace(loss, params=params, kinks=MOST_KINKS))
-            count = max(
-                count, int(np.count_nonzero(np.asarray(_find_kinks(member, np.float64)[1])))
-            )
-    return replace(loss, smooth=False, kinks=count) if count else loss
-
-
-def _require_scalar_function(loss: MarginLoss) -> None:
-    try:
-        shape = jax.eval_shape(loss.fn, 0.0, *loss.params).shape
-    except jax.errors.JAXTypeError as error:
-        raise TypeError(
-            f"JAX cannot trace the loss {str(loss)!r}. Write it with jax.numpy, such as "
-            "jnp.maximum and jnp.where, in place of NumPy, math, max and if."
-        ) from error
-    except IndexError:
-        shape = None
-    if shape != ():
-        raise ValueError(
-            f"The loss {str(loss)!r} must give one number for one margin. In fit_many and "
-            "cross_validate, a parameter's first axis is the batch: pass a shared array as a[None]."
-        )

@@ -191,12 +191,8 @@ def log_slopes(loss: MarginLoss, scores: np.ndarray, classes: int) -> np.ndarray
     """Of the log of the link, before the classes' probabilities are scaled to sum to 1."""
     if classes > 2 and loss.softmax:
         return np.ones_like(scores)
-    return elementwise(_log_slope, scores, loss)
-
-
-def _log_slope(loss: MarginLoss, scores: jax.Array) -> jax.Array:
     link: Any = loss.log_probability or (lambda score: jnp.log(loss.probability(score)))  # type: ignore[misc]
-    return jnp.vectorize(jax.grad(link))(scores)
+    return elementwise(jnp.vectorize(jax.grad(link)), scores)
 
 
 def _sum(first: Move, second: Move, times: float) -> Move:

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from geolr_jax.matrices.remote import Resident, float64
+from geolr_jax.matrices.remote import Resident
+from geolr_jax.settings import own_settings
 
 
 def is_sparse(X: Any) -> bool:
@@ -24,7 +25,7 @@ def on_host(values: Any) -> np.ndarray:
     """Labels, weights and the like, wherever they are."""
     if not hasattr(values, "detach"):
         return np.asarray(unmasked(values))
-    with float64():
+    with own_settings():
         return np.asarray(_adopted(values))
 
 
@@ -42,7 +43,7 @@ def where_it_is(X: Any) -> Any:
     """A JAX or DLPack array as a `Resident`, or as NumPy's if the host has it. Others unchanged."""
     if isinstance(X, np.ndarray) or not (hasattr(X, "__dlpack__") and hasattr(X, "shape")):
         return X
-    with float64():
+    with own_settings():
         X = X if isinstance(X, jax.Array) else _adopted(X)
         if not X.is_fully_addressable:
             raise ValueError("Pass each process's own rows, not an array that spans processes.")

@@ -14,6 +14,7 @@ from geolr_jax.forks import require_unforked
 from geolr_jax.hosts import Hosts
 from geolr_jax.matrices.precision import require_float64
 from geolr_jax.matrices.remote import Remote, Resident
+from geolr_jax.settings import own_settings
 from geolr_jax.threads import WORKERS, in_threads, single_threaded_blas
 
 AXIS = "shards"
@@ -96,11 +97,7 @@ class Placement:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Float64, on these devices. Every fit runs within it."""
-        with (
-            jax.enable_x64(True),
-            jax.default_device(self.first.devices[0]),
-            single_threaded_blas(),
-        ):
+        with own_settings(self.first.devices[0]), single_threaded_blas():
             yield
 
     def put(self, tree: Any, by_member: bool = False) -> Any:

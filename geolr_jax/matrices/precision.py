@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from geolr_jax.forks import require_unforked
+from geolr_jax.settings import own_settings
 
 # They are known by name, since a trial would not do: Apple's GPUs may abort the process, and a TPU
 # silently imitates float64 with pairs of float32.
@@ -37,5 +38,5 @@ def on_float64_device() -> Iterator[None]:
     device = jax.config.jax_default_device
     if not has_float64(device or jax.default_backend()):
         device = jax.local_devices(backend="cpu")[0]
-    with jax.enable_x64(True), jax.default_device(device):
+    with own_settings(device):
         yield

@@ -15,6 +15,7 @@ import numpy as np
 from geolr_jax.forks import require_unforked
 from geolr_jax.hosts import Hosts
 from geolr_jax.matrices.precision import require_float64
+from geolr_jax.settings import own_settings
 
 CHUNK_CELLS = 2**21  # Read from a disk at once.
 DEVICE_CELLS, DEVICE_ROWS = 2**26, 2**20  # Worked on at once, outside a compiled pass.
@@ -87,13 +88,8 @@ def cut(count: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-def float64() -> Any:
-    """The context for work on a `Resident`. Files are read before JAX has loaded."""
-    return jax.enable_x64(True)
-
-
 class Resident(Remote):
-    """A JAX array on its devices. Outside `float64()`, a bare one would fall to float32."""
+    """A JAX array on its devices. Outside `own_settings()`, a bare one would fall to float32."""
 
     def __init__(self, array: Any) -> None:
         require_unforked()
@@ -107,18 +103,18 @@ class Resident(Remote):
         return self[rows]
 
     def __getitem__(self, key: Any) -> "Resident":
-        with float64():
+        with own_settings():
             return Resident(self.array[np.array(key) if isinstance(key, list) else key])
 
     def __matmul__(self, weights: np.ndarray) -> np.ndarray:
         if self.ndim == 2 and len(self.stretches()) > 1:
             return super().__matmul__(weights)
-        with float64():
+        with own_settings():
             return np.asarray(self.array @ weights.astype(float))
 
     def beside(self, X: np.ndarray) -> "Resident":
         """Other columns of the same rows, on the same devices."""
-        with float64():
+        with own_settings():
             where = self.array.sharding
             whole_rows = where.shard_shape(self.shape)[-1] == self.shape[-1]
             return Resident(
@@ -126,7 +122,7 @@ class Resident(Remote):
             )
 
     def astype(self, dtype: Any) -> "Resident":
-        with float64():
+        with own_settings():
             return Resident(self.array.astype(dtype))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
@@ -134,7 +130,7 @@ class Resident(Remote):
 
 
 def cells_of(X: Any) -> Any:
-    """An array to compute with, where it is. Use it within `float64()`."""
+    """An array to compute with, where it is. Use it within `own_settings()`."""
     return X.array if isinstance(X, Resident) else X
 
 

@@ -24,7 +24,7 @@ def device_block(placement: Placement, columns: int) -> int:
 
 
 def staged(X: Any, origin: np.ndarray, padded_rows: int, placement: Placement) -> Matrix:
-    """X may be a stack. Only rows on the host are ever padded. Use it under `enable_x64`."""
+    """X may be a stack. Only rows on the host are ever padded. Use it under `own_settings`."""
     origin, n = np.asarray(origin, float), X.shape[-2]
     block = device_block(placement, X.shape[-1])
 

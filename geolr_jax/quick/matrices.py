@@ -65,9 +65,9 @@ class Matrices(NamedTuple):
             if free is not None:
                 matrices *= free[:, None] & free[..., None]
             matrices.reshape(len(matrices), -1)[:, :: size + 1] += self.added
-            return np.linalg.solve(matrices, vectors)
-        solved, everywhere = np.zeros(vectors.shape), np.arange(size)
-        for member in range(len(solved)) if free is None else np.flatnonzero(free.any(axis=1)):
+            return solved(matrices, vectors)
+        found, everywhere = np.zeros(vectors.shape), np.arange(size)
+        for member in range(len(found)) if free is None else np.flatnonzero(free.any(axis=1)):
             kept = everywhere if free is None else free[member].nonzero()[0]
             face = self.hessians[self.which[member]].take(kept, axis=0)
             face = face if kept.size == size else face.take(kept, axis=1)
@@ -75,20 +75,41 @@ class Matrices(NamedTuple):
                 mends = self.mends[member].take(kept, axis=1)
                 face += mends.T * self._signs @ mends
             face.ravel()[:: kept.size + 1] += self.added[member, kept]
-            _, found, failed = dposv(face.T, vectors[member, kept], lower=True, overwrite_a=True)
-            solved[member, kept] = np.nan if failed else found
-        return solved
+            _, part, failed = dposv(face.T, vectors[member, kept], lower=True, overwrite_a=True)
+            found[member, kept] = np.nan if failed else part
+        return found
 
     def are_well_conditioned(self, among: np.ndarray, rough: bool) -> np.ndarray:
         """Whether every direction has a fair share of curvature, which rounding cannot explain."""
         root = (np.sqrt(self.sizes) * among)[..., None]
-        solved = self.solve(root * _probes(among.shape[1]), None if among.all() else among)
-        return np.sum((root * solved) ** 2, axis=1).max(axis=1) < MOST_INFLATION[rough] ** 2
+        found = self.solve(root * _probes(among.shape[1]), None if among.all() else among)
+        return np.sum((root * found) ** 2, axis=1).max(axis=1) < MOST_INFLATION[rough] ** 2
 
     @property
     def _signs(self) -> np.ndarray:
         assert self.mends is not None
         return _alternating(self.mends.shape[1])
+
+
+def solved(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """NaN for each singular matrix, where NumPy would refuse the whole batch."""
+    try:
+        return np.linalg.solve(matrices, vectors)
+    except np.linalg.LinAlgError:
+        regular, found = np.linalg.slogdet(matrices).sign != 0, np.full(vectors.shape, np.nan)
+        found[regular] = np.linalg.solve(matrices[regular], vectors[regular])
+        return found
+
+
+def curve_upwards(objectives: Objectives, hessians: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Whether each Hessian, with its ridge, is positive definite among these coordinates."""
+    faces = np.nan_to_num(hessians * (among[:, None] & among[..., None]), posinf=0, neginf=0)
+    faces += np.where(among, objectives.l2, 1)[..., None] * np.eye(among.shape[1])
+    try:
+        np.linalg.cholesky(faces)
+    except np.linalg.LinAlgError:
+        return np.linalg.eigvalsh(faces)[:, 0] > 0
+    return np.ones(len(faces), bool)
 
 
 def largest_curvature(hessians: np.ndarray) -> np.ndarray:

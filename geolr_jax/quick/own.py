@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.quick import steps, walks
-from geolr_jax.quick.matrices import Matrices, largest_curvature
+from geolr_jax.quick.matrices import Matrices, curve_upwards, largest_curvature
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.readings import Reading
 from geolr_jax.solvers.descent import Walk, is_near
@@ -129,6 +129,8 @@ def _judged(
     if objectives.cornered and not borrowed:
         among = among & ~objectives.corners.touch(outcome.theta)
     sound = Matrices.of(objectives, walk.memory, rough).are_well_conditioned(among, rough)
+    if not objectives.loss.convex:  # A saddle is no optimum.
+        sound &= curve_upwards(objectives, walk.memory, among)
     return outcome._replace(proven=outcome.proven & sound), sound
 
 

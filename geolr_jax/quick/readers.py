@@ -16,6 +16,7 @@ from geolr_jax.matrices.placements import Placement
 from geolr_jax.matrices.remote import window
 from geolr_jax.matrices.staging import staged
 from geolr_jax.problems.rows import Rows
+from geolr_jax.programs import MEDIUM, compiled
 from geolr_jax.threads import WORKERS, in_threads
 from geolr_jax.trees import joined, summed, take
 
@@ -189,7 +190,7 @@ class StreamReader(Reader):
         return jax.tree.map(X.hosts.total, _added_up(summarize, stretches, self.placement.each))
 
 
-@partial(jax.jit, static_argnums=(4, 5, 6, 7))
+@compiled(MEDIUM, 4, 5, 6, 7)
 def _pass(
     rows: Rows, samples: Any, each: Any, part: Any, job: Job, dtype: Any, size: int, on: Placement
 ) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 from geolr_jax.losses import MarginLoss
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.scoring import Scoring
+from geolr_jax.programs import SMALL, compiled
 from geolr_jax.trees import take
 
 LENGTHS = (2**10, 2**12, 2**14, 2**16)
@@ -57,7 +58,7 @@ def _derivatives(reading: Reading, loss: MarginLoss, scores: Any, labels: Any, w
     return terms if reading.value else None, pull_back(jnp.ones_like(terms))[0], bends
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(SMALL, 0, 1)
 def _packed(reading: Reading, planes: int, loss: MarginLoss, tables: Any, lines: Any) -> Any:
     """One array in and one out, since each costs a call as much as a thousand rows do.
 
@@ -90,6 +91,14 @@ def _on_host(reading: Reading, loss: MarginLoss, scores: np.ndarray, rows: Rows)
     terms, rest = found[:, 0], found[:, int(reading.value) :]
     bends = rest[:, planes:].reshape(-1, *classes, *classes, shape[1]) if reading.hessian else None
     return terms, rest[:, :planes].reshape(scores.shape), bends
+
+
+def at_margins(loss: MarginLoss, margins: np.ndarray) -> list[np.ndarray]:
+    """A batch's losses, slopes and curvatures at margins of the shape (..., members, count)."""
+    by_member = np.moveaxis(margins, -2, 0)
+    scores = by_member.reshape(len(by_member), -1)
+    found = _on_host(Reading(hessian=True), loss, scores, Rows(None, 1, np.ones(scores.shape)))
+    return [np.moveaxis(part.reshape(by_member.shape), 0, -2) for part in found]
 
 
 def in_few_lengths(

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.problems.problem import Point
-from geolr_jax.quick.matrices import Matrices
+from geolr_jax.quick.matrices import Matrices, curve_upwards
 from geolr_jax.quick.objectives import Objectives
 from geolr_jax.quick.walks import Method
 from geolr_jax.solvers import newton, quadratic
 from geolr_jax.solvers.descent import Step, is_curved
+from geolr_jax.trees import put
 
 MOST_MENDS = 10
 MOST_FACES = 100  # A step that needs more has a singular Hessian, and ends the walk.
@@ -19,9 +20,19 @@ def by_own_hessians(rough: bool) -> Method:
     """The memory is the Hessians."""
 
     def propose(objectives: Objectives, hessians: np.ndarray, point: Point, guess: Any) -> Step:
+        if not objectives.loss.convex:
+            hessians = _convexified(objectives, hessians, point)
         return _step(objectives, Matrices.of(objectives, hessians, rough), point, guess)
 
     return Method(propose)
+
+
+def _convexified(objectives: Objectives, hessians: np.ndarray, point: Point) -> np.ndarray:
+    if not (bent := ~curve_upwards(objectives, hessians, objectives.moving)).any():
+        return hessians
+    free = objectives.corners.cell(point.theta, point.gradient).free & objectives.moving
+    ridge = objectives.l2[bent, None] * np.eye(free.shape[1])
+    return put(hessians, bent, newton.convexified(hessians[bent] + ridge, free[bent]) - ridge)
 
 
 class Mends(NamedTuple):

@@ -1,7 +1,7 @@
 """The shape of the rows, with and without the far ones."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -52,20 +52,23 @@ def cloud_of(problem: Problem, direct: bool) -> Cloud:
     return Cloud(covariance, (negative + positive) / 2, gap, fisher)
 
 
+def nearness(rows: Rows, mean: Any, spread: Any) -> Any:
+    """1 for a row near the mean, and falling as the square of the distance for a far one."""
+    xp = mean.__array_namespace__()
+    precision = xp.where(spread > 0, 1 / spread**2, 0) / spread.shape[-1]
+    constant = (mean**2 * precision).sum(-1, keepdims=True)
+    # Multiplied out, so that a batch shares its products with X.
+    squares = rows.X.squared().times(xp.concat([precision, 0 * constant], axis=-1))
+    squares += rows.X.times(xp.concat([-2 * mean * precision, constant], axis=-1))
+    return 1 / xp.maximum(xp.nan_to_num(squares) / FAR**2, 1)
+
+
 def bulk_of(problem: Problem, direct: bool) -> Cloud:
     """The cloud once far rows have been weighed down, again and again."""
 
     def trim(_: Array, trimmed: tuple[Array, Moments]) -> tuple[Array, Moments]:
         mean, spread = trimmed[1].mean, trimmed[1].spread
-        precision = jnp.where(spread > 0, 1 / spread**2, 0) / spread.size
-        linear = jnp.append(-2 * mean * precision, dot(mean**2, precision))
-
-        def distance_squared(rows: Rows) -> Array:
-            # Multiplied out, so that a batch shares its products with X.
-            return rows.X.squared().times(jnp.append(precision, 0)) + rows.X.times(linear)
-
-        far = jnp.nan_to_num(problem.rows.map(distance_squared)) / FAR**2
-        faded = weight / jnp.maximum(far, 1)
+        faded = weight * problem.rows.map(lambda rows: nearness(rows, mean, spread))
         return faded, problem.rows._replace(weight=faded).moments()
 
     weight = problem.rows.weight.astype(problem.frame.gain.dtype)

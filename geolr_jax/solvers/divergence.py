@@ -17,6 +17,7 @@ from jax.typing import DTypeLike
 
 from geolr_jax.losses import MarginLoss
 from geolr_jax.problems.problem import Problem
+from geolr_jax.programs import BUILT_IN_FUNCTIONS
 from geolr_jax.solvers.descent import choose
 from geolr_jax.solvers.state import APPROACH, CLEARED, RELEASED, RETURN, Precision, State
 from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
@@ -27,6 +28,7 @@ FELT = 1e-13  # A smaller change of a margin, along a flat direction, is roundin
 WEAKENING = 1e-2  # Of a ridge that proves not to be tiny.
 NEARLY = 0.01  # Of the limit of the objective.
 UNFELT = 1e-3  # Of the most that a direction moves any margin.
+FARTHEST = 2.0**50  # Along a ray, in θ.
 SATURATED = 1e-2  # A row whose slope is this share of that at margin 0 has little left to say.
 
 
@@ -51,6 +53,28 @@ def _is_insatiable(loss: MarginLoss, dtype: DTypeLike) -> Array:
     slopes = loss.slope(2.0 ** jnp.arange(-40, 41, dtype=dtype))
     faintest = jnp.max(jnp.where(slopes < 0, slopes, -jnp.inf))
     return jnp.all(slopes < 0) | (faintest > 1e-10 * slopes[0]) & ~jnp.any(slopes > 0)
+
+
+def may_be_bottomless(loss: MarginLoss) -> bool:
+    """Whether it is convex, and not known to have a lower bound as the built-in losses do."""
+    return loss.convex and not loss.unit_normal and loss.fn not in BUILT_IN_FUNCTIONS
+
+
+def falls_for_ever(problem: Problem, theta: Array) -> Array:
+    """Whether a convex objective still falls at the far end of a ray that no ridge holds back.
+
+    The rays tried are θ's own and the intercept's. A loss such as 1 − m falls along them at a
+    steady rate, so that soon any gap is small beside the objective, which is no optimum.
+    """
+    frame, l1 = problem.frame, problem.l1
+    open_to = (problem.l2 == 0) & (frame.gain > 0)
+    low, high = (jnp.where(jnp.isinf(end) & open_to, end, 0) for end in (frame.lower, frame.upper))
+    ways = jnp.stack([theta, theta * (frame.metric == 0)]).clip(low, high)
+    ways /= abs(ways).max(axis=1, keepdims=True)
+    gradients = jax.vmap(problem.evaluate)(frame.rest + FARTHEST * ways).gradient
+    rates = jnp.sum(gradients * ways + l1 * abs(ways), axis=1)
+    steepness = abs(problem.loss.slope(jnp.zeros((), theta.dtype)))
+    return jnp.any(rates < -Precision.of(theta).slack * steepness)
 
 
 class Evidence(NamedTuple):

@@ -15,6 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from geolr_jax.matrices.blocks import dot
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.problem import Curvature, Problem
+from geolr_jax.settings import numpy_promotion
 from geolr_jax.solvers import conjugate, divergence, newton, sphere
 from geolr_jax.solvers.cells import Corners
 from geolr_jax.solvers.factoring import member_by_member
@@ -78,6 +79,7 @@ def optimum(problem: Problem, state: State, direct: bool) -> tuple[Array, Array]
 
 
 @optimum.defjvp
+@numpy_promotion()
 def _optimum_jvp(direct: bool, primals: Any, tangents: Any) -> Any:
     (problem, state), (change, _) = primals, tangents
     theta, value = optimum(problem, state, direct)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from geolr_jax.problems.problem import Problem
-from geolr_jax.solvers.kinks import find
+from geolr_jax.solvers.kinks import Kinks
 
 ON_KINK = 1e-6
 
@@ -55,7 +55,7 @@ class Held(NamedTuple):
     def at(cls, problem: Problem, theta: Array, multipliers: Array) -> "Held":
         rows, eps = problem.rows.whole(), jnp.finfo(theta.dtype).eps
         margins = problem.scoring.margins(problem.scores(theta, rows), rows)
-        places, jumps, _ = find(problem.loss, theta.dtype)
+        places, jumps, _ = Kinks.of(problem.loss, theta.dtype)
         nearest = jnp.where(jumps[:, None] > 0, abs(margins - places[:, None]), jnp.inf).argmin(0)
         on_kink = (multipliers > 0) & (multipliers < 1) & (rows.weight > 0) & (jumps[nearest] > 0)
         on_kink &= abs(margins - places[nearest]) < eps**0.25

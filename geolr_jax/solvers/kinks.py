@@ -5,10 +5,12 @@ on a loss whose kinks are rounded off around those, and the multipliers then fol
 Their fixed point is the exact optimum, so the rounding never has to become sharp.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from geolr_jax.geometry import norm
@@ -17,6 +19,7 @@ from geolr_jax.objectives import weighted
 from geolr_jax.problems.problem import Point, Problem
 from geolr_jax.solvers.cells import Corners
 
+MARGINS = np.sinh(np.linspace(-6.0, 6.1, 2001)) + 1e-3  # Searched for kinks: about ±200.
 FIRST_ROUNDING = 3.0  # In units of margin.
 SHARPENING = 1.4  # Per update of the multipliers.
 STRIDE = 10.0  # Times 1 + ‖θ‖: the longest step along a direction in which no row curves.
@@ -29,34 +32,44 @@ class Kinks(NamedTuple):
     jumps: Array  # Of the slope. 0 where there is no kink after all.
     slopes: Array  # Just before each.
 
+    @classmethod
+    def of(cls, loss: MarginLoss, dtype: Any) -> "Kinks":
+        grid = jnp.asarray(MARGINS, dtype)
+        return find(lambda m: (loss.slope(m), loss.curvature(m)), grid, loss.kinks)
 
-def find(loss: MarginLoss, dtype: jax.typing.DTypeLike) -> Kinks:
-    """The margins within ±200 at which the slope jumps most."""
-    grid = jnp.sinh(jnp.linspace(-6.0, 6.1, 2001, dtype=dtype)) + 1e-3
 
-    def unexplained(low: Array, high: Array) -> Array:
-        """The change in slope that the curvature does not account for."""
-        explained = loss.curvature((low + high) / 2) * (high - low)
-        return jnp.nan_to_num(loss.slope(high) - loss.slope(low) - explained, posinf=0, neginf=0)
+def find(derive: Callable[[Any], Any], grid: Any, count: int, loop: Any = lax.fori_loop) -> Kinks:
+    """The margins at which the slope jumps most, by bisection of a grid's cells.
 
-    def halve(_: Array, cell: tuple[Array, Array]) -> tuple[Array, Array]:
+    `derive` gives the slopes and curvatures at margins. The grid is NumPy's or JAX's, and may have
+    a row for each of several losses.
+    """
+    xp = grid.__array_namespace__()
+
+    def unexplained(low: Any, high: Any) -> tuple[Any, Any, Any]:
+        """The change in slope that curvature does not explain, its share, and the first slope."""
+        (first, last, _), (_, _, bend) = derive(xp.stack([low, high, (low + high) / 2]))
+        change = xp.nan_to_num(last - first - bend * (high - low), posinf=0, neginf=0)
+        return change, xp.nan_to_num(abs(change) / (abs(first) + abs(last) + 1e-6)), first
+
+    def halve(_: Any, cell: tuple[Any, Any]) -> tuple[Any, Any]:
         low, high = cell
         middle = low + 0.49 * (high - low)  # Off centre, so as not to land on a round kink.
-        left = jnp.abs(unexplained(low, middle)) > jnp.abs(unexplained(middle, high))
-        tight = high - low < 64 * jnp.finfo(dtype).eps * (1 + jnp.abs(low))
-        return jnp.where(left | tight, low, middle), jnp.where(left & ~tight, middle, high)
+        halves = abs(unexplained(xp.stack([low, middle]), xp.stack([middle, high]))[0])
+        left, tight = halves[0] > halves[1], high - low < 64 * eps * (1 + abs(low))
+        return xp.where(left | tight, low, middle), xp.where(left & ~tight, middle, high)
 
-    def relative(low: Array, high: Array) -> Array:
-        size = jnp.abs(loss.slope(low)) + jnp.abs(loss.slope(high)) + 1e-6
-        return jnp.nan_to_num(jnp.abs(unexplained(low, high)) / size)
+    def largest(sizes: Any, count: int, *arrays: Any) -> tuple[Any, ...]:
+        places = xp.argsort(-sizes, stable=True)[..., :count]
+        return tuple(xp.take_along_axis(array, places, axis=-1) for array in arrays)
 
-    _, cells = lax.top_k(relative(grid[:-1], grid[1:]), MOST_KINKS)
-    low, high = lax.fori_loop(0, 50, halve, (grid[cells], grid[cells + 1]))
-    jumps = jnp.where(relative(low, high) > 1e-3, unexplained(low, high), 0)
-    neat = jnp.round(low * 2**16) / 2**16  # Most kinks are at such a number, to the last digit.
-    places = jnp.where((low <= neat) & (neat <= high), neat, (low + high) / 2)
-    _, largest = lax.top_k(abs(jumps), min(loss.kinks, MOST_KINKS))
-    return Kinks(places[largest], jumps[largest], loss.slope(low)[largest])
+    cells, eps = (grid[..., :-1], grid[..., 1:]), xp.finfo(grid.dtype).eps
+    low, high = loop(0, 50, halve, largest(unexplained(*cells)[1], MOST_KINKS, *cells))
+    change, share, slopes = unexplained(low, high)
+    jumps = xp.where(share > 1e-3, change, 0)
+    neat = xp.round(low * 2**16) / 2**16  # Most kinks are at such a number, to the last digit.
+    places = xp.where((low <= neat) & (neat <= high), neat, (low + high) / 2)
+    return Kinks(*largest(abs(jumps), count, places, jumps, slopes))
 
 
 class Rounding(NamedTuple):
@@ -68,7 +81,7 @@ class Rounding(NamedTuple):
 
     @classmethod
     def of(cls, loss: MarginLoss, width: Array) -> "Rounding":
-        found = find(loss, width.dtype)
+        found = Kinks.of(loss, width.dtype)
         return cls(loss, found._replace(jumps=found.jumps.clip(0)), width)
 
     def __call__(self, margins: Array, multipliers: Array) -> Array:

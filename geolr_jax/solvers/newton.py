@@ -63,19 +63,24 @@ def flat_parts(hessian: Array, damping: Array, vectors: Array, possible: Array) 
     return lax.cond(possible, filtered, jnp.zeros_like, vectors)
 
 
-def convexified(hessian: Array, free: Array) -> Array:
+def convexified(hessian: Any, free: Any) -> Any:
     """The Hessian with its negative curvature mirrored, so that steps run away from saddles.
 
     Coordinates that are held at a corner are left out: at an optimum they alone may curve
     downwards, and mirroring them with the others would spoil Newton's convergence.
     """
-    size = jnp.sqrt(jnp.abs(jnp.diagonal(hessian)))
-    scale = jnp.outer(size, size)
-    coupled = (free[:, None] & free | jnp.eye(size.size, dtype=bool)) & (scale > 0)
-    return scale * _absolute(jnp.where(coupled, hessian / scale, 0))
+    xp = hessian.__array_namespace__()
+    size = abs(xp.linalg.diagonal(hessian)) ** 0.5
+    scale, itself = size[..., None] * size[..., None, :], xp.eye(size.shape[-1], dtype=bool)
+    scaled = hessian / scale
+    coupled = (free[..., None] & free[..., None, :] | itself) & xp.isfinite(scaled)
+    absolute = _absolute_by_member if xp is jnp else _absolute
+    return scale * absolute(xp.where(coupled, scaled, 0))
 
 
-@member_by_member
-def _absolute(matrix: Array) -> Array:
-    values, vectors = jnp.linalg.eigh(matrix)
-    return dot(vectors * jnp.abs(values), vectors.T)
+def _absolute(matrix: Any) -> Any:
+    values, vectors = matrix.__array_namespace__().linalg.eigh(matrix)
+    return dot(vectors * abs(values)[..., None, :], vectors.mT)
+
+
+_absolute_by_member = member_by_member(_absolute)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 
@@ -17,6 +18,7 @@ from geolr_jax.objectives import weighted
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
+from geolr_jax.programs import Computation, Keyed
 from geolr_jax.solvers.cells import Corners
 from geolr_jax.solvers.descent import choose
 
@@ -51,6 +53,18 @@ class Plan(NamedTuple):
     optimizer: Callable[[Array], optax.GradientTransformation]  # Of the learning rate.
     batch_size: int | None
     epochs: int  # Per call of `run`.
+
+
+def keyed(optimizer: Callable[[Array], optax.GradientTransformation], size: int) -> Keyed:
+    """An optimiser, given by its learning rate, known by what it computes for so many weights."""
+
+    def step(rate: Array, theta: Array, grad: Array, value: Array) -> Any:
+        made = optax.with_extra_args_support(optimizer(rate))
+        state = made.init(theta)
+        return state, made.update(grad, state, theta, value=value, grad=grad, value_fn=jnp.sum)
+
+    number, vector = np.zeros(()), np.zeros(size)
+    return Keyed(optimizer, Computation(step, number, vector, vector, number))
 
 
 def begin(

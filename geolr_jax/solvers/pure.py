@@ -18,7 +18,9 @@ from geolr_jax.penalties import Penalty
 from geolr_jax.problems.frames import Frame, Restrictions
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
-from geolr_jax.solvers import implicit, rounds, starts
+from geolr_jax.programs import BUILT_IN_FUNCTIONS, LARGE, compiled, keyed_loss
+from geolr_jax.settings import numpy_promotion
+from geolr_jax.solvers import divergence, implicit, rounds, starts
 from geolr_jax.solvers.state import MAX_STEPS, TOL, Limits, State
 from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
 
@@ -43,7 +45,10 @@ def solve(
     tol: ArrayLike = TOL,
     max_steps: ArrayLike = MAX_STEPS,
 ) -> Solution:
-    """Minimise `objective`, in X's precision, and check no value.
+    """Minimise `objective`, in X's precision.
+
+    A traced value cannot raise an error. So signs other than ±1, or a negative weight or strength,
+    give the status `invalid` and a plane of NaN.
 
     Works under `jit`, `vmap` and `grad`. The plane and the objective can be differentiated with
     respect to X, the weights, the penalty and the loss's parameters.
@@ -52,14 +57,18 @@ def solve(
     if not isinstance(loss, MarginLoss):
         raise TypeError(f"solve takes a MarginLoss, such as geo.losses.log, not {loss!r}.")
     dtype = jnp.promote_types(jnp.result_type(X, float), jnp.float32)
-    inputs = X, signs, _with_hoisted(loss, dtype), penalty or Penalty(), weight, tol
+    loss = keyed_loss(_with_hoisted(loss, dtype), dtype)
+    inputs = X, signs, loss, penalty or Penalty(), weight, tol
     return _solve(inputs, max_steps, fit_intercept, dtype)
 
 
 def _with_hoisted(loss: MarginLoss, dtype: Any) -> MarginLoss:
     """Traced values that `fn` closes over become parameters, or their gradient would be lost."""
+    if loss.fn in BUILT_IN_FUNCTIONS:
+        return loss
     params = loss.astype(dtype).params
-    converted, hoisted = jax.closure_convert(loss.fn, jnp.zeros((), dtype), *params)
+    # A new function, or JAX would return what the loss computed when it was last traced.
+    converted, hoisted = jax.closure_convert(partial(loss.fn), jnp.zeros((), dtype), *params)
     if not hoisted:
         return loss
     kinds = [jnp.result_type(value) for value in (dtype, *params, *hoisted)]
@@ -71,7 +80,8 @@ def _with_hoisted(loss: MarginLoss, dtype: Any) -> MarginLoss:
     return replace(loss, fn=fn, params=(*params, *hoisted))
 
 
-@partial(jax.jit, static_argnums=(2, 3))
+@compiled(LARGE, 2, 3)
+@numpy_promotion()
 def _solve(inputs: Any, max_steps: Array, fit_intercept: bool, dtype: Any) -> Solution:
     X, signs, loss, penalty, weight, tol = jax.tree.map(lambda x: jnp.asarray(x, dtype), inputs)
     weight = jnp.ones_like(signs) if weight is None else weight
@@ -82,7 +92,9 @@ def _solve(inputs: Any, max_steps: Array, fit_intercept: bool, dtype: Any) -> So
     frame = Frame.of(measured, origin, loss, fit_intercept, unit, Restrictions())
     problem = Problem(rows, measured, frame, loss, penalty)
     direct = frame.gain.size <= max(rounds.MOST_DIRECT, min(labels.size, rounds.LARGEST_HESSIAN))
-    state = _search(*lax.stop_gradient((problem, Limits(tol, max_steps))), direct)
+    valid = jnp.all((weight == 0) | (weight > 0) & (abs(signs) == 1))
+    valid &= (penalty.l1 >= 0) & (penalty.l2 >= 0)
+    state = _search(*lax.stop_gradient((problem, Limits(tol, max_steps))), direct, valid)
 
     # A constant column may begin to vary, and the class means place a linear loss's plane.
     constant = jnp.append(frame.gain[:-1] == 0, False)
@@ -91,10 +103,12 @@ def _solve(inputs: Any, max_steps: Array, fit_intercept: bool, dtype: Any) -> So
         frame = frame._replace(center=moments.class_means.mean(axis=0))
     problem = problem._replace(frame=frame)
     theta, value = implicit.optimum(problem, state, direct)
-    return Solution(frame.plane(problem.feasible(theta), origin), value, state.status, state.steps)
+    found = frame.plane(problem.feasible(theta), origin), value
+    plane, value = jax.tree.map(lambda part: jnp.where(valid, part, jnp.nan), found)
+    return Solution(plane, value, state.status, state.steps)
 
 
-def _search(problem: Problem, limits: Limits, direct: bool) -> State:
+def _search(problem: Problem, limits: Limits, direct: bool, valid: Array) -> State:
     loss, frame, one_class = problem.loss, problem.frame, jnp.any(problem.moments.shares == 0)
 
     def advance(state: State) -> State:
@@ -104,8 +118,13 @@ def _search(problem: Problem, limits: Limits, direct: bool) -> State:
         return state._replace(status=status)
 
     def finish(state: State) -> State:
-        state = state._replace(status=jnp.where(one_class, Status.ONE_CLASS.code, state.status))
-        return lax.while_loop(lambda state: state.status == RUNNING, advance, state)
+        status = jnp.where(one_class, Status.ONE_CLASS.code, state.status)
+        state = state._replace(status=jnp.where(valid, status, Status.INVALID.code))
+        state = lax.while_loop(lambda state: state.status == RUNNING, advance, state)
+        if not divergence.may_be_bottomless(loss):
+            return state
+        falls = valid & ~one_class & divergence.falls_for_ever(problem, state.theta)
+        return state._replace(status=jnp.where(falls, Status.UNBOUNDED.code, state.status))
 
     if loss.unit_normal or not loss.convex:
         states = jax.vmap(finish)(starts.candidates(problem, direct))

@@ -17,6 +17,7 @@ from geolr_jax.solvers.rounds import NARROWING
 from geolr_jax.solvers.state import Precision, State
 from geolr_jax.solvers.status import Status
 
+PROBES = [2.0**power for power in range(-40, 41)]
 SINGLE_COLUMNS = 2
 SHORTLIST = 64  # Columns whose loss is measured, to choose those.
 # Each start's first width, as a share of its scores' spread. Wide ones see past local optima, and
@@ -81,11 +82,15 @@ def contending(states: State) -> Any:
 
 
 def own_width(loss: MarginLoss, dtype: Any) -> Array:
-    """The margin, as a power of 2, by which a loss's slope has changed by a fifth."""
-    probes = 2.0 ** jnp.arange(-40, 41, dtype=dtype)
-    at_zero = loss.slope(jnp.zeros((), dtype))
-    changed = jnp.abs(loss.slope(probes) - at_zero) > jnp.abs(at_zero) / 5
-    return jnp.where(changed.any() & ~changed[0], probes[jnp.argmax(changed)], 1)
+    return width_by_slopes(loss.slope(jnp.array([0, *PROBES], dtype)))
+
+
+def width_by_slopes(slopes: Any) -> Any:
+    """The margin by which a loss's slope has changed by a fifth, from those at 0 and `PROBES`."""
+    xp, at_zero = slopes.__array_namespace__(), slopes[..., :1]
+    changed = abs(slopes[..., 1:] - at_zero) > abs(at_zero) / 5
+    first = xp.asarray(PROBES, slopes.dtype)[changed.argmax(-1)]
+    return xp.where(changed.any(-1) & ~changed[..., 0], first, 1)
 
 
 def _total_loss(problem: Problem, margins: Array, weight: Array) -> Array:

@@ -17,6 +17,7 @@ class Status(StrEnum):
     OVERFLOW = "overflow"
     NO_DIRECTION = "no_direction"
     UNDECIDED = "undecided"
+    INVALID = "invalid"
 
     @property
     def code(self) -> int:

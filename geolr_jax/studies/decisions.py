@@ -204,7 +204,7 @@ def _cross_validated(batch: Batch, X: Any, folds: Any, groups: Any, seed: int) -
     data, options = batch.data, replace(batch.options, init=None, seed=seed)
     if data.encoding.is_learnt:
         data = replace(data, source=Source(X, options, stacked=False, known=data.encoding))
-    grid = Grid.of(data, batch.loss, options, size=None, depth=None)
+    grid = Grid.of(data, batch.given_loss, options, size=None, depth=None)
     split = as_folds(folds, data, np.random.default_rng(seed), groups)
     return validated(grid, split, as_metric(None, batch.loss), progress=None)
 

@@ -1,6 +1,5 @@
 """Random resamples and permutations. Each depends only on the seed and on its own number."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +8,8 @@ import numpy as np
 
 from geolr_jax.fitting.inputs import require_choice
 from geolr_jax.fitting.options import WEIGHTS_ARE
+from geolr_jax.programs import MEDIUM, compiled
+from geolr_jax.settings import own_settings
 from geolr_jax.threads import in_threads
 
 DEVICE_DRAWS = 2**24  # At once.
@@ -49,7 +50,7 @@ class Resampler(NamedTuple):
     def counts(self, indices: np.ndarray) -> Any:
         """How often each row is in each of those resamples, given in rising order."""
         if self.on_device:
-            with jax.enable_x64(True):
+            with own_settings():
                 return _drawn_on_device(jax.random.key(self.seed), indices, self.unit, self.units)
         run = max(1, min(RUN, RUN_DRAWS // self.units))
         streams, first = np.unique(indices // run, return_index=True)
@@ -73,7 +74,7 @@ class Resampler(NamedTuple):
         return drawn[:, :-1] if plain else drawn.take(self.unit, axis=1)
 
 
-@partial(jax.jit, static_argnums=3)
+@compiled(MEDIUM, 3)
 def _drawn_on_device(key: jax.Array, indices: Any, unit: Any, units: int) -> jax.Array:
     def draw(index: jax.Array) -> jax.Array:
         chosen = jax.random.randint(jax.random.fold_in(key, index), (units,), 0, units, jnp.int32)

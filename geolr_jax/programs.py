@@ -1,0 +1,157 @@
+"""The one cache of compiled programs.
+
+`jax.jit` alone has two faults here. It never frees a program, and each holds memory maps, of which
+Linux allows a process 65,530. And it knows a function by its identity, so it compiles an equal
+loss again, and misses a change in a variable that a loss reads.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial, wraps
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+from geolr_jax.losses import BUILT_IN, MarginLoss
+
+MOST_MAPS = 15_000
+SMALL, MEDIUM, LARGE = 20, 80, 400  # The memory maps of a formula, a pass over X, and a whole loop.
+LINKS = ("probability", "log_probability")
+BUILT_IN_FUNCTIONS = [getattr(loss, n) for loss in BUILT_IN.values() for n in ("fn", *LINKS)]
+
+
+class Cache:
+    """When it is full, it drops the programs that have gone unused for longest."""
+
+    def __init__(self, most_maps: int) -> None:
+        self.room = most_maps
+        self.programs: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
+        self.lock = threading.Lock()
+
+    def get(self, key: Any, make: Callable[[], Any], maps: int) -> Any:
+        with self.lock:
+            if (found := self.programs.get(key)) is not None:
+                self.programs.move_to_end(key)
+                return found[0]
+            self.room -= maps
+            while self.room < 0 and self.programs:
+                self.room += self.programs.popitem(last=False)[1][1]
+            self.programs[key] = (program := make()), maps
+            return program
+
+
+CACHE = Cache(MOST_MAPS)
+
+
+def compiled(maps: int, *static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Like `jax.jit` with these `static_argnums`, but its programs are kept in the cache."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        def make() -> Any:
+            # JAX holds a program for as long as its function lives, so each gets a new one.
+            return jax.jit(partial(function), static_argnums=static)
+
+        def call(*arguments: Any) -> Any:
+            leaves, tree = jax.tree.flatten([a for i, a in enumerate(arguments) if i not in static])
+            types = [(getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in leaves]
+            key = function, tree, *types, *(arguments[i] for i in static)
+            return CACHE.get(key, make, maps)(*arguments)
+
+        return wraps(function)(call)
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """A function that equals any other with the same key."""
+
+    function: Callable[..., Any] = field(compare=False)
+    key: Computation
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+    @property
+    def __name__(self) -> str:
+        return getattr(self.function, "__name__", "loss")
+
+
+class Computation:
+    """What a function computes now: its jaxpr for these arguments, with every constant."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        # A new function, or JAX would return the jaxpr that it traced before.
+        jaxpr, results = jax.make_jaxpr(partial(function), return_shape=True)(*arguments)
+        self.parts = _described(jaxpr), jax.tree.structure(results)
+        self.hash = hash(self.parts)
+
+    def __hash__(self) -> int:
+        return self.hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Computation) and self.parts == other.parts)
+
+
+def keyed(function: Any, *arguments: Any, with_slope: bool = False) -> Any:
+    """The function, known by what it computes. Those of the built-in losses never change."""
+    if (function := _unkeyed(function)) in BUILT_IN_FUNCTIONS:
+        return function
+    traced = jax.value_and_grad(function) if with_slope else function
+    return Keyed(function, Computation(traced, *arguments))
+
+
+def keyed_loss(loss: MarginLoss, dtype: Any = float, batched: bool = False) -> MarginLoss:
+    """If `batched`, each parameter has a first axis of members."""
+    shapes = [(), *(np.shape(param)[batched:] for param in loss.params)]
+    fn = keyed(loss.fn, *(np.zeros(shape, dtype) for shape in shapes), with_slope=True)
+    return replace(loss, fn=fn, **{n: keyed(getattr(loss, n), np.zeros(1, dtype)) for n in LINKS})
+
+
+def unkeyed_loss(loss: MarginLoss) -> MarginLoss:
+    """With the functions that the user gave."""
+    return replace(loss, **{name: _unkeyed(getattr(loss, name)) for name in ("fn", *LINKS)})
+
+
+def _unkeyed(function: Any) -> Any:
+    return function.function if isinstance(function, Keyed) else function
+
+
+def _described(value: Any) -> Any:
+    """A hashable form of a jaxpr or of any part of one."""
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        return _described_jaxpr(getattr(value, "jaxpr", value), getattr(value, "consts", ()))
+    if isinstance(value, tuple | list):
+        return tuple(map(_described, value))
+    if isinstance(value, jax.core.Tracer):  # Its value is unknown, so it equals nothing.
+        return object()
+    if jax.dtypes.issubdtype(getattr(value, "dtype", bool), jax.dtypes.prng_key):
+        return value.dtype, _described(jax.random.key_data(value))
+    if isinstance(value, float | complex) or hasattr(value, "__array__"):
+        return (array := np.asarray(value)).dtype, array.shape, array.tobytes()
+    return value
+
+
+def _described_jaxpr(jaxpr: Any, constants: Any) -> Any:
+    numbers: dict[Any, int] = {}
+
+    def atom(variable: Any) -> Any:
+        if isinstance(variable, Literal):
+            return variable.aval, _described(variable.val)
+        return variable.aval, numbers.setdefault(variable, len(numbers))
+
+    def atoms(variables: Any) -> Any:
+        return tuple(map(atom, variables))
+
+    def equation(eqn: Any) -> Any:
+        # A custom derivative is a new function in every trace. The slope's jaxpr stands for it.
+        custom = eqn.primitive.name.startswith(("custom_jvp", "custom_vjp"))
+        params = [(n, p) for n, p in eqn.params.items() if not custom or n == "call_jaxpr"]
+        return eqn.primitive, _described(params), atoms(eqn.invars), atoms(eqn.outvars)
+
+    inputs = _described(constants), atoms(jaxpr.constvars), atoms(jaxpr.invars)
+    return inputs, tuple(map(equation, jaxpr.eqns)), atoms(jaxpr.outvars)
