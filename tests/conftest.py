@@ -15,6 +15,14 @@ from support import simulate  # noqa: E402
 jax.config.update("jax_num_cpu_devices", 4)  # For meshes. All else runs on the first.
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test is slow unless it says otherwise, so new ones never slow the quick check."""
+    for item in items:
+        if not item.get_closest_marker("quick"):
+            item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def _same_draws(request):
     """A module's generator gives a test the same numbers, whichever tests ran before it."""

@@ -136,6 +136,7 @@ def test_printing_plotting_and_saving(result, tmp_path):
             geo.Ablation.load(file)
 
 
+@pytest.mark.quick
 def test_format_1_opens_whole():
     file = Path(__file__).with_name("ablation_format_1.json")
     result = geo.Ablation.load(file)
@@ -155,6 +156,7 @@ def test_a_condition_does_not_depend_on_the_others(data, result, monkeypatch):
         )
 
 
+@pytest.mark.quick
 def test_nothing_chosen_for_a_fold_depends_on_its_test_rows(data):
     (X, y), found = data, []
     for _ in range(2):

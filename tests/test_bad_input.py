@@ -11,6 +11,8 @@ from support import simulate
 
 import geolr_jax as geo
 
+pytestmark = pytest.mark.quick
+
 CALLS = [geo.fit, geo.fit_many, geo.train, geo.cross_validate, geo.path, geo.bootstrap]
 CALLS += [geo.sweep, geo.leave_one_out]
 X, Y = simulate(200, 4)

@@ -71,6 +71,7 @@ def test_the_reference_fits(geolr, shared):
     assert "30,162 rows used, 2,399 dropped" in notes
 
 
+@pytest.mark.quick
 def test_the_library_options(geolr):
     command = "fit more.csv --target ILL --positive No --drop clinic --weights W --l2 0.1 --json"
     command += (
@@ -88,6 +89,7 @@ def test_the_library_options(geolr):
     assert_allclose([row["se"] for row in found["inference"]], expected.to_dict()["se"])
 
 
+@pytest.mark.quick
 def test_studies(geolr):
     found, _ = geolr("cv rows.csv --target ill --l2 1,0.01 --recall 0.9 --out m.json --json")
     cv = geo.cross_validate(FRAME, LABELS, l2=[1, 0.01], standardize=True)

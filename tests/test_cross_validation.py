@@ -104,6 +104,7 @@ def test_no_weaker_l1_leaves_as_few_weights(data, loss, options, fewest):
     [IDS, PredefinedSplit(IDS), list(PredefinedSplit(IDS).split())],
     ids=["ids", "splitter", "splits"],
 )
+@pytest.mark.quick
 def test_cross_validation_equals_a_loop(data, folds):
     (X, y), weight = data, 1.0 + np.arange(200) % 3
     cv = geo.cross_validate(X, y, l2=GRID, folds=folds, sample_weight=weight, standardize=True)

@@ -12,6 +12,8 @@ from support import simulate, three_classes
 
 import geolr_jax as geo
 
+pytestmark = pytest.mark.quick
+
 X, Y = simulate(200, 4)
 Y3, FOLDS = three_classes(200), np.arange(200) % 4
 WEIGHT = np.random.default_rng(0).poisson(2, 200) / 3

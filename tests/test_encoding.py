@@ -15,6 +15,8 @@ from support import simulate
 import geolr_jax as geo
 from geolr_jax.fitting import encoding
 
+pytestmark = pytest.mark.quick
+
 X, Y = simulate(200, 4, raw=False)
 SITE = np.array(["west", "east", "north"])[np.digitize(X[:, 1], [-0.5, 0.5])]
 COLUMNS = {"dose": X[:, 0], "site": SITE, "smokes": X[:, 3] > 0}

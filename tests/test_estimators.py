@@ -52,6 +52,7 @@ def test_a_pipeline_in_a_parallel_grid_search_and_through_pickle(data):
 
 
 @pytest.mark.parametrize("loss", ["distance", "squared", "probit"])
+@pytest.mark.quick
 def test_any_loss_on_a_table_with_categories(data, loss):
     table = pd.DataFrame({"dose": data[0][:, 0], "site": np.array(list("abc"))[np.arange(200) % 3]})
     estimator = clone(geo.GeoClassifier(loss, threshold=0.3)).fit(table, data[1])

@@ -20,6 +20,7 @@ import geolr_jax as geo
 
 
 @pytest.mark.parametrize(("l1", "l2"), [(0, 0), (0, 0.1), (0.05, 0), (0.05, 0.1)])
+@pytest.mark.quick
 def test_reaches_the_optimum(data, l1, l2):
     fit = geo.fit(*data, l1=l1, l2=l2)
     assert fit.status == "converged"
@@ -171,6 +172,7 @@ def test_any_two_labels(data, labels):
     assert_array_equal(swapped.predict(X), fit.predict(X))
 
 
+@pytest.mark.quick
 def test_predictions(data):
     X, y = data
     fit, far = geo.fit(X, y), X * np.geomspace(1, 1e4, 200)[:, None]

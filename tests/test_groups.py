@@ -10,6 +10,8 @@ from support import simulate, three_classes
 import geolr_jax as geo
 from geolr_jax.fitting import groups as grouping
 
+pytestmark = pytest.mark.quick
+
 SITE = np.random.default_rng(0).permutation(np.repeat(["c", "a", "b"], [130, 30, 40]))
 
 

@@ -44,6 +44,7 @@ def errors(found):
         ({"groups": GROUPS}, {"cov_type": "cluster", "cov_kwds": {"groups": GROUPS}}),
     ],
 )
+@pytest.mark.quick
 def test_errors_and_marginal_effects_match_statsmodels(model, ours, theirs):
     y, kind = PEERS[model]
     peer = kind(y, Z).fit(**TIGHT, **theirs)

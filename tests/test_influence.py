@@ -121,6 +121,7 @@ def test_other_rows_are_refused():
         geo.influence(separated, X, X[:, 0] > 1)
 
 
+@pytest.mark.quick
 def test_a_grid_is_scored_as_by_a_fold_for_each_row():
     options = {"l2": np.geomspace(10, 1e-3, 9), "sample_weight": WEIGHT * (np.arange(200) > 0)}
     loo = geo.leave_one_out(X, Y, **options)

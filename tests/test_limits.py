@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 import geolr_jax as geo
 from geolr_jax.cli import app
 
+pytestmark = pytest.mark.quick
+
 X, Y = simulate(200, 4)
 HUGE, LONG = 10**12, "x" * 10**6
 

@@ -51,6 +51,7 @@ def test_losses_and_their_derivatives_are_right_in_both_tails(dtype):
 
 
 @pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.quick
 def test_each_loss_and_its_slope(name, dtype):
     m, loss = (
         np.array([-30, -9.3, -8.01, -7.99, -1, 0, 0.5, 2, 7]).astype(dtype),
@@ -107,6 +108,7 @@ def test_gradient_at_a_zero_normal(loss, dtype):
     assert all(np.isfinite(part).all() for part in jacobians)
 
 
+@pytest.mark.quick
 def test_objective(data):
     X, y = data
     plane, weight = geo.Plane(np.array([1, -0.1, 0, 0.01]), -1.0), np.arange(200) % 3

@@ -38,6 +38,7 @@ def test_one_fit_shares_its_rows(labels, options):
     assert_alike(fit, geo.fit(X, labels, **options))
 
 
+@pytest.mark.quick
 def test_sharded_rows_meet_the_optimality_conditions():
     assert violation(geo.fit(X, y, l1=0.02, mesh=DEVICES[:3]).plane, X, y, l1=0.02) < 1e-9
 

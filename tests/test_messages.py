@@ -18,6 +18,8 @@ from geolr_jax.fitting.labels import Coded
 from geolr_jax.hosts import Hosts
 from geolr_jax.messages import decoded, encoded
 
+pytestmark = pytest.mark.quick
+
 VALUES = [
     [None, True, 0, -(2**70), 0.1, -0.0, float("nan"), float("-inf"), 1 + 2j],
     ["", "é\n\0\ud800", b"\n\0\xff", ["array"], (), ((1,), [2]), {3}, frozenset({(4, 5)})],

@@ -11,6 +11,8 @@ from support import simulate
 
 import geolr_jax as geo
 
+pytestmark = pytest.mark.quick
+
 X, Y = simulate(256, 4, raw=False)
 TABLE = pd.DataFrame(X, columns=list("abcd"))
 RNG = np.random.default_rng(0)

@@ -51,6 +51,7 @@ def curve(ax, label):
 
 
 @pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.quick
 def test_a_plane_its_normal_distances_cases_and_contours(standardize):
     X, y = FLAT[0] * ([1, 300] if standardize else [1, 1]), FLAT[1]
     fit = geo.fit(X, y, standardize=standardize)

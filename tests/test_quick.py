@@ -111,6 +111,7 @@ def test_many_classes_need_little_memory():
 
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.quick
 def test_folds_along_a_path(penalty, kind, without_rounds):
     (X, y), folds, grid = MEDIUM, np.arange(3001) % 3, np.geomspace(1, 1e-5, 40)
     X = X * (RNG.random(X.shape) < 0.4)
@@ -132,6 +133,7 @@ def test_a_parameter_for_each_member(without_rounds):
 
 
 @pytest.mark.parametrize("l2", [0, 1e-4])
+@pytest.mark.quick
 def test_softmax_with_a_rare_class(l2, without_rounds):
     X = simulate(20_000, 30, raw=False)[0]
     y = np.argmax(X[:, :5] + [0, 0, 0, 0, -4] + RNG.gumbel(size=(len(X), 5)), axis=1)

@@ -11,6 +11,8 @@ from support import simulate, three_classes
 
 import geolr_jax as geo
 
+pytestmark = pytest.mark.quick
+
 X, Y = simulate(200, 4)
 TABLE = pd.DataFrame(X, columns=list("abcd"))
 IDS = np.arange(200) % 4

@@ -58,6 +58,7 @@ def assert_same_table(found, expected):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "untidy", "large"])
+@pytest.mark.quick
 def test_a_streamed_table_is_the_table(kind, monkeypatch):
     if kind == "parquet":
         duckdb.read_csv("rows.csv", dtype={"ill": "VARCHAR"}).write_parquet("rows.parquet")

@@ -15,6 +15,8 @@ from geolr_jax.files import replacing, write_atomically
 from geolr_jax.tables import kinds, sheets
 from geolr_jax.tables.writing import as_csv
 
+pytestmark = pytest.mark.quick
+
 CLEAN = "dose,mass,site,ill\n1.5,20,Zürich,no\n2.25,-3,bern,yes\n0.5,4000,Zürich,no\n7.5,,bern,no\n"
 COLUMNS = {"dose": [1.5, 2.25, 0.5], "mass": [20, -3, 4000], "site": ["Zürich", "bern", "Zürich"]}
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")

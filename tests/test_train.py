@@ -31,6 +31,7 @@ def test_reaches_the_optimum_with_exact_zeros(data, name, l1, l2):
 
 
 @unfinished
+@pytest.mark.quick
 def test_unscaled_columns_give_plain_gradient_descent(data):
     X, y = data
     run = geo.train(X, y, optimizer=optax.sgd(1e-4), scale_columns=False, max_steps=5, l2=0.5)

@@ -98,6 +98,8 @@ def _starts(engine: Engine, members: np.ndarray) -> np.ndarray:
 class _Trimmed:
     """A pass for the rows' powers and their Gram matrix, with the far rows weighed down."""
 
+    hessian = True  # It needs as much memory.
+
     def __call__(self, rows: Rows, mean: Any, spread: Any) -> Any:
         weight = rows.weight * clouds.nearness(rows, mean, spread)
         return *rows._replace(weight=weight).powers(2), rows.X.gram(weight)

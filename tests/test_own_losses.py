@@ -1,0 +1,183 @@
+"""A loss that the user writes: what is found out about it, what it compiles, and its optimum."""
+
+import gc
+import pickle
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
+from scipy.special import expit
+from support import simulate
+
+import geolr_jax as geo
+from geolr_jax import programs
+from geolr_jax.quick.matrices import solved
+
+X, y = simulate(200, 4)
+Z, SIGNS = (X - X.mean(0)) / X.std(0), 2 * y - 1
+
+
+def lowest(loss_and_slope, rows, signs, l2, starts):
+    """The best that SciPy's L-BFGS finds."""
+    A = signs[:, None] * np.column_stack([rows, np.ones(len(rows))])
+    ridge = np.append(np.full(rows.shape[1], l2), 0)
+
+    def objective(theta):
+        losses, slopes = loss_and_slope(A @ theta)
+        return losses.mean() + ridge @ theta**2 / 2, slopes @ A / len(A) + ridge * theta
+
+    options = {"jac": True, "method": "L-BFGS-B", "options": {"ftol": 1e-14, "gtol": 1e-9}}
+    return min(minimize(objective, start, **options).fun for start in starts)
+
+
+@pytest.mark.quick
+def test_log_loss_as_a_lambda_is_the_built_in_fit_and_promises_no_more():
+    def mine(m):
+        return jax.nn.softplus(-m)
+
+    fit, built_in = geo.fit(X, y, mine), geo.fit(X, y)
+    assert_allclose(fit.coef, built_in.coef, rtol=1e-10)
+    assert (fit.steps, fit.loss.fn, fit.loss.convex) == (built_in.steps, mine, False)
+
+
+def fitted(loss):
+    return geo.fit(Z, y, loss).coef
+
+
+def solved_purely(loss):
+    return geo.solve(Z, SIGNS, loss).plane.w
+
+
+@pytest.mark.parametrize("coef", [fitted, solved_purely])
+@pytest.mark.parametrize("holder", [float, np.array, lambda value: np.full(3, value / 3)])
+def test_a_loss_is_what_it_computes_now(coef, holder):
+    """Doubling every margin halves the optimum."""
+    loss = geo.MarginLoss(lambda m: jax.nn.softplus(-jnp.sum(scale * m)), convex=True)
+    scale = holder(1.0)
+    first = coef(loss)
+    scale = holder(2.0)
+    assert_allclose(coef(loss), first / 2, rtol=1e-3)
+
+
+def test_so_are_its_slope_and_its_probability():
+    @jax.custom_jvp
+    def function(m):
+        return m
+
+    function.defjvps(lambda change, _, m: scale * change)
+    scale, keys = 1.0, []
+    loss = geo.MarginLoss(geo.losses.log.fn, probability=lambda s: jax.nn.sigmoid(scale * s))
+    fit = geo.fit(Z, y, loss)
+    for scale in (1.0, 2.0):
+        assert_allclose(fit.predict_proba(Z)[:, 1], expit(scale * fit.decision_function(Z)))
+        keys.append(programs.keyed_loss(geo.MarginLoss(function), np.float32))
+    assert keys[0] != keys[1]
+
+
+def test_an_equal_loss_or_optimiser_compiles_nothing(compilations):
+    def run(rate):
+        def step(gradient, state, params=None):
+            return -rate * gradient, state
+
+        geo.fit(Z, y, lambda m: jnp.log1p(3 * jax.nn.softplus(-m)), l2=0.1)
+        optimizer = optax.GradientTransformation(lambda theta: (), step)
+        with pytest.warns(geo.FitWarning, match="max_steps"):
+            return geo.train(Z, y, optimizer=optimizer, max_steps=1).coef
+
+    first, before = run(0.1), compilations()
+    assert_array_equal(run(0.1), first)
+    assert compilations() == before
+    assert_allclose(run(0.2), 2 * first)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="Memory maps are Linux's")
+def test_programs_that_leave_the_cache_free_their_memory_maps(monkeypatch):
+    monkeypatch.setattr(programs, "CACHE", programs.Cache(4 * programs.SMALL))
+    counts = []
+    for k in range(2, 22):
+        geo.fit(Z, y, lambda m, k=k: jnp.log1p(k * jax.nn.softplus(-m)), l2=0.1)
+        gc.collect()
+        counts.append(Path("/proc/self/maps").read_bytes().count(b"\n"))
+    assert len(programs.CACHE.programs) == 4
+    assert counts[-1] - counts[5] < 50  # If kept, they would take some hundreds.
+
+
+def weighted_distance(m):
+    return jnp.where(m <= 0.5, 1 - m, 1 / (4 * m))
+
+
+def test_an_idle_branch_of_where_does_not_spoil_the_slope():
+    def in_numpy(m):
+        return np.where(m <= 0.5, 1 - m, 0.25 / m.clip(0.5)), -0.25 / m.clip(0.5) ** 2
+
+    fit = geo.fit(Z, y, weighted_distance, l2=0.01)
+    assert fit.objective == pytest.approx(lowest(in_numpy, Z, SIGNS, 0.01, [np.zeros(5)]), 1e-9)
+    assert pickle.loads(pickle.dumps(fit)).loss.slope(0.0) == -1
+
+
+def test_a_slope_that_is_nan_at_the_start_is_named():
+    with pytest.raises(ValueError, match="NaN at margin 0"):
+        geo.fit(Z, y, lambda m: jnp.sqrt(m**2) - m)
+
+
+@pytest.mark.parametrize("l2", [0, 0.1])
+def test_a_convex_loss_with_no_lower_bound(l2):
+    """With unequal classes, the intercept alone lowers the mean of 1 − m at a steady rate."""
+    labels, line = Z[:, 0] > 0.5, geo.MarginLoss(lambda m: 1 - m, convex=True)
+    with pytest.warns(geo.FitWarning, match="unbounded"):
+        assert geo.fit(Z, labels, line, l2=l2).status == "unbounded"
+    found = geo.solve(Z, 2 * labels - 1, line, geo.Penalty(l2=l2))
+    assert geo.Status.from_code(found.status) == "unbounded"
+
+
+def test_a_ridge_holds_such_a_loss_without_an_intercept():
+    fit = geo.fit(Z, y, lambda m: 1 - m, l2=0.1, fit_intercept=False)
+    assert_allclose(fit.coef, SIGNS @ Z / len(Z) / 0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "in_numpy"),
+    [
+        ("brier", lambda m: (expit(-m) ** 2, -2 * expit(-m) ** 2 * expit(m))),
+        ("sigmoid", lambda m: (expit(-m), -expit(m) * expit(-m))),
+    ],
+)
+def test_beside_a_clump_of_outliers_ten_random_starts_rarely_do_better(name, in_numpy):
+    beaten = 0
+    for seed in range(1000, 1100):
+        rng = np.random.default_rng(seed)
+        rows = rng.normal(size=(200, 4))
+        signs = np.sign(rows @ rng.normal(size=4) * 2 + rng.logistic(size=200))
+        rows[:20] = rng.normal(size=4) * 6 + 0.3 * rng.normal(size=(20, 4))
+        signs[:20], l2 = rng.choice([-1, 1]), 10 ** rng.uniform(-4, -2)
+        best = lowest(in_numpy, rows, signs, l2, rng.normal(size=(10, 5)))
+        beaten += geo.fit(rows, signs, name, l2=l2).objective > best * (1 + 1e-8)
+    assert beaten <= 1
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"signs": y},
+        {"signs": 0.8 * SIGNS},
+        {"weight": np.resize([0.7, 0.7, -0.3], 200)},
+        {"penalty": geo.Penalty(l2=-0.1)},
+    ],
+    ids=["signs of 0", "signs of 0.8", "negative weights", "negative ridge"],
+)
+def test_solve_marks_input_that_is_not_its_objective(changes):
+    given = {"signs": SIGNS, "weight": np.ones(200), "penalty": geo.Penalty(l2=0.1)} | changes
+    found = geo.solve(Z, loss=geo.losses.log, **given)
+    assert geo.Status.from_code(found.status) == "invalid"
+    assert np.isnan(found.plane.w).all()
+
+
+def test_a_singular_matrix_spoils_only_its_own_member():
+    found = solved(np.array([np.ones((2, 2)), 2 * np.eye(2)]), np.ones((2, 2, 1)))
+    assert_array_equal(found[..., 0], [[np.nan, np.nan], [0.5, 0.5]])
