@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from geolr_jax.settings import numpy_promotion
+
 
 class Plane(NamedTuple):
     """The points x with w·x + b = 0. The normal w points to the positive side."""
@@ -47,6 +49,7 @@ def signed_distance(plane: Plane, X: ArrayLike) -> Array:
     return score(normalize(plane), X)
 
 
+@numpy_promotion()
 def margin(plane: Plane, X: ArrayLike, signs: ArrayLike) -> Array:
     """sign × score, positive exactly where a point is classified correctly."""
     return score(plane, X) * signs

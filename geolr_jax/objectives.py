@@ -8,8 +8,10 @@ from jax.typing import ArrayLike
 
 from geolr_jax.geometry import Plane, margin, normalize
 from geolr_jax.losses import MarginLoss
+from geolr_jax.settings import numpy_promotion
 
 
+@numpy_promotion()
 def objective(
     plane: Plane,
     X: ArrayLike,

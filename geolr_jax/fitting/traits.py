@@ -63,7 +63,8 @@ def _with_traits(loss: MarginLoss) -> tuple[MarginLoss, Traits]:
 
 def _keyed(loss: MarginLoss) -> MarginLoss:
     try:
-        return keyed_loss(loss, batched=True)
+        if jax.eval_shape(loss.fn, 0.0, *take(loss.params, 0)).shape == ():
+            return keyed_loss(loss, batched=True)
     except jax.errors.JAXTypeError as error:
         raise TypeError(
             f"JAX cannot trace the loss {str(loss)!r}. Write it with jax.numpy, such as "
@@ -71,9 +72,6 @@ def _keyed(loss: MarginLoss) -> MarginLoss:
         ) from error
     except IndexError:
         pass
-    except TypeError:
-        if jax.eval_shape(loss.fn, 0.0, *take(loss.params, 0)).shape == ():
-            raise
     raise ValueError(
         f"The loss {str(loss)!r} must give one number for one margin. In fit_many and "
         "cross_validate, a parameter's first axis is the batch: pass a shared array as a[None]."
