@@ -66,21 +66,6 @@ def compiled(maps: int, *static: int) -> Callable[[Callable[..., Any]], Callable
     return decorate
 
 
-@dataclass(frozen=True)
-class Keyed:
-    """A function that equals any other with the same key."""
-
-    function: Callable[..., Any] = field(compare=False)
-    key: Computation
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
-
-    @property
-    def __name__(self) -> str:
-        return getattr(self.function, "__name__", "loss")
-
-
 class Computation:
     """What a function computes now: its jaxpr for these arguments, with every constant."""
 
@@ -95,6 +80,21 @@ class Computation:
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Computation) and self.parts == other.parts)
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """A function that equals any other with the same key."""
+
+    function: Callable[..., Any] = field(compare=False)
+    key: Computation
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+    @property
+    def __name__(self) -> str:
+        return getattr(self.function, "__name__", "loss")
 
 
 def keyed(function: Any, *arguments: Any, with_slope: bool = False) -> Any:
