@@ -5,7 +5,7 @@ import inspect
 from pathlib import Path
 
 import geolr_jax as geo
-from geolr_jax.fitting.options import Options
+from geolr_jax.inputs.options import Options
 
 SECTIONS = {
     "Fitting": "fit fit_many train Fit Fits NamedFits Run Status Separation FitWarning",

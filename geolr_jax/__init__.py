@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from geolr_jax import geometry, losses, penalties, plots
     from geolr_jax.caching import cache_programs
     from geolr_jax.collectives import connect
+    from geolr_jax.diagnostics.findings import Separation
     from geolr_jax.estimators import GeoClassifier, GeoClassifierCV
-    from geolr_jax.fitting.findings import Separation
     from geolr_jax.fitting.fits import fit, fit_many
     from geolr_jax.fitting.named import NamedFits
     from geolr_jax.fitting.results import Calibrated, Fit, Fits
@@ -105,7 +105,7 @@ _MODULES = {
     "caching": ("cache_programs",),
     "fitting.fits": ("fit", "fit_many"),
     "fitting.results": ("Calibrated", "Fit", "Fits"),
-    "fitting.findings": ("Separation",),
+    "diagnostics.findings": ("Separation",),
     "fitting.warning": ("FitWarning",),
     "fitting.training": ("Run", "train"),
     "geometry": ("Plane",),

@@ -11,17 +11,17 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from geolr_jax.fitting.columns import is_table
-from geolr_jax.fitting.encoding import Encoding
 from geolr_jax.fitting.fits import fit
-from geolr_jax.fitting.indexes import index_of, require_aligned
-from geolr_jax.fitting.labels import as_labels
-from geolr_jax.fitting.levels import places_among
-from geolr_jax.fitting.options import Options
-from geolr_jax.fitting.probabilities import log_probabilities, predicted
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.user_losses import as_loss
-from geolr_jax.matrices.containers import densely, is_sparse, on_host
+from geolr_jax.inputs.columns import is_table
+from geolr_jax.inputs.encoding import Encoding
+from geolr_jax.inputs.indexes import index_of, require_aligned
+from geolr_jax.inputs.labels import as_labels
+from geolr_jax.inputs.levels import places_among
+from geolr_jax.inputs.options import Options
+from geolr_jax.inputs.user_losses import as_loss
+from geolr_jax.operators.containers import densely, is_sparse, on_host
+from geolr_jax.probabilities import log_probabilities, predicted
 from geolr_jax.studies.cross_validation import cross_validate
 
 L2 = 1e-4

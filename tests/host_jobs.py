@@ -18,8 +18,8 @@ from sklearn.model_selection import KFold
 from support import simulate, three_classes
 
 import geolr_jax as geo
-from geolr_jax.fitting.labels import Coded
 from geolr_jax.hosts import Hosts
+from geolr_jax.inputs.labels import Coded
 
 N, CUT = 407, 101
 X, y = simulate(N, 4)

@@ -15,8 +15,8 @@ from sklearn import metrics as reference
 from support import simulate, three_classes
 
 import geolr_jax as geo
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.options import Options
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.options import Options
 from geolr_jax.studies.ablation import comparisons, nested, tuning
 from geolr_jax.studies.ablation.conditions import CLEAN, as_conditions
 from geolr_jax.studies.ablation.draws import Draw

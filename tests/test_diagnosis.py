@@ -14,7 +14,7 @@ from scipy import sparse
 from support import is_separated, margins, simulate
 
 import geolr_jax as geo
-from geolr_jax.fitting import separation, spans
+from geolr_jax.diagnostics import null_spaces, separation
 
 X, Y = simulate(200, 4)
 FLAG = (np.arange(200) < 20) & (Y == 0)
@@ -161,7 +161,7 @@ def test_with_many_weights_a_batch_runs_no_programme_and_guesses_nothing(monkeyp
     calls, linprog = [], scipy.optimize.linprog
     monkeypatch.setattr(separation, "linprog", lambda *a: calls.append(1) or linprog(*a))
     monkeypatch.setattr(separation, "SMALL", 0)
-    monkeypatch.setattr(spans, "SMALL", 0)
+    monkeypatch.setattr(null_spaces, "SMALL", 0)
     with pytest.warns(geo.FitWarning, match="undecided"):
         fits = geo.fit_many(Z, y)
     assert not calls

@@ -13,7 +13,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from support import simulate
 
 import geolr_jax as geo
-from geolr_jax.fitting import encoding
+from geolr_jax.inputs import encoding
 
 pytestmark = pytest.mark.quick
 

@@ -13,7 +13,7 @@ from sklearn.datasets import dump_svmlight_file
 from support import simulate
 
 import geolr_jax as geo
-from geolr_jax.fitting.columns import table_columns
+from geolr_jax.inputs.columns import table_columns
 from geolr_jax.tables import libsvm, sheets
 
 N = 120

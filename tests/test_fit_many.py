@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import log_objective, simulate, violation
 
 import geolr_jax as geo
-from geolr_jax.fitting import hastening
-from geolr_jax.matrices import placements
-from geolr_jax.solvers import rounds
+from geolr_jax.drivers import smooth
+from geolr_jax.operators import placements
+from geolr_jax.solvers import outer_loop
 
 RNG = np.random.default_rng(0)
 COUNTS = RNG.poisson(1, (6, 200))
@@ -91,7 +91,7 @@ def test_probes_are_proven_optimal_without_hessians_of_their_own(monkeypatch):
     scores = rng.normal(size=(16, 60)) @ X.T * np.geomspace(0.01, 0.3, 16)[:, None]
     Y = scores + np.linspace(-4, 2, 16)[:, None] > rng.logistic(size=scores.shape)
     with monkeypatch.context() as patch:
-        patch.setattr(rounds, "advance", None)
+        patch.setattr(outer_loop, "advance", None)
         fits = geo.fit_many(X, Y, l2=0.01)
     for fit, y in zip(fits, Y, strict=True):
         optimum = log_objective(ridge_optimum(X, y, 0.01), X, y, l2=0.01)
@@ -135,7 +135,7 @@ def test_a_member_that_overflows_spoils_no_other(data, extreme):
 def test_a_small_memory_budget_changes_nothing(data, solver, monkeypatch):
     whole = geo.fit_many(*data, sample_weight=COUNTS[:5], l2=0.1)
     monkeypatch.setattr(placements, "HOST_BUDGET", 400_000)
-    monkeypatch.setattr(hastening, "HELD_CELLS", 200)
+    monkeypatch.setattr(smooth, "HELD_CELLS", 200)
     fits = geo.fit_many(*data, sample_weight=COUNTS[:5], l2=0.1, solver=solver)
     assert_members_match(fits, whole)
 

@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 
 import geolr_jax as geo
-from geolr_jax.fitting.options import Options
+from geolr_jax.inputs.options import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore::geolr_jax.FitWarning")
 

@@ -15,8 +15,8 @@ from scipy import sparse
 from support import assert_alike, log_objective, lowered, simulate, three_classes, violation
 
 import geolr_jax as geo
-from geolr_jax.matrices import placements, remote
-from geolr_jax.quick import readers
+from geolr_jax.operators import out_of_core, placements
+from geolr_jax.problems import passes
 
 X, y = simulate(300, 4)
 
@@ -36,7 +36,9 @@ def device(request, monkeypatch):
 @pytest.fixture
 def put(device, monkeypatch):
     """Puts an array on the device, from where nothing may fetch it."""
-    monkeypatch.setattr(remote.Resident, "__array__", lambda *_, **__: pytest.fail("X was copied"))
+    monkeypatch.setattr(
+        out_of_core.Resident, "__array__", lambda *_, **__: pytest.fail("X was copied")
+    )
 
     def put(values):
         with jax.enable_x64(True):
@@ -85,13 +87,13 @@ def test_float32_with_tf32_allowed_meets_the_accuracy_bar(put, l2):
 
 
 def test_every_product_of_a_pass_asks_for_full_precision(put, monkeypatch):
-    texts, compiled = [], readers._pass
+    texts, compiled = [], passes._pass
 
     def spy(*arguments):
         texts.append(lowered(compiled, *arguments).as_text())
         return compiled(*arguments)
 
-    monkeypatch.setattr(readers, "_pass", spy)
+    monkeypatch.setattr(passes, "_pass", spy)
     geo.fit(put(X), y)
     products = [line for text in texts for line in text.splitlines() if "dot_general" in line]
     assert products

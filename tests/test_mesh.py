@@ -11,8 +11,8 @@ from scipy import sparse
 from support import assert_alike, lowered, simulate, three_classes, violation
 
 import geolr_jax as geo
-from geolr_jax.quick import readers
-from geolr_jax.quick.readings import Reading
+from geolr_jax.problems import passes
+from geolr_jax.problems.derivatives import Derivatives
 
 DEVICES = jax.devices("cpu")
 MESH = jax.make_mesh((4,), ("any",), devices=DEVICES)
@@ -44,7 +44,7 @@ def test_sharded_rows_meet_the_optimality_conditions():
 
 
 def test_a_pass_exchanges_only_its_sums(monkeypatch):
-    exchanged, compiled = {}, readers._pass
+    exchanged, compiled = {}, passes._pass
 
     def spy(*arguments):
         program = lowered(compiled, *arguments).compile().as_text()
@@ -55,9 +55,9 @@ def test_a_pass_exchanges_only_its_sums(monkeypatch):
         exchanged[arguments[4]] = sum(math.prod(map(int, shape.split(","))) for shape in shapes)
         return compiled(*arguments)
 
-    monkeypatch.setattr(readers, "_pass", spy)
+    monkeypatch.setattr(passes, "_pass", spy)
     geo.fit(X, y, mesh=MESH)
-    assert exchanged[Reading(hessian=True)] == 5**2 + 5 + 1
+    assert exchanged[Derivatives(hessian=True)] == 5**2 + 5 + 1
 
 
 def test_sparse_rows_are_shared():

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from geolr_jax.fitting import joining
-from geolr_jax.fitting.labels import Coded
 from geolr_jax.hosts import Hosts
+from geolr_jax.inputs import processes
+from geolr_jax.inputs.labels import Coded
 from geolr_jax.messages import decoded, encoded
 
 pytestmark = pytest.mark.quick
@@ -86,7 +86,7 @@ def joined(*each):
         [(part.codes, order) for part, order in zip(parts, orders, strict=True)],
     ]
     hosts = SimpleNamespace(gathered=lambda _: answers.pop(0))
-    return joining._all_labels(hosts, parts[0], orders[0])
+    return processes._all_labels(hosts, parts[0], orders[0])
 
 
 @pytest.mark.parametrize("each", [[("ca", "ca"), ("ab", "ab")], [("ca", "cxab"), ("b", "cxab")]])

@@ -16,7 +16,7 @@ from support import simulate
 
 import geolr_jax as geo
 from geolr_jax import programs
-from geolr_jax.quick.matrices import solved
+from geolr_jax.solvers.hessians import solved
 
 X, y = simulate(200, 4)
 Z, SIGNS = (X - X.mean(0)) / X.std(0), 2 * y - 1

@@ -18,7 +18,7 @@ from scipy.special import expit
 from support import simulate, three_classes
 
 import geolr_jax as geo
-from geolr_jax.fitting.levels import places_among
+from geolr_jax.inputs.levels import places_among
 
 X, Y = simulate(200, 4)
 TABLE = pd.DataFrame({"dose": X[:, 0], "time": 2e9 + X[:, 1], "site": np.tile(list("abcé"), 50)})

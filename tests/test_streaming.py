@@ -15,7 +15,7 @@ from sklearn.model_selection import KFold
 from support import assert_alike, simulate, three_classes, violation
 
 import geolr_jax as geo
-from geolr_jax.matrices import remote, stored
+from geolr_jax.operators import out_of_core, stored
 from geolr_jax.tables import kinds, sheets, spooling
 
 N = 1003
@@ -38,7 +38,7 @@ USUAL = {"target": "ill", "drop": "kind", "extras": "w"}
 
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch, tmp_path):
-    monkeypatch.setattr(remote, "CHUNK_CELLS", 2**11)
+    monkeypatch.setattr(out_of_core, "CHUNK_CELLS", 2**11)
     monkeypatch.setattr(stored, "PIECE", 300)
     monkeypatch.setattr(sheets, "CHUNK_CELLS", 5000)
     monkeypatch.chdir(tmp_path)
@@ -138,7 +138,7 @@ def test_imputed_values_and_several_classes():
 
 
 def test_few_passes_reach_the_optimum(monkeypatch):
-    monkeypatch.setattr(remote, "CHUNK_CELLS", 2**18)
+    monkeypatch.setattr(out_of_core, "CHUNK_CELLS", 2**18)
     monkeypatch.setattr(stored, "PIECE", 2**16)
     rows, labels = simulate(200_000, 40)
     np.savez("tall.npz", X=rows, y=labels)

@@ -14,7 +14,7 @@ import pytest
 from support import simulate
 
 import geolr_jax as geo
-from geolr_jax.fitting.options import Options
+from geolr_jax.inputs.options import Options
 
 X, Y = simulate(200, 4)
 X[:, 3] = np.arange(200) % 3

@@ -13,7 +13,7 @@ import pytest
 from fork_jobs import X, y
 
 import geolr_jax as geo
-from geolr_jax.matrices import precision
+from geolr_jax.operators import precision
 
 ENVIRONMENT = os.environ | {"JAX_PLATFORMS": "cpu"}
 

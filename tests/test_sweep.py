@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import three_classes
 
 import geolr_jax as geo
-from geolr_jax.fitting import descending
+from geolr_jax.fitting import optax_runs
 from geolr_jax.studies import sweeps
 
 pytestmark = pytest.mark.filterwarnings("ignore::geolr_jax.FitWarning")
@@ -45,7 +45,7 @@ def test_a_run_ends_alike_in_any_batch(data, monkeypatch):
     assert f"best: {sweep.optimizers[sweep.best_index[0]]}" in str(sweep)
 
     monkeypatch.setattr(sweeps, "TRACKED", 1)
-    monkeypatch.setattr(descending, "CELLS_PER_CALL", 2800 * 400)
+    monkeypatch.setattr(optax_runs, "CELLS_PER_CALL", 2800 * 400)
     cut = geo.sweep(*data, "squared", learning_rate=rates, **options | {"optimizer": optax.sgd})
     assert_array_equal(cut.fits.steps[0], sweep.fits.steps[0])
     assert_allclose(cut.fits.coef[0], sweep.fits.coef[0])

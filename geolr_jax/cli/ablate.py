@@ -13,7 +13,7 @@ from geolr_jax.cli import options as o
 from geolr_jax.cli.jobs import Job
 from geolr_jax.cli.output import note, require_apart
 from geolr_jax.files import write_atomically
-from geolr_jax.fitting.limits import MOST
+from geolr_jax.inputs.limits import MOST
 lazy from geolr_jax.plots.canvas import rendered
 lazy from geolr_jax.tables import writing
 

@@ -9,7 +9,7 @@ from geolr_jax.cli import options as o
 from geolr_jax.cli.jobs import Job
 from geolr_jax.cli.output import require_apart
 from geolr_jax.files import write_atomically
-from geolr_jax.fitting.limits import MOST
+from geolr_jax.inputs.limits import MOST
 lazy from geolr_jax.tables import writing
 
 

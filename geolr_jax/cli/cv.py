@@ -8,7 +8,7 @@ from typer import Option
 from geolr_jax.cli import options as o
 from geolr_jax.cli.jobs import Job, weights_table
 from geolr_jax.cli.output import require_apart
-from geolr_jax.fitting.limits import MOST
+from geolr_jax.inputs.limits import MOST
 lazy from geolr_jax.tables import writing
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from geolr_jax.cli import library
 from geolr_jax.cli.options import Deciding, Fitting, Layout, Selection, names, number
 from geolr_jax.cli.output import note
-lazy from geolr_jax.fitting.tabular import Page
+lazy from geolr_jax.inputs.tabular import Page
 lazy from geolr_jax.tables import reading, table
 lazy from geolr_jax.tables.cells import key
 lazy from geolr_jax.tables.table import matching

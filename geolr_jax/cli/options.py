@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from geolr_jax.fitting.limits import MOST
+from geolr_jax.inputs.limits import MOST
 
 FILE = "CSV or TSV, Parquet (or a folder), LIBSVM or .npz, perhaps gzipped; - is standard input."
 File = Annotated[Path, Argument(help=FILE)]

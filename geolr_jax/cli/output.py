@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from geolr_jax import stderr
-lazy from geolr_jax.fitting.tabular import printable
+lazy from geolr_jax.inputs.tabular import printable
 
 
 def note(text: str) -> None:

@@ -1,1 +1,1 @@
-"""The boundary: checks input, runs solvers in float64 and in chunks, and returns NumPy results."""
+"""From a checked batch, through a driver and the diagnostics, to results in NumPy."""

@@ -1,65 +1,70 @@
-"""A program for one problem, mapped over equal chunks of members on a few threads."""
+"""A large batch, solved a slab of members at a time. That bounds memory, and shows progress."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from geolr_jax.losses import MarginLoss
-from geolr_jax.matrices.placements import Placement
-from geolr_jax.matrices.precision import on_float64_device
-from geolr_jax.problems.problem import Problem
-from geolr_jax.programs import LARGE, SMALL, compiled, keyed, keyed_loss
-from geolr_jax.quick.readings import in_few_lengths
-from geolr_jax.trees import joined, take
+from geolr_jax.fitting.progress import Advance, progress_bar
+from geolr_jax.fitting.results import Fits
+from geolr_jax.fitting.solving import solve_batch
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.features import private
+from geolr_jax.operators.containers import is_sparse
+from geolr_jax.operators.out_of_core import is_streamed
+from geolr_jax.trees import as_view
+
+CHUNK_WORK = 2**31  # Cells × members: a few seconds.
+CHUNK_WEIGHTS = 2**24  # Rows × samples.
+FEWEST = 16  # Members. Fewer make poor use of a pass over X.
+
+type Sampler = Callable[[Dataset, np.ndarray], Dataset]  # Makes the samples with these numbers.
 
 
-@compiled(LARGE, 0, 1, 4, 5)
-def vmapped(
-    program: Callable[..., Any], axes: Any, each: Any, shared: Any, static: Any, on: Placement
-) -> Any:
-    """Map a program over its first arguments. Rows that the members share stay one array."""
-    axes = Problem(axes, *[0] * (len(each[0]) - 1))  # type: ignore[arg-type]
-
-    def on_device(subject: Problem, others: Any, shared: Any) -> Any:
-        def run(one: Any, rest: Any) -> Any:
-            return program(one, *rest, *shared, *static)
-
-        if len(subject.rows.weight) > 1:
-            return jax.vmap(run, (axes, 0))(subject, others)
-        # Under vmap both sides of a branch would run, and loops take longer to compile.
-        one = jax.tree.map(
-            lambda axis, part: part if axis is None else take(part, 0),
-            axes,
-            subject,
-            is_leaf=lambda axis: axis is None,
-        )
-        return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), run(one, take(others, 0)))
-
-    return on.over_members(on_device, axes, 0, None)(each[0], each[1:], shared)
+def solve_in_chunks(
+    batch: Batch,
+    progress: bool | None,
+    sampler: Sampler = Dataset.of_samples,
+    lenient: bool = False,
+) -> Fits:
+    with progress_bar(len(batch), "fits", progress) as advance:
+        return solve_chunks(batch, sampler, advance, lenient)
 
 
-def in_chunks(run: Callable[[Any], Any], items: np.ndarray, width: int, on: Placement) -> Any:
-    """Concatenate `run` over equal chunks. The last is filled up, so one program serves all."""
-    count, width = items.size, width * on.lanes
-    parts = np.pad(items, (0, -count % width), "edge").reshape(-1, width)
-    results = on.each(lambda part: jax.device_get(run(part)), parts)
-    return take(joined(results), np.s_[:count])
+def solve_chunks(batch: Batch, sampler: Sampler, advance: Advance, lenient: bool = False) -> Fits:
+    parts = []
+    for chunk in chunks(batch, sampler):
+        parts.append(solve_batch(chunk, lenient))
+        advance(len(chunk))
+    return Fits.concatenate(parts)
 
 
-def elementwise(
-    function: Callable[..., Any], values: np.ndarray, loss: MarginLoss | None = None
-) -> np.ndarray:
-    """`function(value)`, or `function(loss, value)`, for each value in float64."""
-    with on_float64_device():
-        values, arguments = values.astype(float, copy=False), [keyed_loss(loss)] if loss else []
-        function = function if loss else keyed(function, np.zeros((1, 1)))
-        return in_few_lengths(partial(_call, function, arguments), [values], values)[0].copy()
+def chunks(batch: Batch, sampler: Sampler = Dataset.of_samples) -> Iterator[Batch]:
+    """Equal runs of members, each with its own samples alone."""
+    data, count = batch.data, min(len(batch), -(-len(batch) // _chunk_size(batch)))
+    if count == 1 and sampler is Dataset.of_samples:
+        yield batch
+        return
+    if count > 1 and not data.varying[0]:  # Or each slab's findings would keep a copy.
+        data = data.with_X(private(data.features.values))
+    for members in np.array_split(np.arange(len(batch)), count):
+        samples, sample = np.unique(batch.sample[members], return_inverse=True)
+        chosen = as_view(samples) if sampler is Dataset.of_samples else samples
+        with batch.placement.opened():  # A sampler may draw on the device.
+            sampled = sampler(data, chosen)
+        yield replace(batch.take(members), data=sampled, sample=sample)
 
 
-@compiled(SMALL, 0)
-def _call(function: Callable[..., Any], arguments: Any, values: Any) -> Any:
-    return function(*arguments, values)
+def _chunk_size(batch: Batch) -> int:
+    X, loss = batch.data.features.values, batch.loss
+    n, d = X.shape[-2:]
+    cells = (16 * X.nnz + 100 * d if is_sparse(X) else n * d) * batch.data.planes + 20_000
+    slow = batch.options.uses_optax or batch.options.firth or not (loss.convex and loss.smooth)
+    per_sample = len(batch) // np.unique(batch.sample).size
+    if is_streamed(X):  # Each slab reads the file anew.
+        return max(FEWEST, CHUNK_WEIGHTS // n) * per_sample
+    placement = batch.placement
+    work = CHUNK_WORK * placement.pace * len(placement.devices) // cells // (16 if slow else 1)
+    weights = max(CHUNK_WEIGHTS, placement.budget // 8 * placement.accelerated)
+    return max(FEWEST, min(work, weights // n * per_sample))

@@ -6,18 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from geolr_jax.fitting import classes
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.engine import Engine
+from geolr_jax.drivers.engine import Engine
+from geolr_jax.drivers.search import search
+from geolr_jax.fitting import multiclass
+from geolr_jax.fitting.chunks import solve_chunks
 from geolr_jax.fitting.progress import Advance
-from geolr_jax.fitting.search import search
-from geolr_jax.fitting.slabs import solve_slabs
 from geolr_jax.geometry import Plane
-from geolr_jax.matrices.containers import is_sparse
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.operators.containers import is_sparse
 from geolr_jax.problems.problem import Problem
 from geolr_jax.solvers import deletion
-from geolr_jax.solvers.rounds import MOST_DIRECT
+from geolr_jax.solvers.outer_loop import MOST_DIRECT
 from geolr_jax.solvers.state import RELEASED, Limits, State
 from geolr_jax.threads import in_threads
 from geolr_jax.trees import take
@@ -75,8 +75,10 @@ class Deleter:
         engine, batch, root = self.engine, self.batch, None
         if self.direct and not batch.loss.linear:
             root = jax.device_put(engine.bound(deletion.root, member, self.state)((), ()))
-        cornered = bool(batch.penalty.l1[member]) or batch.options.bounds is not None
-        cells = engine.size * engine.frame.planes * (8 if cornered or not self.direct else 1)
+        has_breakpoints = bool(batch.penalty.l1[member]) or batch.options.bounds is not None
+        cells = (
+            engine.size * engine.scaling.planes * (8 if has_breakpoints or not self.direct else 1)
+        )
         count = min(engine.padded_rows, max(8, WINDOW_CELLS // cells))
         planes, d = batch.data.planes, batch.data.coef_shape[-1]
         shapes = (planes,), (), (), (planes, d), (planes,)
@@ -86,9 +88,9 @@ class Deleter:
         def fill(first: int) -> None:
             start = min(first, engine.padded_rows - count)
             rows = np.s_[first : min(first + count, engine.n)]
-            part = window((root, np.int64(start)), (count, cornered, detail))
+            part = window((root, np.int64(start)), (count, has_breakpoints, detail))
             part, last_leverage = take(part, np.s_[first - start : rows.stop - start])
-            unsure[rows] = ~(last_leverage < (SURE_AT_CORNERS if cornered else SURE))
+            unsure[rows] = ~(last_leverage < (SURE_AT_CORNERS if has_breakpoints else SURE))
             for whole, values in zip(found[:detail], part, strict=False):
                 narrowed = whole is found.w and self.columns is not None
                 whole[(rows, ..., self.columns) if narrowed else rows] = values
@@ -101,13 +103,22 @@ class Deleter:
 
 
 def _window(
-    problem: Problem, state: State, root: Any, start: Any, count: int, cornered: bool, detail: int
+    problem: Problem,
+    state: State,
+    root: Any,
+    start: Any,
+    count: int,
+    has_breakpoints: bool,
+    detail: int,
 ) -> tuple[Any, Any]:
-    frame = problem.frame
-    deleted = deletion.without_each(problem, state, root, start, count, cornered)
-    w, unit = deleted.coefficients[..., :-1], frame.by_plane(frame.metric / frame.gain)[:, :-1]
-    normal = frame.by_plane(frame.metric * state.theta)[:, :-1]
-    turn = classes.turn(normal, w * jnp.nan_to_num(unit), problem.loss.softmax)
+    scaling = problem.scaling
+    deleted = deletion.without_each(problem, state, root, start, count, has_breakpoints)
+    w, unit = (
+        deleted.coefficients[..., :-1],
+        scaling.by_plane(scaling.metric / scaling.gain)[:, :-1],
+    )
+    normal = scaling.by_plane(scaling.metric * state.theta)[:, :-1]
+    turn = multiclass.turn(normal, w * jnp.nan_to_num(unit), problem.loss.softmax)
     b = deleted.coefficients[..., -1] - jnp.sum(w * problem.rows.X.origin, axis=-1)
     return (deleted.scores, deleted.leverage, turn, w, b)[:detail], deleted.last_leverage
 
@@ -116,18 +127,18 @@ def _refit(batch: Batch, rows: np.ndarray, found: Deletions, advance: Advance) -
     """Where a row all but decides its own score, a step says little, so a fit replaces it."""
     data, planes = batch.data, batch.data.planes
 
-    def without(data: Data, chosen: np.ndarray) -> Data:
+    def without(data: Dataset, chosen: np.ndarray) -> Dataset:
         return data.within(np.arange(data.labels.size) != rows[chosen, None])
 
     assert batch.start is not None
-    fits = solve_slabs(batch.repeated_on(np.arange(rows.size)), without, advance)
+    fits = solve_chunks(batch.repeated_on(np.arange(rows.size)), without, advance)
     w, b, X = fits.coef.reshape(rows.size, planes, -1), fits.intercept, data.features.values[rows]
     products = [(X * plane).sum(axis=1) for plane in w.swapaxes(0, 1)]
     offset = 0 if data.offset is None else np.atleast_2d(data.offset[..., rows]).T
     found.scores[rows] = np.column_stack(products) + b.reshape(-1, planes) + offset
     if found.turn is not None:
         before, unit = batch.start.w.reshape(planes, -1), fits.scale[:, None]
-        found.turn[rows] = classes.turn(before * unit, w * unit, batch.loss.softmax)
+        found.turn[rows] = multiclass.turn(before * unit, w * unit, batch.loss.softmax)
     if found.w is not None:
         found.w[rows], found.b[rows] = w, b.reshape(-1, planes)
 
@@ -145,7 +156,7 @@ def _moving_columns(batch: Batch, plane: Plane) -> np.ndarray | None:
 
 def _is_direct(engine: Engine) -> bool:
     """Whether to factorise the Hessian. With few rows, a solve for each costs less."""
-    X, planes = engine.batch.data.features.values, engine.frame.planes
+    X, planes = engine.batch.data.features.values, engine.scaling.planes
     if engine.batch.loss.linear or engine.size <= min(LARGEST_HESSIAN, max(2048, 8 * engine.n)):
         return True
     if engine.n * planes**2 * (16 * X.nnz if is_sparse(X) else X.size) > MOST_WORK:

@@ -9,25 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from geolr_jax.fitting.chunks import elementwise
-from geolr_jax.fitting.probabilities import log_probability
 from geolr_jax.losses import MarginLoss
-from geolr_jax.matrices.precision import on_float64_device
+from geolr_jax.operators.precision import on_float64_device
+from geolr_jax.problems.derivatives import in_few_lengths
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.scoring import Scoring
 from geolr_jax.programs import SMALL, compiled, keyed_loss
-from geolr_jax.quick.readings import in_few_lengths
-
-
-def is_likelihood(loss: MarginLoss) -> bool:
-    """Whether it is minus the log of the probability that it gives a row's own class."""
-    if loss.probability is None or loss.unit_normal or not loss.smooth:
-        return False
-    margins = np.linspace(-3, 3, 7)
-    values = elementwise(MarginLoss.__call__, margins, loss)
-    return np.allclose(values, -log_probability(loss, margins, np.ones(1)), 1e-9) and np.allclose(
-        values, -log_probability(loss, -margins, -np.ones(1)), 1e-9
-    )
 
 
 def by_row(

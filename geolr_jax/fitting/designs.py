@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.spans import NEGLIGIBLE, NULL
+from geolr_jax.diagnostics.null_spaces import NEGLIGIBLE, NULL
 from geolr_jax.geometry import Plane
-from geolr_jax.matrices.containers import is_sparse
-from geolr_jax.matrices.origins import typical_row, typical_sparse_row
-from geolr_jax.matrices.strips import Strips
+from geolr_jax.operators.containers import is_sparse
+from geolr_jax.operators.origins import typical_row, typical_sparse_row
+from geolr_jax.operators.row_blocks import RowBlocks
 
-MOST_WEIGHTS = 4096
 DELICATE = 1e-4  # The least eigenvalue of the scaled Gram matrix, over the largest.
 
 
 @dataclass(frozen=True)
 class Design:
-    plain: Strips
-    orthonormal: Strips | None  # Held as well where sums in γ would lose digits.
+    plain: RowBlocks
+    orthonormal: RowBlocks | None  # Held as well where sums in γ would lose digits.
     origin: np.ndarray
     basis: np.ndarray  # (d + 1, rank): γ = basis @ θ.
     null: np.ndarray  # (d + 1, rest): the directions of γ that move no score.
@@ -34,7 +33,7 @@ class Design:
         ones, origin = np.ones(X.shape[0]), np.zeros(X.shape[1])
         if movable[-1]:
             origin += (typical_sparse_row if is_sparse(X) else typical_row)(X, ones)
-        plain = Strips.of(X, origin)
+        plain = RowBlocks.of(X, origin)
         gram = plain.gram(ones[None])[0][np.ix_(movable, movable)]
         sizes = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))
         values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
@@ -86,13 +85,8 @@ class Design:
         return Plane(gamma[..., :-1], gamma[..., -1] - gamma[..., :-1] @ self.origin)
 
     @property
-    def _strips(self) -> Strips:
+    def _strips(self) -> RowBlocks:
         return self.orthonormal or self.plain
 
     def _in_theta(self, sums: np.ndarray) -> np.ndarray:
         return sums if self.orthonormal else sums @ self.basis
-
-
-def require_room(weights: int, purpose: str) -> None:
-    if weights > MOST_WEIGHTS:
-        raise ValueError(f"{purpose} takes up to {MOST_WEIGHTS:,} weights, not {weights:,}.")

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting import afar
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.engine import Engine
-from geolr_jax.fitting.features import private
-from geolr_jax.fitting.findings import Deferred, Separation
-from geolr_jax.fitting.separation import Suspect
-from geolr_jax.fitting.spans import Margins
+from geolr_jax.diagnostics import out_of_core
+from geolr_jax.diagnostics.findings import Deferred, Separation
+from geolr_jax.diagnostics.null_spaces import Margins
+from geolr_jax.diagnostics.separation import Suspect
+from geolr_jax.drivers.engine import Engine
 from geolr_jax.geometry import Plane
-from geolr_jax.matrices.remote import hosts_of
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.features import private
+from geolr_jax.operators.out_of_core import hosts_of
 from geolr_jax.solvers.state import State
 from geolr_jax.solvers.status import Status
 from geolr_jax.trees import take
@@ -33,20 +33,22 @@ def diagnose(engine: Engine, members: np.ndarray, state: State) -> tuple[np.ndar
     farthest = np.where(separated[:, None], state.other_theta, state.theta)
     planes = [engine.plane(members[flagged], theta[flagged]) for theta in (farthest, state.theta)]
     samples: Any = engine.batch.sample[members[flagged]]
-    frame, origin = take((engine.frame, engine.origin), samples)
-    unridged = batch.penalty.l2[:, None] * frame.factor == 0
-    moving = (state.theta[flagged] != 0) | (batch.penalty.l1[:, None] * frame.factor == 0)
-    open_to = frame.by_plane(unridged & moving & (frame.gain > 0) & (frame.lower < frame.upper))
-    may_move = frame.loose(batch.penalty) | (frame.metric == 0)
+    scaling, origin = take((engine.scaling, engine.origin), samples)
+    unridged = batch.penalty.l2[:, None] * scaling.factor == 0
+    moving = (state.theta[flagged] != 0) | (batch.penalty.l1[:, None] * scaling.factor == 0)
+    open_to = scaling.by_plane(
+        unridged & moving & (scaling.gain > 0) & (scaling.lower < scaling.upper)
+    )
+    may_move = scaling.loose(batch.penalty) | (scaling.metric == 0)
     for index, place in enumerate(flagged):
         if engine.in_memory:
             find_way = partial(_separation, batch, index, take(planes, index))
             find_columns = partial(_collinear, batch, index)
         else:
-            where = batch, index, origin[index], take(frame, index)
+            where = batch, index, origin[index], take(scaling, index)
             ends = may_move[index], farthest[place], state.theta[place]
-            find_way = partial(_from_afar, afar.separation, *where, *ends)
-            find_columns = partial(_from_afar, afar.collinear, *where)
+            find_way = partial(_from_afar, out_of_core.separation, *where, *ends)
+            find_columns = partial(_from_afar, out_of_core.collinear, *where)
         if separated[place]:
             separations[place] = Deferred(find_way)
         if state.degenerate[place] or separated[place]:  # The tiny ridge hides flatness.

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from geolr_jax.diagnostics.findings import Deferred
+from geolr_jax.drivers.engine import Engine
 from geolr_jax.fitting.designs import Design
-from geolr_jax.fitting.engine import Engine
-from geolr_jax.fitting.findings import Deferred
 from geolr_jax.fitting.likelihoods import Likelihood
 from geolr_jax.fitting.results import Fits
 from geolr_jax.solvers.status import Status

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.columns import is_table
+from geolr_jax.fitting.chunks import solve_in_chunks
 from geolr_jax.fitting.groups import fit_groups
-from geolr_jax.fitting.labels import as_targets
 from geolr_jax.fitting.named import NamedFits
-from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fit, Fits
-from geolr_jax.fitting.slabs import solve_in_slabs
 from geolr_jax.fitting.solving import only, solve_batch
 from geolr_jax.fitting.warning import warn_about
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.columns import is_table
+from geolr_jax.inputs.labels import as_targets
+from geolr_jax.inputs.options import Options
 from geolr_jax.losses import MarginLoss
 
 
@@ -49,7 +49,7 @@ def fit_many(
     else:
         names, y = as_targets(y, X) if is_table(y) else (None, y)
         batch = Batch.of(X, y, loss, settings, stacked=True)
-        fits = solve_in_slabs(batch, progress, lenient=np.ptp(batch.sample) > 0)
+        fits = solve_in_chunks(batch, progress, lenient=np.ptp(batch.sample) > 0)
         if names is not None:
             fits = NamedFits(**vars(fits), names=np.broadcast_to(names, len(fits)))
     warn_about(fits)

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.inputs import quoted
-from geolr_jax.fitting.labels import as_groups
 from geolr_jax.fitting.named import NamedFits
-from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.solving import solve_batch
-from geolr_jax.fitting.user_losses import as_loss
-from geolr_jax.matrices.containers import densely, is_sparse
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.checks import quoted
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.labels import as_groups
+from geolr_jax.inputs.options import Options
+from geolr_jax.inputs.user_losses import as_loss
+from geolr_jax.operators.containers import densely, is_sparse
 
 SPARE_CELLS = 2**22  # So much padding costs less than compiling for another length.
 STACK_CELLS = 2**24
@@ -28,7 +28,7 @@ def fit_groups(
 ) -> NamedFits:
     if max(np.ndim(X) - 1, np.ndim(y), np.ndim(options.sample_weight)) > 1:
         raise ValueError("With groups=, X, y and sample_weight cannot have a batch axis too.")
-    data = Data.of(X, y, options)
+    data = Dataset.of(X, y, options)
     data.features.require_usable(np.finfo(float).max)
     names, ids = as_groups(data.of_all_rows("groups", groups), "groups", data.labels.size)
     used = np.flatnonzero(data.weight[0])
@@ -52,7 +52,7 @@ def fit_groups(
     return NamedFits(**vars(fits), names=names)
 
 
-def _stacks(sizes: np.ndarray, data: Data) -> Iterator[tuple[np.ndarray, int]]:
+def _stacks(sizes: np.ndarray, data: Dataset) -> Iterator[tuple[np.ndarray, int]]:
     """Groups, and the length that they are padded to."""
     X, waiting = data.features.values, np.argsort(-sizes, kind="stable")
     while waiting.size:
@@ -66,7 +66,7 @@ def _stacks(sizes: np.ndarray, data: Data) -> Iterator[tuple[np.ndarray, int]]:
         waiting = waiting[~alike]
 
 
-def _stacked(data: Data, rows: np.ndarray, real: np.ndarray) -> Data:
+def _stacked(data: Dataset, rows: np.ndarray, real: np.ndarray) -> Dataset:
     """A sample for each line of `rows`."""
     flat = data.of_rows(rows.ravel())
     weight, X = flat.weight.reshape(rows.shape) * real, flat.features.values

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.splits import stratified_order
-from geolr_jax.matrices.remote import hosts_of
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.splits import stratified_order
+from geolr_jax.operators.out_of_core import hosts_of
 
 
-def hold_out(batch: Batch, validation: Any) -> tuple[Batch, Data | None]:
+def hold_out(batch: Batch, validation: Any) -> tuple[Batch, Dataset | None]:
     """The batch to train on, and the held-out rows. Both are weighted by class."""
     if validation is None:
         return batch.class_weighted(), None
@@ -31,18 +31,18 @@ def hold_out(batch: Batch, validation: Any) -> tuple[Batch, Data | None]:
     return batch.class_weighted(), held_out
 
 
-def _given(data: Data, X: Any, y: Any, offset: Any = None) -> Data:
+def _given(data: Dataset, X: Any, y: Any, offset: Any = None) -> Dataset:
     if (offset is None) != (data.offset is None):
         raise ValueError("Pass validation=(X, y, offset) if there is an offset, and only then.")
     try:
-        held_out = Data.like(data, X, y, offset, anywhere=True)
+        held_out = Dataset.like(data, X, y, offset, anywhere=True)
         held_out.features.require_usable()
     except ValueError as error:
         raise ValueError(f"In validation: {error}") from None
     return held_out
 
 
-def _split(data: Data, share: float, seed: int) -> tuple[Data, Data]:
+def _split(data: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset]:
     data.require_usable()
     places = stratified_order(data.labels, np.random.default_rng(seed))
     held = np.floor((places + 1) * share) > np.floor(places * share)

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.optimize import minimize
 
 from geolr_jax.fitting import derivatives
-from geolr_jax.fitting.data import Data
 from geolr_jax.fitting.derivatives import by_row
 from geolr_jax.fitting.designs import Design
+from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.losses import MarginLoss
 
 ROUNDS, STEPS = 60, 25
@@ -43,7 +43,7 @@ class Likelihood:
 
     @classmethod
     def of(
-        cls, design: Design, data: Data, loss: MarginLoss, gamma: np.ndarray, firth: bool
+        cls, design: Design, data: Dataset, loss: MarginLoss, gamma: np.ndarray, firth: bool
     ) -> "Likelihood":
         scores = design.plain.times(gamma)
         scores = scores if data.offset is None else scores + data.offset

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.indexes import index_of, require_aligned
-from geolr_jax.fitting.inputs import listing, quoted
-from geolr_jax.fitting.labels import as_groups, rows_by_id
-from geolr_jax.fitting.levels import places_among
 from geolr_jax.fitting.results import Fit, Fits
-from geolr_jax.fitting.tabular import text_table
+from geolr_jax.inputs.checks import listing, quoted
+from geolr_jax.inputs.indexes import index_of, require_aligned
+from geolr_jax.inputs.labels import as_groups, rows_by_id
+from geolr_jax.inputs.levels import places_among
+from geolr_jax.inputs.tabular import text_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,16 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from geolr_jax import trees
-from geolr_jax.fitting.batch import Recipe
-from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.features import Features
-from geolr_jax.fitting.findings import Separation, named
-from geolr_jax.fitting.indexes import index_of, require_aligned
-from geolr_jax.fitting.inputs import as_offset, quoted
-from geolr_jax.fitting.probabilities import log_probabilities, predicted, score_at, threshold_at
-from geolr_jax.fitting.tabular import Tabular
+from geolr_jax.diagnostics.findings import Separation, named
 from geolr_jax.geometry import Plane
+from geolr_jax.inputs.batch import Recipe
+from geolr_jax.inputs.checks import as_offset, quoted
+from geolr_jax.inputs.encoding import Encoding
+from geolr_jax.inputs.features import Features
+from geolr_jax.inputs.indexes import index_of, require_aligned
+from geolr_jax.inputs.tabular import Tabular
 from geolr_jax.losses import MarginLoss
+from geolr_jax.probabilities import log_probabilities, predicted, score_at, threshold_at
 from geolr_jax.solvers.status import Status
 from geolr_jax.trees import take
 

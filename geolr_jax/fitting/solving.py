@@ -1,18 +1,18 @@
 """From a batch, through a solver, to results."""
 
-__lazy_modules__ = ["geolr_jax.fitting.descending"]
+__lazy_modules__ = ["geolr_jax.fitting.optax_runs"]
 
 import numpy as np
 
-from geolr_jax.fitting import classes, firth
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.descending import Regime, descend
+from geolr_jax.drivers.engine import Engine
+from geolr_jax.drivers.search import search
+from geolr_jax.fitting import firth, multiclass
 from geolr_jax.fitting.diagnosis import diagnose
-from geolr_jax.fitting.engine import Engine
-from geolr_jax.fitting.features import OutOfRange
+from geolr_jax.fitting.optax_runs import Regime, descend
 from geolr_jax.fitting.results import COMMON, Fit, Fits
-from geolr_jax.fitting.search import search
 from geolr_jax.geometry import Plane
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.features import OutOfRange
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import Status
 from geolr_jax.trees import take
@@ -30,11 +30,11 @@ def only(fits: Fits) -> Fit:
 def solve_batch(batch: Batch, lenient: bool = False) -> Fits:
     """If `lenient`, rows that cannot be fitted give their members a status, and raise no error."""
     batch = batch.class_weighted()
-    parts = [_solve_problem(part, lenient) for part in classes.problems_in(batch)]
-    fits = classes.joined(parts, batch.data.classes) if parts[1:] else parts[0]
-    for pair, members in classes.pairs_in(fits, batch):
-        binary = _solve_problem(classes.between(batch.take(members), pair), lenient)
-        classes.write_pair(fits, members, pair, binary)
+    parts = [_solve_problem(part, lenient) for part in multiclass.problems_in(batch)]
+    fits = multiclass.joined(parts, batch.data.classes) if parts[1:] else parts[0]
+    for pair, members in multiclass.pairs_in(fits, batch):
+        binary = _solve_problem(multiclass.between(batch.take(members), pair), lenient)
+        multiclass.write_pair(fits, members, pair, binary)
     return fits
 
 
@@ -92,7 +92,7 @@ def _solve(engine: Engine, members: np.ndarray) -> tuple[Plane, State]:
 
 def _has_direction(engine: Engine) -> np.ndarray:
     """For each sample, whether the normal can have the length that the loss asks for."""
-    movable = (engine.frame.metric > 0) & (engine.frame.lower < engine.frame.upper)
+    movable = (engine.scaling.metric > 0) & (engine.scaling.lower < engine.scaling.upper)
     return movable.any(axis=1) | (not engine.batch.loss.unit_normal)
 
 
@@ -106,14 +106,14 @@ def require_direction(engine: Engine, members: np.ndarray) -> None:
 
 def unsolved(engine: Engine) -> Fits:
     """Results as they stand for members with one class: every row is certainly of that class."""
-    batch, frame = engine.batch, engine.frames(engine.batch.sample)
+    batch, scaling = engine.batch, engine.scalings(engine.batch.sample)
     size, present = len(batch), engine.moments.shares[batch.sample] > 0
-    gain, metric = frame.gain[:, : engine.d], frame.metric[:, : engine.d]
+    gain, metric = scaling.gain[:, : engine.d], scaling.metric[:, : engine.d]
     certain = np.where(present[:, 1], np.inf, -np.inf)
     standardized = (metric > 0) & batch.options.standardize
     return Fits(
         coef=np.zeros((size, *batch.data.coef_shape)),
-        intercept=certain if frame.planes == 1 else np.where(present, 0, -np.inf),
+        intercept=certain if scaling.planes == 1 else np.where(present, 0, -np.inf),
         objective=np.full(size, np.nan),
         status=np.array(list(Status))[np.full(size, Status.ONE_CLASS.code)],
         steps=np.zeros(size, int),
@@ -149,4 +149,4 @@ def reported(engine: Engine, members: np.ndarray, plane: Plane) -> Plane:
         for bound in batch.restrictions[1:]:
             bound = bound.reshape(batch.data.coef_shape)
             w = np.where(np.isclose(w, bound, rtol=1e-13, atol=0), bound, w)
-    return classes.identified(Plane(w, plane.b), batch, engine.moments.shares[batch.sample] > 0)
+    return multiclass.identified(Plane(w, plane.b), batch, engine.moments.shares[batch.sample] > 0)

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import optax
 
-from geolr_jax.fitting import classes
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.descending import NEVER, Regime, descend
-from geolr_jax.fitting.engine import Engine
+from geolr_jax.drivers.engine import Engine
+from geolr_jax.fitting import multiclass
 from geolr_jax.fitting.holdout import hold_out
-from geolr_jax.fitting.inputs import quoted
-from geolr_jax.fitting.options import Options, require_count
+from geolr_jax.fitting.optax_runs import NEVER, Regime, descend
 from geolr_jax.fitting.results import Fit, Fits
 from geolr_jax.fitting.solving import only, record, reported, require_direction, unsolved
 from geolr_jax.fitting.trajectories import Trajectory
 from geolr_jax.fitting.warning import warn_about
 from geolr_jax.geometry import Plane
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.checks import quoted
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.options import Options, require_count
 from geolr_jax.losses import MarginLoss
 from geolr_jax.trees import take
 
@@ -83,7 +83,7 @@ def prepared(batch: Batch, batch_size: Any, validation: Any, patience: Any) -> t
 
 def run_batch(batch: Batch, regime: Regime) -> tuple[Fits, Trajectory, np.ndarray]:
     """Each member's best plane, its trajectory, and its gap."""
-    if classes.is_one_vs_rest(batch):
+    if multiclass.is_one_vs_rest(batch):
         return _run_each_class(batch, regime)
     with batch.placement.opened():
         engine, members = Engine(batch, pad=False), np.arange(len(batch))
@@ -116,7 +116,7 @@ def _run_each_class(batch: Batch, regime: Regime) -> tuple[Fits, Trajectory, np.
             held_out=held_out and held_out.against_the_rest(label),
             advance=lambda runs: regime.advance(runs / data.planes),
         )
-        runs.append(run_batch(classes.against_the_rest(batch, label), own))
+        runs.append(run_batch(multiclass.against_the_rest(batch, label), own))
     parts, trajectories, gaps = zip(*runs, strict=True)
     by_class = Trajectory.joined(trajectories, lambda curves: np.stack(curves, axis=2))
     trajectory = replace(
@@ -126,10 +126,10 @@ def _run_each_class(batch: Batch, regime: Regime) -> tuple[Fits, Trajectory, np.
         validation_loss=np.sum(by_class.validation_loss, axis=2) if held_out else None,
         validation_accuracy=_accuracy(by_class.plane, held_out) if held_out else None,
     )
-    return classes.joined(list(parts), data.classes), trajectory, np.sum(gaps, axis=0)
+    return multiclass.joined(list(parts), data.classes), trajectory, np.sum(gaps, axis=0)
 
 
-def _accuracy(planes: Plane, data: Data) -> np.ndarray:
+def _accuracy(planes: Plane, data: Dataset) -> np.ndarray:
     X, offset = data.features.values, 0 if data.offset is None else data.offset.T
     accuracy = np.empty(planes.b.shape[:-1])
     with np.errstate(all="ignore"):  # A row of weight 0 may overflow.

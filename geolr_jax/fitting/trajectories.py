@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.geometry import Plane
+from geolr_jax.inputs.tabular import Tabular
 from geolr_jax.trees import take
 
 

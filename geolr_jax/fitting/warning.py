@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import listing
 from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe
+from geolr_jax.inputs.checks import listing
 from geolr_jax.solvers.status import Status
 
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag, null_space
 
+from geolr_jax.diagnostics.null_spaces import NEGLIGIBLE
 from geolr_jax.fitting.designs import Design
 from geolr_jax.fitting.likelihoods import Likelihood
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.spans import NEGLIGIBLE
 from geolr_jax.inference.samples import Sample
-from geolr_jax.matrices.strips import Strips
+from geolr_jax.operators.row_blocks import RowBlocks
 
 FLATTEST = 1e-13
 BLOCK = 2**22  # Rows × planes × columns of the root that are held at once.
@@ -47,11 +47,11 @@ class Covariance:
         if not n:
             return errors
         for rows in np.array_split(np.arange(n), 1 + n * roots[..., 0].size // BLOCK):
-            strips = Strips.of(X[rows], self.origin)
-            moves = slopes[rows] @ strips.times(roots).transpose(2, 0, 1)
+            blocks = RowBlocks.of(X[rows], self.origin)
+            moves = slopes[rows] @ blocks.times(roots).transpose(2, 0, 1)
             errors[rows] = np.linalg.norm(moves, axis=-1)
             if self.null.size:
-                gradients = strips.times(np.eye(roots.shape[-1])).T
+                gradients = blocks.times(np.eye(roots.shape[-1])).T
                 errors[rows[self.leaves_open(gradients)]] = np.nan
         return errors
 

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from geolr_jax.fitting.categories import level_name
-from geolr_jax.fitting.chunks import elementwise
-from geolr_jax.fitting.probabilities import log_probabilities
-from geolr_jax.fitting.tabular import Page, Paged
 from geolr_jax.inference import printing, validity
 from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import Interval, two_sided
+from geolr_jax.inputs.categories import level_name
+from geolr_jax.inputs.tabular import Page, Paged
 from geolr_jax.losses import MarginLoss
-from geolr_jax.matrices.containers import densely, is_sparse
-from geolr_jax.matrices.strips import Strips
+from geolr_jax.operators.containers import densely, is_sparse
+from geolr_jax.operators.row_blocks import RowBlocks
+from geolr_jax.probabilities import log_probabilities
+from geolr_jax.problems.derivatives import elementwise
 
 NUDGE = 1e-4  # Of a score. A central difference over it is the slope to about nine digits.
 
@@ -83,7 +83,7 @@ class Effects:
         offset = None if data.offset is None else data.offset.T
         scores = self.fit.on_features().decision_function(X, offset=offset)
         self.scores = scores.reshape(len(scores), -1)
-        self.strips = self.covariance and Strips.of(X, self.covariance.origin)
+        self.blocks = self.covariance and RowBlocks.of(X, self.covariance.origin)
         self.products: dict[int, list[int]] = {}
         for index, term in enumerate(self.fit.encoding.terms):
             for factor in set(term):
@@ -147,12 +147,12 @@ class Effects:
         scores, classes = self.scores + self.shift(move), self.fit.classes.size
         logs = log_probabilities(self.fit.loss, scores[:, 0] if classes == 2 else scores, classes)
         chances, gradient = np.exp(logs), np.zeros(0)
-        if self.strips:
+        if self.blocks:
             own = np.array([[-1], [1]]) if classes == 2 else np.eye(classes) - chances[:, None]
             slopes = own * (chances[:, 1:, None] if classes == 2 else chances[..., None])
             slopes = slopes * log_slopes(self.fit.loss, scores, classes)[:, None]
             slopes = slopes.transpose(1, 2, 0) * self.share
-            gradient = self.strips.pull(slopes)
+            gradient = self.blocks.pull(slopes)
             for index, change in move.items():
                 gradient[..., index] += slopes @ change
         return self.share @ chances, self.share @ logs, gradient

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import require_choice
-from geolr_jax.fitting.probabilities import is_logistic
 from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.results import Fit, joined
 from geolr_jax.inference import validity
@@ -15,6 +13,8 @@ from geolr_jax.inference.covariances import Covariance
 from geolr_jax.inference.intervals import Interval, critical, two_sided
 from geolr_jax.inference.profiles import Profile
 from geolr_jax.inference.samples import Sample
+from geolr_jax.inputs.checks import require_choice
+from geolr_jax.probabilities import is_logistic
 from geolr_jax.threads import single_threaded_blas
 
 METHODS = ("wald", "profile")

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import listing
-from geolr_jax.fitting.options import require_count
-from geolr_jax.fitting.probabilities import log_probabilities, predicted, threshold_at
-from geolr_jax.fitting.tabular import Page, Paged
 from geolr_jax.inference import metrics
 from geolr_jax.inference.metrics import Curve, Predictions, share
+from geolr_jax.inputs.checks import listing
+from geolr_jax.inputs.options import require_count
+from geolr_jax.inputs.tabular import Page, Paged
 from geolr_jax.losses import MarginLoss
+from geolr_jax.probabilities import log_probabilities, predicted, threshold_at
 
 SUMMARY: tuple[str, ...] = ("accuracy", "balanced_accuracy", "precision", "recall", "f1", "auc")
 SUMMARY += ("average_precision", "log_loss", "brier", "calibration_error")

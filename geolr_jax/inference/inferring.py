@@ -5,20 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.derivatives import is_likelihood
-from geolr_jax.fitting.designs import Design, require_room
-from geolr_jax.fitting.features import private
-from geolr_jax.fitting.inputs import require_choice
+from geolr_jax.fitting.designs import Design
 from geolr_jax.fitting.likelihoods import Likelihood
+from geolr_jax.fitting.refit import ELSEWHERE, batch_behind, require_optimum
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.revisiting import ELSEWHERE, batch_behind, require_optimum
 from geolr_jax.inference import covariances, validity
 from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import require_level
 from geolr_jax.inference.profiles import Profile
 from geolr_jax.inference.results import Inference
 from geolr_jax.inference.samples import Sample
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.checks import require_choice
+from geolr_jax.inputs.features import private
+from geolr_jax.inputs.limits import require_room
+from geolr_jax.probabilities import is_likelihood
 
 ERRORS = ("auto", "model", "hc0", "hc1")
 INFORMATION = ("expected", "observed")

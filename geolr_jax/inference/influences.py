@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting import classes
+from geolr_jax.fitting import multiclass
 from geolr_jax.fitting.deletions import Deleter, Deletions
 from geolr_jax.fitting.progress import progress_bar
+from geolr_jax.fitting.refit import batch_behind, require_optimum
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.revisiting import batch_behind, require_optimum
-from geolr_jax.fitting.tabular import Tabular, text_table
 from geolr_jax.geometry import Plane
 from geolr_jax.inference.metrics import Predictions, default_costs
 from geolr_jax.inference.out_of_fold import OutOfFold
-from geolr_jax.matrices.containers import is_sparse
-from geolr_jax.matrices.precision import on_float64_device
+from geolr_jax.inputs.tabular import Tabular, text_table
+from geolr_jax.operators.containers import is_sparse
+from geolr_jax.operators.precision import on_float64_device
 
 MOST_CHANGES = 2**25  # Rows × weights that are kept, unless X itself has as many cells.
 
@@ -70,14 +70,14 @@ def influence(
     batch, data = given.class_weighted(), given.data
     values, n = data.features.values, data.labels.size
     fits_in_memory = n * fit.coef.size <= max(MOST_CHANGES, 0 if is_sparse(values) else values.size)
-    parts = classes.problems_in(batch)
+    parts = multiclass.problems_in(batch)
     with on_float64_device(), progress_bar(n * len(parts), "rows", progress) as advance:
         found = [Deleter(part).run(0, 5 if fits_in_memory else 3, advance) for part in parts]
     scores, leverage, turn, w, b = Deletions.joined(found)
 
     change = None
     if fits_in_memory:
-        planes = classes.identified(Plane(w, b), batch, np.ones((1, data.classes.size), bool))
+        planes = multiclass.identified(Plane(w, b), batch, np.ones((1, data.classes.size), bool))
         change = Plane(np.subtract(planes.w, fit.coef, out=planes.w), planes.b - fit.intercept)
     held_out = Predictions(fit.loss, scores[None], data.labels, data.weight[0])
     metric, costs = default_costs(held_out)

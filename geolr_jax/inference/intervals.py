@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, ndtr, ndtri
 
-from geolr_jax.fitting.inputs import quoted
+from geolr_jax.inputs.checks import quoted
 
 
 class Interval(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.inputs import quoted, suggestion
-from geolr_jax.fitting.probabilities import log_probabilities, log_probability, predicted
 from geolr_jax.fitting.results import Fits
+from geolr_jax.inputs.checks import quoted, suggestion
+from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.losses import MarginLoss
+from geolr_jax.probabilities import log_probabilities, log_probability, predicted
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Predictions:
     of_folds: bool = False  # Then a class may be one that the training rows lacked.
 
     @classmethod
-    def of(cls, fits: Fits, rows: Data, of_folds: bool = False) -> "Predictions":
+    def of(cls, fits: Fits, rows: Dataset, of_folds: bool = False) -> "Predictions":
         offset = None if rows.offset is None else rows.offset.T
         scores = fits.on_features().decision_function(rows.features.values, offset=offset)
         return cls(fits.loss, scores, rows.labels, rows.weight[0], of_folds)

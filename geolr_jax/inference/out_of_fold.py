@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.probabilities import log_probabilities, predicted
-from geolr_jax.fitting.tabular import Tabular, text_table
+from geolr_jax.inputs.tabular import Tabular, text_table
 from geolr_jax.losses import MarginLoss
+from geolr_jax.probabilities import log_probabilities, predicted
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from geolr_jax.fitting.categories import level_name
-from geolr_jax.fitting.tabular import Page
 from geolr_jax.inference.estimates import Estimates, has_baseline
 from geolr_jax.inference.intervals import Test
 from geolr_jax.inference.validity import NAMES, NO_PROFILE
+from geolr_jax.inputs.categories import level_name
+from geolr_jax.inputs.tabular import Page
 
 if TYPE_CHECKING:
     from geolr_jax.inference.results import Inference

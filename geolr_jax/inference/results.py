@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from geolr_jax.fitting.probabilities import log_probabilities
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.tabular import Page, Paged
 from geolr_jax.inference import printing, validity
 from geolr_jax.inference.effects import MarginalEffects, log_slopes, marginal_effects
 from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import Interval, Test
 from geolr_jax.inference.sentences import sentences
+from geolr_jax.inputs.tabular import Page, Paged
+from geolr_jax.probabilities import log_probabilities
 from geolr_jax.trees import take
 
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.inputs import require_choice
-from geolr_jax.fitting.labels import group_ids
-from geolr_jax.fitting.options import WEIGHTS_ARE
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.checks import require_choice
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.labels import group_ids
+from geolr_jax.inputs.options import WEIGHTS_ARE
 
 
 @dataclass(frozen=True)
 class Sample:
     """A row is `counts` observations, each of which weighs `factors`."""
 
-    data: Data  # Its rows with weight, which is the product of the two.
+    data: Dataset  # Its rows with weight, which is the product of the two.
     counts: np.ndarray
     factors: np.ndarray
     clusters: np.ndarray | None

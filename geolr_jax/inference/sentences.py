@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.categories import level_name
-from geolr_jax.fitting.tabular import printable
 from geolr_jax.inference import validity
 from geolr_jax.inference.effects import Change, Effects, arbitrary
 from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import critical
+from geolr_jax.inputs.categories import level_name
+from geolr_jax.inputs.tabular import printable
 
 
 def sentences(estimates: Estimates, level: float) -> list[str]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from geolr_jax.diagnostics.null_spaces import Margins
 from geolr_jax.fitting.designs import Design
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.spans import Margins
 from geolr_jax.inference.samples import Sample
 
 PENALISED = (

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 lazy from matplotlib import pyplot
 
-from geolr_jax.fitting.inputs import as_numbers, quoted
+from geolr_jax.inputs.checks import as_numbers, quoted
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 LONGEST_LEGEND = 24

@@ -9,8 +9,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from geolr_jax.fitting.inputs import quoted, suggestion
 from geolr_jax.fitting.training import Run
+from geolr_jax.inputs.checks import quoted, suggestion
 from geolr_jax.plots import style
 from geolr_jax.plots.canvas import finish, key, panel, panels, require
 from geolr_jax.plots.models import by_name, lines_of, with_status

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.features import Features
 from geolr_jax.fitting.fits import fit_many
-from geolr_jax.fitting.inputs import as_numbers, quoted
-from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.training import Run
-from geolr_jax.fitting.user_losses import as_losses
 from geolr_jax.fitting.warning import FitWarning
 from geolr_jax.geometry import Plane
+from geolr_jax.inputs.checks import as_numbers, quoted
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.features import Features
+from geolr_jax.inputs.options import Options
+from geolr_jax.inputs.user_losses import as_losses
 from geolr_jax.plots import sliders, style, views
 from geolr_jax.plots.canvas import require
 from geolr_jax.plots.curves import sound_steps
@@ -126,7 +126,7 @@ def moving_outlier(
     """
     if X is None:
         (X, y), options = OUTLIER_EXAMPLE, {"fit_intercept": False} | options
-    data = Data.of(X, y, Options())
+    data = Dataset.of(X, y, Options())
     if data.encoding.width != 2 or data.encoding.levels:
         raise ValueError("To drag a row, X must have two numeric columns.")
     if not -data.labels.size <= row < data.labels.size:

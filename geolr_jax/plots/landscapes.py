@@ -9,11 +9,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from geolr_jax.fitting.batch import Batch
+from geolr_jax.fitting.refit import is_at_home, objectives_at, posed
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.revisiting import is_at_home, objectives_at, posed
 from geolr_jax.fitting.training import Run
 from geolr_jax.geometry import Plane
+from geolr_jax.inputs.batch import Batch
 from geolr_jax.plots import slices, style
 from geolr_jax.plots.canvas import as_limits, color_bar, finish, key, panel
 from geolr_jax.plots.curves import sound_steps

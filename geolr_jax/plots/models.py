@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.chunks import elementwise
-from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.inputs import distinct_names, quoted
 from geolr_jax.fitting.named import NamedFits
-from geolr_jax.fitting.probabilities import log_probabilities, score_at
-from geolr_jax.fitting.products import with_products
 from geolr_jax.fitting.results import Fit, Fits
-from geolr_jax.fitting.user_losses import parameters
 from geolr_jax.geometry import Plane
+from geolr_jax.inputs.checks import distinct_names, quoted
+from geolr_jax.inputs.encoding import Encoding
+from geolr_jax.inputs.products import with_products
+from geolr_jax.inputs.user_losses import parameters
 from geolr_jax.losses import MarginLoss
 from geolr_jax.plots import style
 from geolr_jax.plots.canvas import require
+from geolr_jax.probabilities import log_probabilities, score_at
+from geolr_jax.problems.derivatives import elementwise
 
 
 class Model(NamedTuple):

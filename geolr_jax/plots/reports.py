@@ -13,8 +13,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from geolr_jax.files import write_atomically
-from geolr_jax.fitting.tabular import printable
 from geolr_jax.inference.metrics import METRICS
+from geolr_jax.inputs.tabular import printable
 from geolr_jax.losses import BUILT_IN
 from geolr_jax.plots import ablations, margins, planes, style
 from geolr_jax.plots.canvas import PLAIN, picture, rendered, require

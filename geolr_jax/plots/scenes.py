@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.inputs import listing, quoted
-from geolr_jax.fitting.options import Options
-from geolr_jax.fitting.probabilities import predicted
 from geolr_jax.fitting.results import Fit
 from geolr_jax.geometry import Plane
-from geolr_jax.matrices.containers import densely
+from geolr_jax.inputs.checks import listing, quoted
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.encoding import Encoding
+from geolr_jax.inputs.options import Options
+from geolr_jax.operators.containers import densely
 from geolr_jax.plots import style
 from geolr_jax.plots.models import Model, by_name, lines_of
+from geolr_jax.probabilities import predicted
 
 FAR = 8  # Times the upper quartile of deviations. A row beyond would squeeze all the others.
 UNASKED = sentinel("UNASKED")  # The offset, in a picture that takes none.
@@ -46,9 +46,9 @@ class Scene:
         offset = None if offset is UNASKED else offset
         first = next((each for each in named.values() if isinstance(each, Fit)), None)
         if first is None:
-            data = Data.of(X, y, Options(sample_weight=sample_weight, offset=offset))
+            data = Dataset.of(X, y, Options(sample_weight=sample_weight, offset=offset))
         else:
-            data = Data.like(first, X, y, offset, sample_weight)
+            data = Dataset.like(first, X, y, offset, sample_weight)
         data.features.require_usable(np.finfo(float).max)
         data, inputs = data.with_weight(0), data.encoding.inputs
         points = data.features.values[:, :inputs] if data.encoding.terms else data.features.values
@@ -135,7 +135,7 @@ def padded(extent: np.ndarray, share: float) -> np.ndarray:
     return extent + share * np.ptp(extent, axis=-1, keepdims=True) * np.array([-1, 1])
 
 
-def _parts(name: str, given: Fit | Plane, data: Data) -> tuple[Plane, float, Any, Encoding]:
+def _parts(name: str, given: Fit | Plane, data: Dataset) -> tuple[Plane, float, Any, Encoding]:
     encoding, inputs = data.encoding, data.encoding.inputs
     if isinstance(given, Fit):
         if given.classes.tolist() != data.classes.tolist():

@@ -8,13 +8,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from geolr_jax.fitting.inputs import quoted
-from geolr_jax.fitting.probabilities import log_probability
+from geolr_jax.inputs.checks import quoted
 from geolr_jax.plots import marks, style
 from geolr_jax.plots.canvas import as_limits, finish, key, panel
 from geolr_jax.plots.models import Model
 from geolr_jax.plots.scenes import Scene, padded
 from geolr_jax.plots.windows import Window
+from geolr_jax.probabilities import log_probability
 
 HEIGHT = (-0.2, 1.2)
 BINS, BINNED_FROM = 12, 120

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.columns import position
 from geolr_jax.fitting.results import Fit
 from geolr_jax.geometry import Plane
+from geolr_jax.inputs.columns import position
 from geolr_jax.plots import style
 from geolr_jax.plots.scenes import padded
 

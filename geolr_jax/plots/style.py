@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from geolr_jax.fitting.tabular import printable
+from geolr_jax.inputs.tabular import printable
 
 # Okabe and Ito's, and then those farthest from them under each kind of colour blindness.
 COLORS = {

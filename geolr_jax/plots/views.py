@@ -7,11 +7,11 @@ import numpy as np
 from scipy.linalg import orth
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.probabilities import predicted
 from geolr_jax.geometry import Plane
+from geolr_jax.inputs.encoding import Encoding
 from geolr_jax.plots.models import Model
 from geolr_jax.plots.scenes import Scene, sample, titles_of
+from geolr_jax.probabilities import predicted
 
 MOST_ROWS = 5000  # That decide which direction is widest.
 APART = 1e-9  # Normals closer than this, in radians, are one direction.

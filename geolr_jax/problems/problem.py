@@ -10,10 +10,10 @@ from jax import Array
 
 from geolr_jax.geometry import norm
 from geolr_jax.losses import MarginLoss
-from geolr_jax.matrices.blocks import dot
+from geolr_jax.operators.blocks import dot
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems.frames import Frame
 from geolr_jax.problems.rows import Moments, Rows
+from geolr_jax.problems.scaling import Scaling
 from geolr_jax.problems.scoring import Scoring
 
 
@@ -40,7 +40,7 @@ class Curvature(NamedTuple):
 class Problem(NamedTuple):
     rows: Rows
     moments: Moments
-    frame: Frame
+    scaling: Scaling
     loss: MarginLoss
     penalty: Penalty
     ridge: Any = 0.0  # A further L2 penalty, on θ's own loose weights.
@@ -49,12 +49,14 @@ class Problem(NamedTuple):
     @property
     def l1(self) -> Array:
         """The L1 strength on each coordinate."""
-        return self.frame.strengths(self.penalty).l1
+        return self.scaling.strengths(self.penalty).l1
 
     @property
     def l2(self) -> Array:
         """The L2 strength on each coordinate."""
-        return self.frame.strengths(self.penalty).l2 + self.ridge * self.frame.loose(self.penalty)
+        return self.scaling.strengths(self.penalty).l2 + self.ridge * self.scaling.loose(
+            self.penalty
+        )
 
     @property
     def scoring(self) -> Scoring:
@@ -62,16 +64,16 @@ class Problem(NamedTuple):
 
     def feasible(self, theta: Array) -> Array:
         """θ within its bounds, and scaled to a unit normal if the loss asks for one."""
-        theta = jnp.where(theta < self.frame.lower, self.frame.lower, theta)
-        theta = jnp.where(theta > self.frame.upper, self.frame.upper, theta)
+        theta = jnp.where(theta < self.scaling.lower, self.scaling.lower, theta)
+        theta = jnp.where(theta > self.scaling.upper, self.scaling.upper, theta)
         if not self.loss.unit_normal:
             return theta
-        length = norm(theta * self.frame.metric)
+        length = norm(theta * self.scaling.metric)
         return theta / jnp.where(length > 0, length, 1)
 
     def products(self, theta: Array, rows: Rows) -> Array:
         """The scores without the offset."""
-        return rows.X.times(self.frame.coefficients(theta))
+        return rows.X.times(self.scaling.coefficients(theta))
 
     def scores(self, theta: Array, rows: Rows) -> Array:
         products = self.products(theta, rows)
@@ -88,7 +90,7 @@ class Problem(NamedTuple):
 
         value, sums = self.rows.reduce(summarize, (jnp.zeros_like(theta[0]), self._zero))
         value += Penalty(self.l1, self.l2)(theta)
-        return Point(theta, value, self.frame.pull_back(sums) + self.l2 * theta)
+        return Point(theta, value, self.scaling.pull_back(sums) + self.l2 * theta)
 
     def hessian(self, theta: Array) -> Array:
         """The curvature of the mean loss alone."""
@@ -99,7 +101,7 @@ class Problem(NamedTuple):
 
         *classes, p = self._zero.shape
         zero = jnp.zeros((*classes, *classes, p, p), theta.dtype)
-        return self.frame.hessian(self.rows.reduce(summarize, zero, in_full=True))
+        return self.scaling.hessian(self.rows.reduce(summarize, zero, in_full=True))
 
     def curvature(self, theta: Array) -> Curvature:
         """The same, at the cost of a pass over the rows for each product."""
@@ -112,20 +114,20 @@ class Problem(NamedTuple):
                     self.scoring.bend(rows.offset, rows, self.products(vector, rows))
                 )
 
-            return self.frame.pull_back(scored.reduce(summarize, self._zero))
+            return self.scaling.pull_back(scored.reduce(summarize, self._zero))
 
         def powers(rows: Rows) -> tuple[Array, Array]:
             own = jnp.abs(self.scoring.by_class(lambda bends, k: bends[k], rows.offset, rows))
             return rows.X.pull(own), rows.X.squared().pull(own)
 
         sums, squares = scored.reduce(powers, (self._zero, self._zero))
-        center = jnp.append(self.frame.center, 0)
+        center = jnp.append(self.scaling.center, 0)
         about_center = squares - 2 * center * sums + center**2 * sums[..., -1:]
-        return Curvature(times, about_center.ravel().clip(0) * self.frame.gain**2)
+        return Curvature(times, about_center.ravel().clip(0) * self.scaling.gain**2)
 
     @property
     def _zero(self) -> Array:
-        return jnp.zeros_like(self.frame.coefficients(self.frame.gain))
+        return jnp.zeros_like(self.scaling.coefficients(self.scaling.gain))
 
     def largest(self, measure: Any, theta: Array, *directions: Array) -> Any:
         """The maxima, over rows and rivals, of `measure(leads at θ, gains by direction)`."""

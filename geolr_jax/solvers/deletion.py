@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from geolr_jax.geometry import norm
-from geolr_jax.matrices.blocks import dot
+from geolr_jax.operators.blocks import dot
+from geolr_jax.problems.orthants import Breakpoints, Orthant
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
-from geolr_jax.solvers import rounds, starts
-from geolr_jax.solvers.cells import Cell, Corners
+from geolr_jax.solvers import outer_loop, starts
 from geolr_jax.solvers.factoring import member_by_member
 from geolr_jax.solvers.implicit import Face
 from geolr_jax.solvers.kink_curvature import spread_out
@@ -46,7 +46,7 @@ class _Row(NamedTuple):
 
 def _staged(problem: Problem, state: State) -> Problem:
     """A deletion carries other rows across a kink, so the step must feel it from nearby."""
-    stage = rounds.staged(problem, state)
+    stage = outer_loop.staged(problem, state)
     if problem.loss.smooth:
         return stage
     return stage._replace(rounding=spread_out(stage, state.theta))
@@ -57,11 +57,16 @@ def root(problem: Problem, state: State) -> Array:
 
 
 def without_each(
-    problem: Problem, state: State, root: Array | None, start: Array, count: int, cornered: bool
+    problem: Problem,
+    state: State,
+    root: Array | None,
+    start: Array,
+    count: int,
+    has_breakpoints: bool,
 ) -> Deleted:
     """For `count` rows. Without the `root` of the Hessian, conjugate gradients solve for each."""
     stage, theta = _staged(problem, state), state.theta
-    rows, frame = stage.rows.window(start, count), stage.frame
+    rows, scaling = stage.rows.window(start, count), stage.scaling
     if stage.loss.linear:
         coefficients, leverage = _by_class_means(stage, rows)[:, None], jnp.zeros(count)
         return Deleted(coefficients, _own_scores(coefficients, rows), leverage, leverage)
@@ -70,11 +75,11 @@ def without_each(
     each = _as_seen_by(stage, theta, root, rows, scores)
     steps, leverage = jax.vmap(_step)(each)
     moves, last_leverage = steps if root is None else dot(steps, root), leverage
-    if cornered and root is not None:
-        cell = Corners.of(stage).cell(theta, jnp.zeros_like(theta))
-        steps, moves, last_leverage = jax.vmap(partial(_within, cell, theta, root))(each)
+    if has_breakpoints and root is not None:
+        orthant = Breakpoints.of(stage).orthant(theta, jnp.zeros_like(theta))
+        steps, moves, last_leverage = jax.vmap(partial(_within, orthant, theta, root))(each)
     thetas = jax.vmap(stage.feasible)(theta + moves)
-    coefficients = frame.coefficients(thetas).reshape(count, frame.planes, -1)
+    coefficients = scaling.coefficients(thetas).reshape(count, scaling.planes, -1)
     scores = jnp.atleast_2d(scores).T + jax.vmap(_times)(each.right, steps)
     if stage.loss.unit_normal:
         scores = _own_scores(coefficients, rows)
@@ -88,16 +93,18 @@ def _own_scores(coefficients: Array, rows: Rows) -> Array:
 def _as_seen_by(
     stage: Problem, theta: Array, root: Array | None, rows: Rows, scores: Array
 ) -> _Row:
-    frame, planes, share = stage.frame, stage.frame.planes, rows.weight / stage.moments.total
-    z = jnp.where(share[:, None] > 0, rows.X.cells - jnp.append(frame.center, 0), 0)
+    scaling, planes, share = stage.scaling, stage.scaling.planes, rows.weight / stage.moments.total
+    z = jnp.where(share[:, None] > 0, rows.X.cells - jnp.append(scaling.center, 0), 0)
     penalty = stage.l2 * theta + stage.l1 * jnp.sign(theta)
     if root is None:
         face = Face.at(stage, theta, direct=False)
-        by_class = jnp.eye(planes)[..., None] * (z[:, None] * frame.by_plane(frame.gain))[:, None]
+        by_class = (
+            jnp.eye(planes)[..., None] * (z[:, None] * scaling.by_plane(scaling.gain))[:, None]
+        )
         right = _centred(by_class.reshape(len(z), planes, -1))
         left, eased = jax.vmap(jax.vmap(face.response))(right), face.response(penalty)
     else:
-        left = right = _pulls(z, root * frame.gain, planes)
+        left = right = _pulls(z, root * scaling.gain, planes)
         eased = dot(root, penalty)
     slopes = jnp.atleast_2d(jax.grad(stage.scoring.mean_loss)(scores, rows)).T
     bends = jnp.moveaxis(stage.scoring.bends(scores, rows).reshape(planes, planes, -1), -1, 0)
@@ -124,30 +131,32 @@ class _Walk(NamedTuple):
     leverage: Array
 
 
-def _within(cell: Cell, theta: Array, root: Array, row: _Row) -> tuple[Array, Array, Array]:
+def _within(orthant: Orthant, theta: Array, root: Array, row: _Row) -> tuple[Array, Array, Array]:
     """Newton's step, where a weight that reaches 0 under L1, or a bound, stays there."""
 
-    def go_on(walk: _Walk) -> _Walk:
+    def go_on(iterate: _Walk) -> _Walk:
         def allowed(steps: Array) -> Array:
-            return steps - _times(_times(steps, walk.held.T), walk.held)
+            return steps - _times(_times(steps, iterate.held.T), iterate.held)
 
-        slope = row.slope + _times(row.bend, _times(row.left, walk.step))
-        left, eased = allowed(row.left), allowed((row.eased - walk.step)[None])[0]
+        slope = row.slope + _times(row.bend, _times(row.left, iterate.step))
+        left, eased = allowed(row.left), allowed((row.eased - iterate.step)[None])[0]
         step, leverage = _step(_Row(left, left, slope, row.bend, eased))
-        here, way = theta + walk.move, dot(step, root)
-        moving = cell.free & (jnp.abs(way) > 1e-9 * jnp.abs(way).max())
-        reach = jnp.where(moving, (jnp.where(way > 0, cell.high, cell.low) - here) / way, jnp.inf)
-        blocked = (reach.min() < 1) & (walk.walls < MOST_WALLS)
+        here, way = theta + iterate.move, dot(step, root)
+        moving = orthant.free & (jnp.abs(way) > 1e-9 * jnp.abs(way).max())
+        reach = jnp.where(
+            moving, (jnp.where(way > 0, orthant.high, orthant.low) - here) / way, jnp.inf
+        )
+        blocked = (reach.min() < 1) & (iterate.walls < MOST_WALLS)
         length, wall = jnp.where(blocked, reach.min(), 1), allowed(root.T[reach.argmin()][None])[0]
-        held = walk.held.at[walk.walls].set(wall / norm(wall), mode="drop")
-        moved = walk.step + length * step, walk.move + length * way
-        return _Walk(*moved, held, walk.walls + 1, blocked, leverage)
+        held = iterate.held.at[iterate.walls].set(wall / norm(wall), mode="drop")
+        moved = iterate.step + length * step, iterate.move + length * way
+        return _Walk(*moved, held, iterate.walls + 1, blocked, leverage)
 
     zero = jnp.zeros_like(theta)
     start = _Walk(
         zero, zero, jnp.tile(zero, (MOST_WALLS, 1)), jnp.int32(0), jnp.array(True), zero[0]
     )
-    end = lax.while_loop(lambda walk: walk.blocked, go_on, start)
+    end = lax.while_loop(lambda iterate: iterate.blocked, go_on, start)
     return end.step, end.move, end.leverage
 
 
@@ -171,17 +180,17 @@ def _times(matrix: Array, other: Array) -> Array:
 
 def _by_class_means(problem: Problem, rows: Rows) -> Array:
     """A linear loss sees only the classes' means, so its optimum without a row is exact."""
-    frame, moments = problem.frame, problem.moments
+    scaling, moments = problem.scaling, problem.moments
     slope, between = problem.loss.slope(0.0), problem.moments.class_means.mean(axis=0)
-    has_intercept = jnp.allclose(frame.center, between, rtol=1e-12, atol=0)  # Or else it is 0.
+    has_intercept = jnp.allclose(scaling.center, between, rtol=1e-12, atol=0)  # Or else it is 0.
 
     def without(x: Array, label: Array, weight: Array) -> Array:
         lost = (jnp.arange(2) == label) * weight / moments.total
         shares = moments.shares - lost
         means = moments.class_means + (lost / shares)[:, None] * (moments.class_means - x)
-        center = jnp.where(has_intercept, means.mean(axis=0), frame.center)
+        center = jnp.where(has_intercept, means.mean(axis=0), scaling.center)
         pull = dot(shares * jnp.array([-1, 1]), means - center) / shares.sum()
-        theta = starts.linear_optimum(problem, jnp.append(slope * pull, 0) * frame.gain)
-        return frame._replace(center=center).coefficients(problem.feasible(theta))
+        theta = starts.linear_optimum(problem, jnp.append(slope * pull, 0) * scaling.gain)
+        return scaling._replace(center=center).coefficients(problem.feasible(theta))
 
     return jax.vmap(without)(rows.X.cells[:, :-1], rows.labels, rows.weight)

@@ -32,7 +32,7 @@ class Method(NamedTuple):
     radius: Callable[[Array], Array] = lambda theta: reach(theta)
 
 
-class Walk(NamedTuple):
+class Iterate(NamedTuple):
     point: Point
     memory: Any
     step: Step
@@ -73,42 +73,44 @@ def reach(theta: Any) -> Any:
     return 10 * (1 + (theta**2).sum(-1) ** 0.5)
 
 
-def begin(method: Method, memory: Any, point: Point, target: Array | None = None) -> Walk:
+def begin(method: Method, memory: Any, point: Point, target: Array | None = None) -> Iterate:
     step = method.propose(memory, point, point.theta if target is None else target)
     length = jnp.minimum(1, method.radius(point.theta) / norm(step.direction))
-    return Walk(point, memory, step, length, step.gap, jnp.int32(0), jnp.int32(0))
+    return Iterate(point, memory, step, length, step.gap, jnp.int32(0), jnp.int32(0))
 
 
 def descend(
     evaluate: Callable[[Array, Point], Point],
     method: Method,
-    walk: Walk,
-    keep_going: Callable[[Walk], Array],
+    iterate: Iterate,
+    keep_going: Callable[[Iterate], Array],
     noise: float,
     least_size: float = 0.0,
-) -> Walk:
+) -> Iterate:
     """Walk downhill, by `evaluate(θ, the point it comes from)`.
 
     `noise` is the rise that may be rounding error, relative to the objective plus `least_size`.
     """
 
-    def iterate(walk: Walk) -> Walk:
-        here, expected = walk.point, walk.length * walk.step.decrease
-        trial = evaluate(here.theta + walk.length * walk.step.direction, here)
+    def once(iterate: Iterate) -> Iterate:
+        here, expected = iterate.point, iterate.length * iterate.step.decrease
+        trial = evaluate(here.theta + iterate.length * iterate.step.direction, here)
         rise = trial.value - here.value
         accepted = is_enough(rise, expected, noise * (jnp.abs(here.value) + least_size))
         accepted &= jnp.isfinite(trial.gradient).all()
 
         s, y = trial.theta - here.theta, trial.gradient - here.gradient
-        memory = choose(accepted & is_curved(s, y), method.learn(walk.memory, s, y), walk.memory)
+        memory = choose(
+            accepted & is_curved(s, y), method.learn(iterate.memory, s, y), iterate.memory
+        )
         after = begin(
-            method, memory, choose(accepted, trial, here), here.theta + walk.step.direction
+            method, memory, choose(accepted, trial, here), here.theta + iterate.step.direction
         )
         return after._replace(
-            length=jnp.where(accepted, after.length, walk.length * shortening(rise, expected)),
-            previous_gap=jnp.where(accepted, walk.step.gap, walk.previous_gap),
-            passes=walk.passes + 1,
-            moves=walk.moves + accepted,
+            length=jnp.where(accepted, after.length, iterate.length * shortening(rise, expected)),
+            previous_gap=jnp.where(accepted, iterate.step.gap, iterate.previous_gap),
+            passes=iterate.passes + 1,
+            moves=iterate.moves + accepted,
         )
 
-    return lax.while_loop(keep_going, iterate, walk)
+    return lax.while_loop(keep_going, once, iterate)

@@ -66,12 +66,14 @@ def falls_for_ever(problem: Problem, theta: Array) -> Array:
     The rays tried are θ's own and the intercept's. A loss such as 1 − m falls along them at a
     steady rate, so that soon any gap is small beside the objective, which is no optimum.
     """
-    frame, l1 = problem.frame, problem.l1
-    open_to = (problem.l2 == 0) & (frame.gain > 0)
-    low, high = (jnp.where(jnp.isinf(end) & open_to, end, 0) for end in (frame.lower, frame.upper))
-    ways = jnp.stack([theta, theta * (frame.metric == 0)]).clip(low, high)
+    scaling, l1 = problem.scaling, problem.l1
+    open_to = (problem.l2 == 0) & (scaling.gain > 0)
+    low, high = (
+        jnp.where(jnp.isinf(end) & open_to, end, 0) for end in (scaling.lower, scaling.upper)
+    )
+    ways = jnp.stack([theta, theta * (scaling.metric == 0)]).clip(low, high)
     ways /= abs(ways).max(axis=1, keepdims=True)
-    gradients = jax.vmap(problem.evaluate)(frame.rest + FARTHEST * ways).gradient
+    gradients = jax.vmap(problem.evaluate)(scaling.rest + FARTHEST * ways).gradient
     rates = jnp.sum(gradients * ways + l1 * abs(ways), axis=1)
     steepness = abs(problem.loss.slope(jnp.zeros((), theta.dtype)))
     return jnp.any(rates < -Precision.of(theta).slack * steepness)
@@ -93,9 +95,11 @@ def examine(
     problem: Problem, theta: Array, step: Array, flat_parts: Array, exact: bool
 ) -> Evidence:
     """`flat_parts` are directions that the Hessian cannot see, or if not `exact`, may not."""
-    frame, loose = problem.frame, problem.frame.loose(problem.penalty)
-    may_move = loose | (frame.metric == 0)
-    low, high = (jnp.where(jnp.isinf(end) & may_move, end, 0) for end in (frame.lower, frame.upper))
+    scaling, loose = problem.scaling, problem.scaling.loose(problem.penalty)
+    may_move = loose | (scaling.metric == 0)
+    low, high = (
+        jnp.where(jnp.isinf(end) & may_move, end, 0) for end in (scaling.lower, scaling.upper)
+    )
     ways = jnp.stack([theta, step, *flat_parts]).clip(low, high)
 
     def drift(margins: Array, gains: Array) -> Array:
@@ -136,7 +140,7 @@ def judge(problem: Problem, state: State, evidence: Evidence, flat: Array) -> St
     doubts = jnp.where(flat & ~evidence.settled, state.doubts + 1, 0)
     restless = doubts >= PATIENCE
     insatiable = _is_insatiable(problem.loss, state.theta.dtype)
-    suspect = insatiable & problem.frame.loose(problem.penalty).any() & (state.phase == RELEASED)
+    suspect = insatiable & problem.scaling.loose(problem.penalty).any() & (state.phase == RELEASED)
     proven = suspect & (evidence.split | flat & evidence.recedes)
     diverges = proven | suspect & (restless | flat & evidence.escaped)
 

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from geolr_jax.matrices.blocks import dot
+from geolr_jax.operators.blocks import dot
 from geolr_jax.penalties import Penalty
+from geolr_jax.problems.orthants import Breakpoints
 from geolr_jax.problems.problem import Curvature, Problem
 from geolr_jax.settings import numpy_promotion
-from geolr_jax.solvers import conjugate, divergence, newton, sphere
-from geolr_jax.solvers.cells import Corners
+from geolr_jax.solvers import conjugate_gradients, divergence, newton, sphere
 from geolr_jax.solvers.factoring import member_by_member
 from geolr_jax.solvers.kink_curvature import Held
 from geolr_jax.solvers.state import Precision, State
@@ -38,9 +38,9 @@ class Face(NamedTuple):
         hessian, normal = hessian.plus(stage.l2), jnp.zeros_like(theta)
         if stage.loss.unit_normal:
             hessian = sphere.tangent_curvature(stage, stage.evaluate(theta), hessian)
-            normal = stage.frame.metric**2 * theta
-        free = ~Corners.of(stage).touch(theta) & (stage.frame.gain > 0)
-        free &= (hessian.diagonal != 0) | stage.loss.unit_normal & (stage.frame.metric > 0)
+            normal = stage.scaling.metric**2 * theta
+        free = ~Breakpoints.of(stage).touch(theta) & (stage.scaling.gain > 0)
+        free &= (hessian.diagonal != 0) | stage.loss.unit_normal & (stage.scaling.metric > 0)
         return cls(theta, free, normal, hessian, stage.l2)
 
     def felt(self, pull: Array) -> Array:
@@ -63,8 +63,8 @@ class Face(NamedTuple):
             lambda v: self.free * self.hessian.times(v), jnp.where(scale > 0, scale, 1)
         )
         accuracy = jnp.finfo(pull.dtype).eps ** 0.55
-        found, products = conjugate.solve(on_face, self.felt(pull), accuracy)
-        return jnp.where(products < conjugate.MOST_ITERATIONS, found, jnp.nan)
+        found, products = conjugate_gradients.solve(on_face, self.felt(pull), accuracy)
+        return jnp.where(products < conjugate_gradients.MOST_ITERATIONS, found, jnp.nan)
 
 
 @member_by_member

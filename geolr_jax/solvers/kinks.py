@@ -16,8 +16,8 @@ from jax import Array, lax
 from geolr_jax.geometry import norm
 from geolr_jax.losses import MOST_KINKS, MarginLoss
 from geolr_jax.objectives import weighted
+from geolr_jax.problems.orthants import Breakpoints
 from geolr_jax.problems.problem import Point, Problem
-from geolr_jax.solvers.cells import Corners
 
 MARGINS = np.sinh(np.linspace(-6.0, 6.1, 2001)) + 1e-3  # Searched for kinks: about ±200.
 FIRST_ROUNDING = 3.0  # In units of margin.
@@ -102,10 +102,10 @@ class Rounding(NamedTuple):
         return past, jnp.where(share < 0, 0, jnp.where(share > 1, 1, share))
 
 
-def stiffness(point: Point, corners: Corners) -> Array:
+def stiffness(point: Point, breakpoints: Breakpoints) -> Array:
     """Curvature to add, since only rows near a kink have any. It vanishes at the optimum."""
-    cell = corners.cell(point.theta, point.gradient)
-    return norm(cell.free * (point.gradient + cell.slope)) / STRIDE / (1 + norm(point.theta))
+    orthant = breakpoints.orthant(point.theta, point.gradient)
+    return norm(orthant.free * (point.gradient + orthant.slope)) / STRIDE / (1 + norm(point.theta))
 
 
 class Update(NamedTuple):

@@ -7,40 +7,40 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_factor, cho_solve
 
-from geolr_jax.matrices.blocks import dot
+from geolr_jax.operators.blocks import dot
+from geolr_jax.problems.orthants import Breakpoints
 from geolr_jax.problems.problem import Point
-from geolr_jax.solvers import quadratic
-from geolr_jax.solvers.cells import Corners
+from geolr_jax.solvers import active_set
 from geolr_jax.solvers.descent import Method, Step
 from geolr_jax.solvers.factoring import member_by_member
 
 
-def method(corners: Corners, damping: Array | float) -> Method:
+def method(breakpoints: Breakpoints, damping: Array | float) -> Method:
     """`damping` inflates the diagonal by that share, so that collinear columns can be solved."""
 
     def propose(hessian: Array, point: Point, guess: Array) -> Step:
-        return _step(damped(hessian, damping), point, corners, guess)
+        return _step(damped(hessian, damping), point, breakpoints, guess)
 
     def learn(hessian: Array, s: Array, y: Array) -> Array:
-        gained, lost = bfgs_mends(dot(damped(hessian, damping), s), s, y)
+        gained, lost = bfgs_terms(dot(damped(hessian, damping), s), s, y)
         return hessian + jnp.outer(gained, gained) - jnp.outer(lost, lost)
 
     return Method(propose, learn)
 
 
-def bfgs_mends(expected: Any, s: Any, y: Any) -> list[Any]:
+def bfgs_terms(expected: Any, s: Any, y: Any) -> list[Any]:
     """What a Hessian gains and loses, squared, to give y for s where it gave `expected`."""
     return [v / (s * v).sum(-1, keepdims=True) ** 0.5 for v in (y, expected)]
 
 
 @member_by_member
-def _step(hessian: Array, point: Point, corners: Corners, guess: Array) -> Step:
+def _step(hessian: Array, point: Point, breakpoints: Breakpoints, guess: Array) -> Step:
     def solve(free: Array, vector: Array) -> tuple[Array, int]:
         on_face = jnp.where(free[:, None] & free, hessian, jnp.eye(free.size, dtype=vector.dtype))
         return cho_solve((lax.linalg.cholesky(on_face, symmetrize_input=False), True), vector), 0
 
-    model = quadratic.Quadratic(partial(dot, b=hessian), solve, 20 + 3 * guess.size, shortenings=3)
-    return quadratic.step(model, point, corners, guess)
+    model = active_set.Quadratic(partial(dot, b=hessian), solve, 20 + 3 * guess.size, shortenings=3)
+    return active_set.step(model, point, breakpoints, guess)
 
 
 def damped(hessian: Array, damping: Array | float) -> Array:

@@ -16,13 +16,13 @@ from jax import Array, lax
 from geolr_jax.geometry import norm
 from geolr_jax.objectives import weighted
 from geolr_jax.penalties import Penalty
+from geolr_jax.problems.orthants import Breakpoints
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
 from geolr_jax.programs import Computation, Keyed
-from geolr_jax.solvers.cells import Corners
 from geolr_jax.solvers.descent import choose
 
-type Data = tuple[Rows, Rows | None]  # To train on, and held out. Each is one block.
+type Dataset = tuple[Rows, Rows | None]  # To train on, and held out. Each is one block.
 
 
 class Record(NamedTuple):
@@ -99,7 +99,7 @@ def run(
     return lax.scan(epoch, training, length=plan.epochs)
 
 
-def _whole(problem: Problem, held_out: Rows | None) -> Data:
+def _whole(problem: Problem, held_out: Rows | None) -> Dataset:
     return problem.rows.whole(), held_out and held_out.whole()
 
 
@@ -136,11 +136,13 @@ def _objective(problem: Problem, rows: Rows, theta: Array, signs: Array) -> Arra
 def _l1(problem: Problem, theta: Array) -> Array:
     """The slope of the L1 term at a zero weight, allowing for the scaling onto the sphere."""
     return (
-        problem.l1 / norm(theta * problem.frame.metric) if problem.loss.unit_normal else problem.l1
+        problem.l1 / norm(theta * problem.scaling.metric)
+        if problem.loss.unit_normal
+        else problem.l1
     )
 
 
-def _observe(problem: Problem, data: Data, theta: Array, step: Array) -> tuple[Record, Array]:
+def _observe(problem: Problem, data: Dataset, theta: Array, step: Array) -> tuple[Record, Array]:
     def loss_and_accuracy(rows: Rows) -> list[Array]:
         scores = problem.scores(plane, rows)
         predicted = scores > 0 if scores.ndim == 1 else scores.argmax(axis=0)
@@ -157,12 +159,14 @@ def _observe(problem: Problem, data: Data, theta: Array, step: Array) -> tuple[R
 
 
 def _epoch(
-    problem: Problem, data: Data, training: Training, max_steps: Array, plan: Plan
+    problem: Problem, data: Dataset, training: Training, max_steps: Array, plan: Plan
 ) -> Training:
     train, optimizer = data[0], optax.with_extra_args_support(plan.optimizer(training.rate))
-    corners = Corners.of(problem)._replace(l1=_l1(problem, training.theta))
-    cell = corners.cell(training.theta, training.gradient).holding(problem.frame.gain == 0, 0)
-    confine, signs = cell.confine, jnp.sign(cell.slope)
+    breakpoints = Breakpoints.of(problem)._replace(l1=_l1(problem, training.theta))
+    orthant = breakpoints.orthant(training.theta, training.gradient).holding(
+        problem.scaling.gain == 0, 0
+    )
+    confine, signs = orthant.confine, jnp.sign(orthant.slope)
 
     def step(carry: Any, value_fn: Any, value: Array, grad: Array) -> Any:
         theta, state = carry
@@ -182,7 +186,7 @@ def _epoch(
             carry,
             lambda theta: _objective(problem, train, confine(theta), signs),
             training.now.value,
-            cell.free * (training.gradient + cell.slope),
+            orthant.free * (training.gradient + orthant.slope),
         )
     else:
         size, (key, shuffle) = plan.batch_size, jax.random.split(key)

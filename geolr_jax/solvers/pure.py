@@ -12,15 +12,15 @@ from jax.typing import ArrayLike
 from geolr_jax.forks import require_unforked
 from geolr_jax.geometry import Plane
 from geolr_jax.losses import MarginLoss
-from geolr_jax.matrices.dense import Dense
-from geolr_jax.matrices.origins import typical_row
+from geolr_jax.operators.dense import Dense
+from geolr_jax.operators.origins import typical_row
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems.frames import Frame, Restrictions
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
+from geolr_jax.problems.scaling import Restrictions, Scaling
 from geolr_jax.programs import BUILT_IN_FUNCTIONS, LARGE, compiled, keyed_loss
 from geolr_jax.settings import numpy_promotion
-from geolr_jax.solvers import divergence, implicit, rounds, starts
+from geolr_jax.solvers import divergence, implicit, outer_loop, starts
 from geolr_jax.solvers.state import MAX_STEPS, TOL, Limits, State
 from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
 
@@ -89,30 +89,32 @@ def _solve(inputs: Any, max_steps: Array, fit_intercept: bool, dtype: Any) -> So
     rows = Rows(Dense(jnp.ravel(X), origin, labels.size), labels, weight)
     moments = rows.moments()
     measured, unit = lax.stop_gradient(moments), jnp.ones_like(origin)
-    frame = Frame.of(measured, origin, loss, fit_intercept, unit, Restrictions())
-    problem = Problem(rows, measured, frame, loss, penalty)
-    direct = frame.gain.size <= max(rounds.MOST_DIRECT, min(labels.size, rounds.LARGEST_HESSIAN))
+    scaling = Scaling.of(measured, origin, loss, fit_intercept, unit, Restrictions())
+    problem = Problem(rows, measured, scaling, loss, penalty)
+    direct = scaling.gain.size <= max(
+        outer_loop.MOST_DIRECT, min(labels.size, outer_loop.LARGEST_HESSIAN)
+    )
     valid = jnp.all((weight == 0) | (weight > 0) & (abs(signs) == 1))
     valid &= (penalty.l1 >= 0) & (penalty.l2 >= 0)
     state = _search(*lax.stop_gradient((problem, Limits(tol, max_steps))), direct, valid)
 
     # A constant column may begin to vary, and the class means place a linear loss's plane.
-    constant = jnp.append(frame.gain[:-1] == 0, False)
-    frame = frame._replace(gain=frame.gain + constant, metric=frame.metric + constant)
+    constant = jnp.append(scaling.gain[:-1] == 0, False)
+    scaling = scaling._replace(gain=scaling.gain + constant, metric=scaling.metric + constant)
     if loss.linear and fit_intercept:
-        frame = frame._replace(center=moments.class_means.mean(axis=0))
-    problem = problem._replace(frame=frame)
+        scaling = scaling._replace(center=moments.class_means.mean(axis=0))
+    problem = problem._replace(scaling=scaling)
     theta, value = implicit.optimum(problem, state, direct)
-    found = frame.plane(problem.feasible(theta), origin), value
+    found = scaling.plane(problem.feasible(theta), origin), value
     plane, value = jax.tree.map(lambda part: jnp.where(valid, part, jnp.nan), found)
     return Solution(plane, value, state.status, state.steps)
 
 
 def _search(problem: Problem, limits: Limits, direct: bool, valid: Array) -> State:
-    loss, frame, one_class = problem.loss, problem.frame, jnp.any(problem.moments.shares == 0)
+    loss, scaling, one_class = problem.loss, problem.scaling, jnp.any(problem.moments.shares == 0)
 
     def advance(state: State) -> State:
-        state = rounds.advance(problem, state, limits, direct)
+        state = outer_loop.advance(problem, state, limits, direct)
         # Only an examination of the rows can settle a doubt, and that runs on the host.
         status = jnp.where(state.status == DOUBTED, Status.UNDECIDED.code, state.status)
         return state._replace(status=status)
@@ -129,4 +131,4 @@ def _search(problem: Problem, limits: Limits, direct: bool, valid: Array) -> Sta
     if loss.unit_normal or not loss.convex:
         states = jax.vmap(finish)(starts.candidates(problem, direct))
         return jax.tree.map(lambda leaf: leaf[starts.best(states)], states)
-    return finish(State.at(frame.rest, frame, problem.rows.weight.size, loss, problem.penalty))
+    return finish(State.at(scaling.rest, scaling, problem.rows.weight.size, loss, problem.penalty))

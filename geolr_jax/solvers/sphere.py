@@ -13,7 +13,7 @@ from geolr_jax.problems.problem import Curvature, Point, Problem
 def _radial(problem: Problem, point: Point) -> tuple[Array, Array]:
     """The sphere's normal at a point, and the objective's slope along θ: the multiplier."""
     multiplier = jnp.sum(point.gradient * point.theta + problem.l1 * jnp.abs(point.theta))
-    return problem.frame.metric**2 * point.theta, multiplier
+    return problem.scaling.metric**2 * point.theta, multiplier
 
 
 def tangent_point(problem: Problem, point: Point) -> Point:
@@ -26,7 +26,7 @@ def tangent_curvature(problem: Problem, point: Point, hessian: Curvature) -> Cur
     normal, multiplier = _radial(problem, point)
     theta = point.theta
     spring = jnp.abs(jnp.sum(theta * hessian.times(theta))) + jnp.abs(multiplier)
-    lagrangian = hessian.plus(-multiplier * problem.frame.metric**2)
+    lagrangian = hessian.plus(-multiplier * problem.scaling.metric**2)
 
     def times(vector: Array) -> Array:
         outward = jnp.sum(normal * vector)

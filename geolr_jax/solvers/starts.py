@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from geolr_jax.losses import MarginLoss
-from geolr_jax.matrices.blocks import dot
+from geolr_jax.operators.blocks import dot
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
-from geolr_jax.solvers.clouds import Cloud, bulk_of, cloud_of
 from geolr_jax.solvers.descent import choose
-from geolr_jax.solvers.rounds import NARROWING
+from geolr_jax.solvers.discriminants import Discriminant, of_all_rows, of_near_rows
+from geolr_jax.solvers.outer_loop import NARROWING
 from geolr_jax.solvers.state import Precision, State
 from geolr_jax.solvers.status import Status
 
@@ -33,18 +33,18 @@ def candidates(problem: Problem, direct: bool) -> State:
     if not problem.loss.unit_normal:
         return evaluated(problem, _free_starts(problem, direct))
     if problem.loss.linear:
-        gradient = problem.evaluate(jnp.zeros_like(problem.frame.gain)).gradient
+        gradient = problem.evaluate(jnp.zeros_like(problem.scaling.gain)).gradient
         state = evaluated(problem, linear_optimum(problem, gradient)[None])
         return state._replace(status=jnp.full_like(state.status, Status.CONVERGED.code))
 
-    everything, bulk = cloud_of(problem, direct), bulk_of(problem, direct)
-    per_unit = _inverse(problem.frame.metric[:-1])
+    everything, bulk = of_all_rows(problem, direct), of_near_rows(problem, direct)
+    per_unit = _inverse(problem.scaling.metric[:-1])
     columns = _best_columns(problem, bulk)
     of_distance = everything.gap * per_unit**2
     normals = jnp.vstack([everything.fisher, bulk.fisher, bulk.fisher, of_distance, columns])
-    normals = normals.clip(problem.frame.lower[:-1], problem.frame.upper[:-1])
+    normals = normals.clip(problem.scaling.lower[:-1], problem.scaling.upper[:-1])
     normals = jnp.where(jnp.any(normals != 0, axis=1, keepdims=True), normals, columns[0])
-    intercepts = -dot(normals, bulk.midpoint) * problem.frame.gain[-1]
+    intercepts = -dot(normals, bulk.midpoint) * problem.scaling.gain[-1]
     thetas = jax.vmap(problem.feasible)(jnp.column_stack([normals, intercepts]))
 
     width = own_width(problem.loss, thetas.dtype)
@@ -58,7 +58,7 @@ def candidates(problem: Problem, direct: bool) -> State:
     states = evaluated(problem, jnp.vstack([thetas, limit]), jnp.append(blur, 1))
     return states._replace(
         status=states.status.at[-1].set(Status.UNBOUNDED.code),
-        value=states.value.at[-1].add(jnp.where(problem.frame.gain[-1] > 0, 0, jnp.inf)),
+        value=states.value.at[-1].add(jnp.where(problem.scaling.gain[-1] > 0, 0, jnp.inf)),
     )
 
 
@@ -106,31 +106,36 @@ def _inverse(values: Array) -> Array:
 
 def _free_starts(problem: Problem, direct: bool) -> Array:
     """Rest, from where far rows pull as hard as under log-loss, and a plane that ignores them."""
-    bulk, rest = bulk_of(problem, direct), problem.frame.rest
-    theta = jnp.append(bulk.fisher, -dot(bulk.fisher, bulk.midpoint) * problem.frame.gain[-1])
+    bulk, rest = of_near_rows(problem, direct), problem.scaling.rest
+    theta = jnp.append(bulk.fisher, -dot(bulk.fisher, bulk.midpoint) * problem.scaling.gain[-1])
     theta *= 2 * own_width(problem.loss, theta.dtype) * _inverse(bulk.spread(bulk.fisher))
     return jnp.stack([rest, rest + theta])
 
 
 def linear_optimum(problem: Problem, gradient: Array) -> Array:
     """Straight downhill, shrunk by L1. If L1 leaves nothing, along the best column."""
-    frame, per_unit = problem.frame, _inverse(problem.frame.metric)
+    scaling, per_unit = problem.scaling, _inverse(problem.scaling.metric)
     pull = -gradient * per_unit
-    up = jnp.where((per_unit > 0) & (frame.upper > 0), pull, -jnp.inf)
-    down = jnp.where((per_unit > 0) & (frame.lower < 0), -pull, -jnp.inf)
-    worth = jnp.maximum(up, down) - problem.penalty.l1 * frame.factor
+    up = jnp.where((per_unit > 0) & (scaling.upper > 0), pull, -jnp.inf)
+    down = jnp.where((per_unit > 0) & (scaling.lower < 0), -pull, -jnp.inf)
+    worth = jnp.maximum(up, down) - problem.penalty.l1 * scaling.factor
     size = jnp.where(worth.max() > 0, worth.clip(0), jnp.arange(pull.size) == jnp.argmax(worth))
     return jnp.where(up >= down, size, -size) * per_unit
 
 
-def _best_columns(problem: Problem, cloud: Cloud) -> Array:
+def _best_columns(problem: Problem, discriminant: Discriminant) -> Array:
     """The axes, either way round, with the least loss."""
-    frame, per_unit = problem.frame, _inverse(problem.frame.metric[:-1])
+    scaling, per_unit = problem.scaling, _inverse(problem.scaling.metric[:-1])
     d = per_unit.size
-    rises, falls = (per_unit > 0) & (frame.upper[:-1] > 0), (per_unit > 0) & (frame.lower[:-1] < 0)
-    _, listed = lax.top_k(jnp.where(rises | falls, jnp.abs(cloud.gap), -1), min(d, SHORTLIST))
+    rises, falls = (
+        (per_unit > 0) & (scaling.upper[:-1] > 0),
+        (per_unit > 0) & (scaling.lower[:-1] < 0),
+    )
+    _, listed = lax.top_k(
+        jnp.where(rises | falls, jnp.abs(discriminant.gap), -1), min(d, SHORTLIST)
+    )
     axes = jax.nn.one_hot(listed, d, dtype=per_unit.dtype)
-    thetas = jnp.column_stack([axes, -cloud.midpoint[listed]]) * per_unit[listed, None]
+    thetas = jnp.column_stack([axes, -discriminant.midpoint[listed]]) * per_unit[listed, None]
 
     def summarize(rows: Rows) -> Array:
         margins = rows.signs * jax.vmap(problem.scores, (0, None))(thetas, rows)
@@ -149,7 +154,7 @@ def _placed(problem: Problem, theta: Array, spread: Array, blur: Array) -> tuple
     """
     blurs = blur / NARROWING ** jnp.arange(3, dtype=theta.dtype)
     finite = jnp.linspace(-4, 4, 17, dtype=theta.dtype)
-    shifts = jnp.append(finite, jnp.array([-FAR, FAR])) * spread * problem.frame.gain[-1]
+    shifts = jnp.append(finite, jnp.array([-FAR, FAR])) * spread * problem.scaling.gain[-1]
 
     def summarize(rows: Rows) -> Array:
         margins = rows.signs * (problem.scores(theta, rows) + shifts[:, None])
@@ -157,7 +162,7 @@ def _placed(problem: Problem, theta: Array, spread: Array, blur: Array) -> tuple
 
     losses = problem.rows.reduce(summarize, jnp.zeros((blurs.size, shifts.size), theta.dtype))
     losses, limits = losses[:, :-2], losses[:, -2:]
-    beats = (losses.min(1) < 0.99 * limits.min(1)) | (problem.frame.gain[-1] == 0)
+    beats = (losses.min(1) < 0.99 * limits.min(1)) | (problem.scaling.gain[-1] == 0)
     level = jnp.argmax(beats.at[-1].set(True))
     return theta.at[-1].add(shifts[jnp.argmin(losses[level])]), blurs[level]
 
@@ -172,6 +177,6 @@ def _beyond_every_row(problem: Problem, theta: Array, width: Array) -> Array:
 def evaluated(problem: Problem, thetas: Array, blur: Array | float = 1.0) -> State:
     points = jax.vmap(problem.evaluate)(thetas)
     state = State.at(
-        points.theta, problem.frame, problem.rows.weight.size, problem.loss, problem.penalty, blur
+        points.theta, problem.scaling, problem.rows.weight.size, problem.loss, problem.penalty, blur
     )
     return state._replace(value=points.value)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from geolr_jax.losses import MarginLoss
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems.frames import Frame
+from geolr_jax.problems.scaling import Scaling
 from geolr_jax.solvers.kinks import FIRST_ROUNDING
 from geolr_jax.solvers.status import RUNNING, Status
 
@@ -64,7 +64,7 @@ class State(NamedTuple):
     def at(
         cls,
         theta: Any,
-        frame: Frame,
+        scaling: Scaling,
         rows: int,
         loss: MarginLoss,
         penalty: Penalty,
@@ -74,7 +74,7 @@ class State(NamedTuple):
         xp = theta.__array_namespace__()
         zero = xp.zeros_like(theta[..., 0])
         count = zero.astype(xp.int32)
-        bounded = ~frame.loose(penalty).any(axis=-1) | loss.unit_normal
+        bounded = ~scaling.loose(penalty).any(axis=-1) | loss.unit_normal
         return cls(
             theta=theta,
             value=zero + xp.inf,
@@ -93,7 +93,7 @@ class State(NamedTuple):
             diagnosis=count + Status.CONVERGED.code,
             doubts=count,
             failures=count,
-            fresh=xp.all(theta == frame.rest, axis=-1),
+            fresh=xp.all(theta == scaling.rest, axis=-1),
             degenerate=count > 0,
             blurred=count > 0,
         )

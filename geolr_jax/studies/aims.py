@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import as_nonnegative, quoted
 from geolr_jax.inference.metrics import Curve, Predictions
+from geolr_jax.inputs.checks import as_nonnegative, quoted
 from geolr_jax.studies.folds import Fold
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.probabilities import log_probabilities
 from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe, joined
-from geolr_jax.fitting.tabular import Tabular, text_table
 from geolr_jax.inference.intervals import Interval, require_level
+from geolr_jax.inputs.tabular import Tabular, text_table
+from geolr_jax.probabilities import log_probabilities
 from geolr_jax.solvers.status import Status
 from geolr_jax.studies.resamples import Resampler
 from geolr_jax.trees import take

@@ -6,20 +6,20 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.inputs import quoted
-from geolr_jax.fitting.labels import group_ids
-from geolr_jax.fitting.options import Options, require_count
+from geolr_jax.fitting.chunks import solve_in_chunks
+from geolr_jax.fitting.refit import posed, require_at_home
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.revisiting import posed, require_at_home
-from geolr_jax.fitting.slabs import solve_in_slabs
 from geolr_jax.fitting.solving import only
 from geolr_jax.fitting.warning import warn_about
 from geolr_jax.inference.intervals import require_level
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.checks import quoted
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.labels import group_ids
+from geolr_jax.inputs.options import Options, require_count
 from geolr_jax.losses import MarginLoss
-from geolr_jax.matrices.containers import is_sparse
-from geolr_jax.matrices.remote import hosts_of, is_streamed
+from geolr_jax.operators.containers import is_sparse
+from geolr_jax.operators.out_of_core import hosts_of, is_streamed
 from geolr_jax.studies.bootstrap_result import Bootstrap
 from geolr_jax.studies.resamples import Resampler
 
@@ -67,14 +67,14 @@ def bootstrap(
     resampler = resampler._replace(on_device=stays and resampler.repeats is None)
     original = weight > 0 if resampler.repeats is None else weight
 
-    def resampled(data: Data, chosen: np.ndarray) -> Data:
+    def resampled(data: Dataset, chosen: np.ndarray) -> Dataset:
         parts = [original[None]] * (chosen[0] == 0).item()
         if chosen[-1]:
             parts.append(resampler.counts(chosen[chosen > 0] - 1))
         counts = (jnp if resampler.on_device else np).concatenate(parts)
         return data.within(counts) if resampler.repeats is None else data.reweighted(counts)
 
-    fits = solve_in_slabs(batch.repeated_on(np.arange(1 + resamples)), progress, resampled)
+    fits = solve_in_chunks(batch.repeated_on(np.arange(1 + resamples)), progress, resampled)
     drawn = f"{resampler.units:,} {'rows' if groups is None else 'groups'}"
     if resampler.repeats is not None:
         drawn = f"{resampler.repeats.sum():,} observations"

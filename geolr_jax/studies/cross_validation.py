@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.inputs import listing
-from geolr_jax.fitting.joining import agreed
-from geolr_jax.fitting.limits import MOST_FITS
-from geolr_jax.fitting.options import Options, require_count
+from geolr_jax.fitting.chunks import solve_chunks
 from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.results import Fits
-from geolr_jax.fitting.slabs import solve_slabs
-from geolr_jax.fitting.user_losses import as_loss
 from geolr_jax.fitting.warning import warn_about
 from geolr_jax.inference.metrics import Metric, as_metric
 from geolr_jax.inference.out_of_fold import OutOfFold
+from geolr_jax.inputs.checks import listing
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.limits import MOST_FITS
+from geolr_jax.inputs.options import Options, require_count
+from geolr_jax.inputs.processes import agreed
+from geolr_jax.inputs.user_losses import as_loss
 from geolr_jax.losses import MarginLoss
-from geolr_jax.matrices.remote import hosts_of
+from geolr_jax.operators.out_of_core import hosts_of
 from geolr_jax.studies import held_out
 from geolr_jax.studies.fold_fits import Refits, by_encoding
 from geolr_jax.studies.folds import Fold, as_folds, independent_folds, mean_and_error
@@ -84,7 +84,7 @@ def cross_validate(
             count as 1 minus their value. By default log-loss, or accuracy without probabilities.
     """
     settings, loss = Options.of("cross_validate", options), as_loss(loss)
-    data, scoring = Data.of(X, y, settings, anywhere=True), as_metric(metric, loss)
+    data, scoring = Dataset.of(X, y, settings, anywhere=True), as_metric(metric, loss)
     agreed(hosts_of(data.features.values), "metric", scoring.title)
     grid = Grid.of(data, loss, settings, grid_size, grid_depth)
     require_count("repeats", repeats, 1)
@@ -127,7 +127,7 @@ def validated(
 def _solved(grid: Grid, samples: list[Fold], refits: Refits, progress: bool | None) -> Fits:
     """(samples, settings). The samples that share an X are one batch."""
 
-    def training(numbers: np.ndarray, data: Data, chosen: np.ndarray) -> Data:
+    def training(numbers: np.ndarray, data: Dataset, chosen: np.ndarray) -> Dataset:
         return data.within(np.stack([samples[s].counts(data.labels.size) for s in numbers[chosen]]))
 
     parts = []
@@ -135,12 +135,12 @@ def _solved(grid: Grid, samples: list[Fold], refits: Refits, progress: bool | No
         for numbers, data in refits:
             own = replace(grid, settings=replace(grid.settings, data=data, of_folds=True))
             sampler = partial(training, numbers)
-            parts.append(solve_slabs(own.on(numbers.size, sampler), sampler, advance))
+            parts.append(solve_chunks(own.on(numbers.size, sampler), sampler, advance))
     fits = Fits.concatenate(parts).reshape(len(samples), len(grid))
     return refits.labelled(fits[refits.places])
 
 
-def _flag(fold: Fold, lacks_a_plane: bool, planes: int, data: Data) -> str:
+def _flag(fold: Fold, lacks_a_plane: bool, planes: int, data: Dataset) -> str:
     if not fold.test.size:
         return "empty"
     if lacks_a_plane:

@@ -8,13 +8,13 @@ import numpy as np
 
 from geolr_jax import losses
 from geolr_jax.fitting import fits
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.data import Data
+from geolr_jax.fitting.refit import ELSEWHERE, is_at_home, posed, spans_processes
 from geolr_jax.fitting.results import Calibrated, Fit, Fits, joined
-from geolr_jax.fitting.revisiting import ELSEWHERE, is_at_home, posed, spans_processes
-from geolr_jax.fitting.sources import Source
 from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Curve, Predictions, as_metric
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.sources import Source
 from geolr_jax.studies.aims import Aim
 from geolr_jax.studies.cross_validation import CrossValidation, validated
 from geolr_jax.studies.folds import as_folds
@@ -144,7 +144,7 @@ def _fit_of(model: Any) -> Fit:
 
 def _predictions(fit: Fit, model: Any, rows: Given) -> tuple[Predictions, np.ndarray]:
     """Of the rows that have weight and a score, and which those are. Each repeat has its own."""
-    data = Data.like(fit, rows.X, rows.y, rows.offset, rows.sample_weight, True, rows.mesh)
+    data = Dataset.like(fit, rows.X, rows.y, rows.offset, rows.sample_weight, True, rows.mesh)
     offset = None if data.offset is None else data.offset.T
     if isinstance(model, Validation):
         scores, used = model.out_of_fold.score, model.out_of_fold.scored

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.labels import rows_by_id
 from geolr_jax.fitting.results import Fits
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.encoding import Encoding
+from geolr_jax.inputs.labels import rows_by_id
 from geolr_jax.studies.folds import Fold
 
 
@@ -17,11 +17,11 @@ from geolr_jax.studies.folds import Fold
 class Refits:
     """The folds' encodings. Most give the same X, and folds that share one are solved together."""
 
-    data: Data
+    data: Dataset
     encodings: list[Encoding]
 
     @classmethod
-    def of(cls, data: Data, folds: list[Fold]) -> "Refits":
+    def of(cls, data: Dataset, folds: list[Fold]) -> "Refits":
         if data.source is None:
             return cls(data, [data.encoding] * len(folds))
         masks = (fold.counts(data.labels.size) for fold in folds)
@@ -43,7 +43,7 @@ class Refits:
         """Of each fold, among results that come group by group."""
         return np.concatenate(self.groups).argsort()
 
-    def __iter__(self) -> Iterator[tuple[np.ndarray, Data]]:
+    def __iter__(self) -> Iterator[tuple[np.ndarray, Dataset]]:
         """Each group with its rows, which are made anew so that only one copy exists."""
         for group in self.groups:
             encoding = self.encodings[group[0]]

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.labels import as_groups, group_ids, rows_by_id
-from geolr_jax.fitting.splits import dealt
-from geolr_jax.matrices.containers import on_host
-from geolr_jax.matrices.remote import Remote
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.labels import as_groups, group_ids, rows_by_id
+from geolr_jax.inputs.splits import dealt
+from geolr_jax.operators.containers import on_host
+from geolr_jax.operators.out_of_core import Remote
 
 
 class Fold(NamedTuple):
@@ -30,7 +30,7 @@ class Fold(NamedTuple):
 
 
 def as_folds(
-    folds: Any, data: Data, rng: np.random.Generator, groups: Any = None, repeats: int = 1
+    folds: Any, data: Dataset, rng: np.random.Generator, groups: Any = None, repeats: int = 1
 ) -> list[Fold]:
     """From a count of stratified folds, a fold id for each row, a splitter, or its splits."""
     used, groups = data.weight[0] > 0, data.of_all_rows("groups", groups)
@@ -63,7 +63,9 @@ def as_folds(
     return [fold._replace(test=fold.test[used[fold.test]]) for fold in given]
 
 
-def _drawn(count: int, data: Data, rng: np.random.Generator, ids: np.ndarray | None) -> list[Fold]:
+def _drawn(
+    count: int, data: Dataset, rng: np.random.Generator, ids: np.ndarray | None
+) -> list[Fold]:
     rows = np.flatnonzero(data.weight[0])
     units, kind = (rows.size, "rows") if ids is None else (np.unique(ids[rows]).size, "groups")
     if not 2 <= count <= units:

@@ -7,19 +7,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from geolr_jax.fitting import classes
-from geolr_jax.fitting.batch import Batch, finite
-from geolr_jax.fitting.chunks import elementwise
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.engine import Engine
-from geolr_jax.fitting.inputs import quoted
-from geolr_jax.fitting.options import Options, require_count
-from geolr_jax.fitting.slabs import Sampler, slabs
+from geolr_jax.drivers.engine import Engine
+from geolr_jax.drivers.working_sets import urges
+from geolr_jax.fitting import multiclass
+from geolr_jax.fitting.chunks import Sampler, chunks
 from geolr_jax.fitting.solving import solve_batch
-from geolr_jax.fitting.working_sets import urges
+from geolr_jax.inputs.batch import Batch, finite
+from geolr_jax.inputs.checks import quoted
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.options import Options, require_count
 from geolr_jax.losses import MarginLoss
-from geolr_jax.matrices.remote import hosts_of, parts
+from geolr_jax.operators.out_of_core import hosts_of, parts
 from geolr_jax.penalties import Penalty
+from geolr_jax.problems.derivatives import elementwise
 from geolr_jax.studies.scales import Scales
 from geolr_jax.trees import take
 
@@ -37,7 +37,7 @@ class Grid:
     depth: float | None
 
     @classmethod
-    def of(cls, data: Data, loss: MarginLoss, options: Options, size: Any, depth: Any) -> "Grid":
+    def of(cls, data: Dataset, loss: MarginLoss, options: Options, size: Any, depth: Any) -> "Grid":
         automatic = tuple(name for name in Penalty._fields if _is_auto(getattr(options, name)))
         if not automatic and (size, depth) != (None, None):
             raise ValueError("grid_size and grid_depth need l1='auto' or l2='auto'.")
@@ -58,14 +58,14 @@ class Grid:
     def __len__(self) -> int:
         return len(self.settings)
 
-    def on(self, samples: int = 1, sampler: Sampler = Data.of_samples) -> Batch:
+    def on(self, samples: int = 1, sampler: Sampler = Dataset.of_samples) -> Batch:
         """Every setting on each sample, sample by sample."""
         batch = self.settings.repeated_on(np.arange(samples))
         if not self.automatic:
             return batch
         firsts = batch.take(np.arange(samples) * len(self))
         firsts = replace(firsts, start=None, options=_by_default_solver(firsts.options))
-        found = [self._strengths(slab) for slab in slabs(firsts, sampler)]
+        found = [self._strengths(chunk) for chunk in chunks(firsts, sampler)]
         strengths = jax.tree.map(lambda *grids: np.concatenate(grids).ravel(), *found)
         return replace(batch, penalty=batch.penalty._replace(**strengths))
 
@@ -126,7 +126,7 @@ def _emptying_l1(batch: Batch, ample: np.ndarray) -> np.ndarray:
         return _searched_l1(batch, ample)
     # No weight leaves 0 until the slope along it outweighs L1.
     batch = replace(batch, penalty=batch.penalty._replace(l1=ample)).class_weighted()
-    share = np.max([_strongest_urge(part) for part in classes.problems_in(batch)], axis=0)
+    share = np.max([_strongest_urge(part) for part in multiclass.problems_in(batch)], axis=0)
     return ample * np.where(share > 1e-12, share * (1 + CLEARANCE), 1e-4)
 
 

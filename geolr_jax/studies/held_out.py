@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.columns import is_table
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.indexes import index_of, require_aligned
-from geolr_jax.fitting.inputs import listing
-from geolr_jax.fitting.labels import as_targets
 from geolr_jax.fitting.results import Fits
 from geolr_jax.inference.metrics import Metric, Predictions, as_metric, share
 from geolr_jax.inference.out_of_fold import OutOfFold
-from geolr_jax.matrices.remote import Remote, hosts_of, parts, within
+from geolr_jax.inputs.checks import listing
+from geolr_jax.inputs.columns import is_table
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.indexes import index_of, require_aligned
+from geolr_jax.inputs.labels import as_targets
+from geolr_jax.operators.out_of_core import Remote, hosts_of, parts, within
 from geolr_jax.studies.fold_fits import by_encoding
 from geolr_jax.studies.folds import Fold
 from geolr_jax.threads import in_threads, single_threaded_blas
@@ -45,7 +45,7 @@ def held_out_loss(
         raise ValueError(f"y has {len(targets)} targets, but the batch's first axis {len(fits)}.")
 
     def measure(planes: Fits, features: Any, target: int) -> np.ndarray:
-        rows = Data.like(planes, features, targets[target], offset, sample_weight, anywhere=True)
+        rows = Dataset.like(planes, features, targets[target], offset, sample_weight, anywhere=True)
         if not rows.weight.any():
             raise ValueError("sample_weight is zero for every row.")
         return scoring.measure(Predictions.of(planes, rows))
@@ -70,7 +70,7 @@ def _in_order(fits: Fits, names: np.ndarray, targets: Any) -> Any:
 
 
 def measured(
-    fits: Fits, folds: list[Fold], scored: np.ndarray, data: Data, metric: Metric
+    fits: Fits, folds: list[Fold], scored: np.ndarray, data: Dataset, metric: Metric
 ) -> np.ndarray:
     """The metric of each fold and setting. NaN for a fold that is not `scored`."""
     values = np.full(fits.objective.shape, np.nan)
@@ -92,7 +92,7 @@ def measured(
 
 
 def _in_one_pass(
-    fits: Fits, folds: list[Fold], scored: np.ndarray, data: Data, metric: Metric
+    fits: Fits, folds: list[Fold], scored: np.ndarray, data: Dataset, metric: Metric
 ) -> np.ndarray:
     """A mean over rows adds up from its parts."""
     X, (count, settings) = data.features.values, fits.objective.shape
@@ -111,7 +111,7 @@ def _in_one_pass(
 
 
 def _setting_by_setting(
-    fits: Fits, folds: list[Fold], scored: np.ndarray, data: Data, metric: Metric
+    fits: Fits, folds: list[Fold], scored: np.ndarray, data: Dataset, metric: Metric
 ) -> np.ndarray:
     """Ranks need all of a fold's scores at once, so each setting takes a pass."""
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting import classes
-from geolr_jax.fitting.data import Data
+from geolr_jax.fitting import multiclass
+from geolr_jax.fitting.chunks import solve_in_chunks
 from geolr_jax.fitting.deletions import Deleter, Deletions
-from geolr_jax.fitting.options import Options
 from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.results import count_statuses, describe
-from geolr_jax.fitting.slabs import solve_in_slabs
-from geolr_jax.fitting.user_losses import as_loss
 from geolr_jax.fitting.warning import warn_about
 from geolr_jax.inference.metrics import Predictions, default_costs
 from geolr_jax.inference.out_of_fold import OutOfFold
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.options import Options
+from geolr_jax.inputs.user_losses import as_loss
 from geolr_jax.losses import MarginLoss
 from geolr_jax.solvers.status import Status
 from geolr_jax.studies.grids import Grid
@@ -45,16 +45,16 @@ def leave_one_out(
 ) -> LeaveOneOut:
     """`cross_validate` with a fold for each row, at the cost of a few passes for each setting."""
     settings = Options.of("leave_one_out", options, refused=("firth", "mesh"))
-    data = Data.of(X, y, settings)
+    data = Dataset.of(X, y, settings)
     batch = Grid.of(data, as_loss(loss), settings, grid_size, grid_depth).on()
-    path = solve_in_slabs(batch, progress)
+    path = solve_in_chunks(batch, progress)
     if not (solved := np.flatnonzero(path.status == Status.CONVERGED)).size:
         raise ValueError(
             f"Leave-one-out starts from an optimum, but of these fits "
             f"{describe(count_statuses(path.status))}. Set l2 > 0, or use cross_validate."
         )
     warn_about(path)
-    parts = classes.problems_in(replace(batch, start=path.plane).take(solved).class_weighted())
+    parts = multiclass.problems_in(replace(batch, start=path.plane).take(solved).class_weighted())
     mean, error = np.full((2, len(path)), np.nan)
     used, share = data.weight[0] > 0, data.weight[0] / data.weight.sum(dtype=float)
     total = solved.size * len(parts) * used.size

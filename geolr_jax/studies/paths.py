@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.columns import is_table
-from geolr_jax.fitting.data import Data, compact
-from geolr_jax.fitting.labels import as_targets
-from geolr_jax.fitting.options import Options
+from geolr_jax.fitting.chunks import solve_in_chunks
 from geolr_jax.fitting.results import Fits
-from geolr_jax.fitting.slabs import solve_in_slabs
-from geolr_jax.fitting.tabular import text_table
-from geolr_jax.fitting.user_losses import as_loss
 from geolr_jax.fitting.warning import warn_about
+from geolr_jax.inputs.columns import is_table
+from geolr_jax.inputs.dataset import Dataset, compact
+from geolr_jax.inputs.labels import as_targets
+from geolr_jax.inputs.options import Options
+from geolr_jax.inputs.tabular import text_table
+from geolr_jax.inputs.user_losses import as_loss
 from geolr_jax.losses import MarginLoss
 from geolr_jax.studies.grids import Grid
 
@@ -68,11 +68,11 @@ def path(
         options = {"l2" if "l1" in options and not loss.unit_normal else "l1": "auto"} | options
     settings = Options.of("path", options)
     names, y = as_targets(y, X) if is_table(y) else (None, y)
-    data = Data.of(X, y, settings, stacked=(many := np.ndim(y) == 2), anywhere=True)
+    data = Dataset.of(X, y, settings, stacked=(many := np.ndim(y) == 2), anywhere=True)
     if data.varying[0] or data.varying[2] or len(compact(data.weight)) > 1:
         raise ValueError("The targets of a path share one X, sample_weight and offset.")
     grid = Grid.of(data, loss, settings, grid_size, grid_depth)
-    found = solve_in_slabs(grid.on(len(data.weight)), progress, lenient=many)
+    found = solve_in_chunks(grid.on(len(data.weight)), progress, lenient=many)
     fits = Path(**vars(found.reshape(-1, len(grid)) if many else found), names=names)
     warn_about(fits)
     return fits

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.labels import group_ids
-from geolr_jax.fitting.options import Options, require_count
+from geolr_jax.fitting.chunks import solve_in_chunks
 from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe
-from geolr_jax.fitting.slabs import solve_in_slabs
 from geolr_jax.fitting.solving import only
-from geolr_jax.fitting.tabular import Tabular
 from geolr_jax.fitting.warning import warn_about
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.labels import group_ids
+from geolr_jax.inputs.options import Options, require_count
+from geolr_jax.inputs.tabular import Tabular
 from geolr_jax.losses import MarginLoss
 from geolr_jax.studies.resamples import Permuter
 
@@ -87,12 +87,12 @@ def permutation_test(
     if not np.any(same_group & (np.diff(others) != 0)):
         raise ValueError("Each group has one class only, so shuffling within them changes nothing.")
 
-    def permuted(data: Data, chosen: np.ndarray) -> Data:
+    def permuted(data: Dataset, chosen: np.ndarray) -> Dataset:
         order = np.stack([permuter.order(s - 1) if s else np.arange(labels.size) for s in chosen])
         offset = None if data.offset is None else np.moveaxis(data.offset[..., order], -2, 0)
         moved = weight[order] if np.ptp(1.0 * weight) else np.broadcast_to(True, order.shape)
         return replace(data, labels=labels[order], offset=offset).reweighted(moved)
 
-    fits = solve_in_slabs(batch.repeated_on(np.arange(1 + resamples)), progress, permuted)
+    fits = solve_in_chunks(batch.repeated_on(np.arange(1 + resamples)), progress, permuted)
     warn_about(fits)
     return PermutationTest(only(fits), fits[1:], permuter)

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from geolr_jax.fitting.inputs import require_choice
-from geolr_jax.fitting.options import WEIGHTS_ARE
+from geolr_jax.inputs.checks import require_choice
+from geolr_jax.inputs.options import WEIGHTS_ARE
 from geolr_jax.programs import MEDIUM, compiled
 from geolr_jax.settings import own_settings
 from geolr_jax.threads import in_threads

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.survey import Survey
+from geolr_jax.drivers.scaled_batch import ScaledBatch
+from geolr_jax.inputs.batch import Batch
 from geolr_jax.trees import take
 
 
@@ -23,11 +23,13 @@ class Scales(NamedTuple):
     @classmethod
     def of(cls, batch: Batch) -> "Scales":
         with batch.placement.opened():
-            survey = Survey(batch.class_weighted())
-        moments, frame, origin = take((survey.moments, survey.frame, survey.origin), batch.sample)
-        gain, metric = (frame.by_plane(part)[..., :-1] for part in (frame.gain, frame.metric))
-        pull = moments.shares[..., None] * (moments.class_means - frame.center[:, None])
-        pull = (pull - pull.mean(axis=1, keepdims=True))[:, -frame.planes :]
+            scaled = ScaledBatch(batch.class_weighted())
+        moments, scaling, origin = take(
+            (scaled.moments, scaled.scaling, scaled.origin), batch.sample
+        )
+        gain, metric = (scaling.by_plane(part)[..., :-1] for part in (scaling.gain, scaling.metric))
+        pull = moments.shares[..., None] * (moments.class_means - scaling.center[:, None])
+        pull = (pull - pull.mean(axis=1, keepdims=True))[:, -scaling.planes :]
         length = np.divide(1, gain, out=np.zeros(gain.shape), where=gain > 0)
         spread, unit = length.max(axis=1), metric * length
         deviation = np.where((moments.spread > 0) & (spread > 0), moments.spread, spread)

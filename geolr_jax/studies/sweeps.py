@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import optax
 
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.descending import Regime, starts_at_random
-from geolr_jax.fitting.inputs import as_nonnegative, distinct_names
-from geolr_jax.fitting.options import Options, as_seeds
+from geolr_jax.fitting.optax_runs import Regime, starts_at_random
 from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.results import Fit, Fits, count_statuses, describe
-from geolr_jax.fitting.tabular import Tabular, text_table
 from geolr_jax.fitting.training import prepared, run_batch
 from geolr_jax.fitting.trajectories import Curves
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.checks import as_nonnegative, distinct_names
+from geolr_jax.inputs.options import Options, as_seeds
+from geolr_jax.inputs.tabular import Tabular, text_table
 from geolr_jax.losses import MarginLoss
 
 RATES = tuple(np.geomspace(1e-3, 1, 7))
@@ -138,8 +138,8 @@ def sweep(
         for maker in makers.values():
             for rate, seed in np.array_split(runs, _slab_count(batch, regime, runs.shape[1]), 1):
                 own = regime._replace(optimizer=maker, rates=rates[rate], seeds=drawn[seed])
-                slab = batch.repeated_on(np.zeros(rate.size, int))
-                fits, trajectory, gap = run_batch(slab, own._replace(advance=advance))
+                chunk = batch.repeated_on(np.zeros(rate.size, int))
+                fits, trajectory, gap = run_batch(chunk, own._replace(advance=advance))
                 parts.append((fits, Curves.joined([trajectory], np.concatenate), gap))
 
     all_fits, curves, gaps = zip(*parts, strict=True)

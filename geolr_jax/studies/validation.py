@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.fitting.results import Fit, Fits
-from geolr_jax.fitting.tabular import Tabular, text_table
 from geolr_jax.inference.out_of_fold import OutOfFold
+from geolr_jax.inputs.tabular import Tabular, text_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.columns import Column, Columns
-from geolr_jax.fitting.inputs import quoted
-from geolr_jax.fitting.labels import Coded
 from geolr_jax.hosts import Hosts
-from geolr_jax.matrices.stored import Stored, pieces, rewritten
+from geolr_jax.inputs.checks import quoted
+from geolr_jax.inputs.columns import Column, Columns
+from geolr_jax.inputs.labels import Coded
+from geolr_jax.operators.stored import Stored, pieces, rewritten
 from geolr_jax.tables import kinds
 from geolr_jax.tables.kinds import HEAD, Field, Kind
 from geolr_jax.tables.picking import Roles

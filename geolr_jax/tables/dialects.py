@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import quoted
+from geolr_jax.inputs.checks import quoted
 from geolr_jax.tables import cells
 from geolr_jax.tables.cells import key
 

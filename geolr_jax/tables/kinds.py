@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.categories import FEW_LEVELS
-from geolr_jax.fitting.columns import Column
-from geolr_jax.fitting.inputs import quoted
-from geolr_jax.matrices.stored import pieces, rewritten
+from geolr_jax.inputs.categories import FEW_LEVELS
+from geolr_jax.inputs.checks import quoted
+from geolr_jax.inputs.columns import Column
+from geolr_jax.operators.stored import pieces, rewritten
 from geolr_jax.tables import cells
 
 HEAD = 2**18  # Values, by which a column is judged if they are not all at hand.

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from geolr_jax.fitting.inputs import quoted
+from geolr_jax.inputs.checks import quoted
 from geolr_jax.tables.cells import MISSING, is_date, is_number, key
 from geolr_jax.tables.dialects import Dialect
 from geolr_jax.tables.opening import HEAD, File

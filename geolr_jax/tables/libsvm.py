@@ -10,8 +10,8 @@ import numpy as np
 lazy from scipy.sparse import csr_array
 lazy from sklearn.datasets import load_svmlight_file
 
-from geolr_jax.fitting.features import Features
-from geolr_jax.fitting.inputs import LONGEST_QUOTE
+from geolr_jax.inputs.checks import LONGEST_QUOTE
+from geolr_jax.inputs.features import Features
 
 CHUNK_BYTES = 2**24
 

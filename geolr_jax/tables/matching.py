@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.columns import Column, Columns
-from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.features import Features
-from geolr_jax.fitting.inputs import quoted
-from geolr_jax.fitting.levels import AMBIGUOUS, UNKNOWN, places_among
+from geolr_jax.inputs.checks import quoted
+from geolr_jax.inputs.columns import Column, Columns
+from geolr_jax.inputs.encoding import Encoding
+from geolr_jax.inputs.features import Features
+from geolr_jax.inputs.levels import AMBIGUOUS, UNKNOWN, places_among
 from geolr_jax.tables import libsvm
 from geolr_jax.tables.dialects import Dialect
 from geolr_jax.tables.opening import File, opened

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.categories import counts_of, in_order
-from geolr_jax.fitting.columns import Column
-from geolr_jax.fitting.inputs import listing, quoted
-from geolr_jax.fitting.levels import TRUTHS
 from geolr_jax.hosts import Hosts
-from geolr_jax.matrices.stored import Stored, concatenated, pieces
+from geolr_jax.inputs.categories import counts_of, in_order
+from geolr_jax.inputs.checks import listing, quoted
+from geolr_jax.inputs.columns import Column
+from geolr_jax.inputs.levels import TRUTHS
+from geolr_jax.operators.stored import Stored, concatenated, pieces
 from geolr_jax.tables import kinds
 from geolr_jax.tables.cells import key
 from geolr_jax.tables.dialects import Dialect

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.probabilities import log_probabilities
+from geolr_jax.inputs.encoding import Encoding
 from geolr_jax.losses import TRAITS, Link, MarginLoss
+from geolr_jax.probabilities import log_probabilities
 
 LINKS = [Link("logit"), Link("logit", 2.0), Link("probit")]
 

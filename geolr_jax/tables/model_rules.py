@@ -24,9 +24,9 @@ from geolr_jax.documents import (
     texts,
     within,
 )
-from geolr_jax.fitting.batch import Recipe
-from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.options import DTYPES, UNSEEN
+from geolr_jax.inputs.batch import Recipe
+from geolr_jax.inputs.encoding import Encoding
+from geolr_jax.inputs.options import DTYPES, UNSEEN
 from geolr_jax.losses import TRAITS
 from geolr_jax.solvers.status import Status
 from geolr_jax.tables.model_parts import LINKS, as_encoding, changed_traits, floats

@@ -17,7 +17,7 @@ from typing import Any, TextIO
 
 lazy from bs4 import UnicodeDammit
 
-from geolr_jax.fitting.inputs import quoted
+from geolr_jax.inputs.checks import quoted
 
 HEAD = 2**20  # Bytes, from which a file's encoding and layout are judged.
 _LIBSVM = re.compile(

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.columns import Column
-from geolr_jax.fitting.inputs import quoted
-from geolr_jax.fitting.levels import EXACT_INTEGERS
-from geolr_jax.matrices.stored import mapped, pieces, rewritten
+from geolr_jax.inputs.checks import quoted
+from geolr_jax.inputs.columns import Column
+from geolr_jax.inputs.levels import EXACT_INTEGERS
+from geolr_jax.operators.stored import mapped, pieces, rewritten
 from geolr_jax.tables import kinds, spooling
 from geolr_jax.tables.cells import key
 from geolr_jax.tables.kinds import Field, Kind

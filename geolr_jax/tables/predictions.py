@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import as_nonnegative, listing, quoted, require_choice
-from geolr_jax.fitting.options import UNSEEN
-from geolr_jax.fitting.probabilities import log_probabilities, predicted
 from geolr_jax.fitting.results import Fit
 from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Predictions
+from geolr_jax.inputs.checks import as_nonnegative, listing, quoted, require_choice
+from geolr_jax.inputs.options import UNSEEN
+from geolr_jax.probabilities import log_probabilities, predicted
 from geolr_jax.tables.dialects import Dialect, Names, listed
 from geolr_jax.tables.matching import Chunk, chunks
 from geolr_jax.tables.spellings import ABSENT

@@ -5,9 +5,9 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from geolr_jax.fitting.features import Features
-from geolr_jax.fitting.inputs import quoted, require_choice
 from geolr_jax.hosts import Hosts
+from geolr_jax.inputs.checks import quoted, require_choice
+from geolr_jax.inputs.features import Features
 from geolr_jax.tables import libsvm, spooling
 from geolr_jax.tables.assembling import table_of
 from geolr_jax.tables.dialects import Dialect, Names, listed

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from geolr_jax import documents, losses
+from geolr_jax.diagnostics.findings import Deferred, Separation
 from geolr_jax.files import write_atomically
-from geolr_jax.fitting.batch import Recipe
-from geolr_jax.fitting.encoding import Encoding
-from geolr_jax.fitting.findings import Deferred, Separation
-from geolr_jax.fitting.inputs import quoted
 from geolr_jax.fitting.results import Calibrated, Fit
-from geolr_jax.fitting.user_losses import as_loss
+from geolr_jax.inputs.batch import Recipe
+from geolr_jax.inputs.checks import quoted
+from geolr_jax.inputs.encoding import Encoding
+from geolr_jax.inputs.user_losses import as_loss
 from geolr_jax.losses import TRAITS, Link, MarginLoss
-from geolr_jax.problems.frames import Restrictions
+from geolr_jax.problems.scaling import Restrictions
 from geolr_jax.solvers.status import Status
 from geolr_jax.tables.model_parts import as_encoding, changed_traits, floats, traits_of
 from geolr_jax.tables.model_rules import rules

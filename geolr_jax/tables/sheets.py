@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import duckdb
 import numpy as np
 
-from geolr_jax.fitting.inputs import quoted, suggestion
+from geolr_jax.inputs.checks import quoted, suggestion
 from geolr_jax.tables import cells
 from geolr_jax.tables.cells import Marks, key
 from geolr_jax.tables.dialects import Dialect

@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 lazy import pyarrow as pa
 
-from geolr_jax.fitting.inputs import quoted
+from geolr_jax.inputs.checks import quoted
 from geolr_jax.tables.dialects import Dialect, listed
 from geolr_jax.tables.opening import File
 from geolr_jax.tables.sheets import Sheet, TextSheet

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import listing, quoted
-from geolr_jax.fitting.levels import UNKNOWN, places_among
+from geolr_jax.inputs.checks import listing, quoted
+from geolr_jax.inputs.levels import UNKNOWN, places_among
 from geolr_jax.tables.cells import MISSING, is_number, key, tidied
 from geolr_jax.tables.dialects import Dialect
 

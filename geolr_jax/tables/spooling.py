@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.matrices.stored import Stored
+from geolr_jax.operators.stored import Stored
 from geolr_jax.tables.cells import key
 from geolr_jax.tables.kinds import MOST_LEVELS
 from geolr_jax.tables.sheets import Sheet

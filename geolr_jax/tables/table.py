@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 lazy from sklearn.datasets import load_breast_cancer
 
-from geolr_jax.fitting.inputs import listing, quoted
-from geolr_jax.fitting.labels import Coded, spelt_out
-from geolr_jax.fitting.tabular import printable
+from geolr_jax.inputs.checks import listing, quoted
+from geolr_jax.inputs.labels import Coded, spelt_out
+from geolr_jax.inputs.tabular import printable
 from geolr_jax.tables.cells import key
 from geolr_jax.tables.spellings import loose_places
-lazy from geolr_jax.fitting.features import Features
+lazy from geolr_jax.inputs.features import Features
 
 LISTED = 30  # Columns of a kind.
 

@@ -15,9 +15,9 @@ lazy import pyarrow.compute as pc
 lazy import pyarrow.dataset as ds
 lazy import pyarrow.parquet as pq
 
-from geolr_jax.fitting.categories import level_name
-from geolr_jax.fitting.inputs import is_missing, listing, quoted
-from geolr_jax.fitting.levels import TRUTHS
+from geolr_jax.inputs.categories import level_name
+from geolr_jax.inputs.checks import is_missing, listing, quoted
+from geolr_jax.inputs.levels import TRUTHS
 from geolr_jax.tables.cells import key
 from geolr_jax.tables.dialects import Dialect
 from geolr_jax.tables.kinds import Kind

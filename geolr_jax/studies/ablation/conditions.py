@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.inputs import as_numbers, quoted, suggestion
+from geolr_jax.inputs.checks import as_numbers, quoted, suggestion
 
 
 class Kind(NamedTuple):

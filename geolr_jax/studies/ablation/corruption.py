@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from geolr_jax.fitting.data import Data
-from geolr_jax.matrices.containers import is_sparse
-from geolr_jax.matrices.sparse import shifted
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.operators.containers import is_sparse
+from geolr_jax.operators.sparse import shifted
 from geolr_jax.studies.ablation.draws import INNER_FOLDS, Draw, stream
 from geolr_jax.trees import take
 
@@ -31,12 +31,12 @@ def _count(level: float, rows: float) -> int:
     return max(1, round(level * rows))
 
 
-def _other_labels(labels: np.ndarray, data: Data, rng: np.random.Generator) -> np.ndarray:
+def _other_labels(labels: np.ndarray, data: Dataset, rng: np.random.Generator) -> np.ndarray:
     classes = data.classes.size
     return ((labels + rng.integers(1, classes, labels.size)) % classes).astype(labels.dtype)
 
 
-def flip(data: Data, draw: Draw, levels: list[float]) -> Damage:
+def flip(data: Dataset, draw: Draw, levels: list[float]) -> Damage:
     """A copy with another label takes a row's place, so that its true one can still be tested."""
     rng = stream(draw.seed, "flip")
     order = rng.permutation(np.flatnonzero(data.weight[0]))
@@ -51,7 +51,9 @@ def flip(data: Data, draw: Draw, levels: list[float]) -> Damage:
     return Damage(source, data.features.values[source], labels, own, added)
 
 
-def outliers(data: Data, draw: Draw, levels: list[float], distance: float, clump: bool) -> Damage:
+def outliers(
+    data: Dataset, draw: Draw, levels: list[float], distance: float, clump: bool
+) -> Damage:
     """Copies of a fold's rows, moved far out on their own class's side, with another label."""
     folds, X = len(draw.folds), data.features.values
     counts = np.array([_count(level, np.sum(draw.inner >= 0) / folds) for level in levels])
@@ -75,7 +77,7 @@ def outliers(data: Data, draw: Draw, levels: list[float], distance: float, clump
     return Damage(np.concatenate(sources), stacked(moved), np.concatenate(all_labels), own, flat)
 
 
-def _center_and_sources(data: Data, draw: Draw, fold: int) -> tuple[np.ndarray, np.ndarray]:
+def _center_and_sources(data: Dataset, draw: Draw, fold: int) -> tuple[np.ndarray, np.ndarray]:
     """The point that outliers move away from, and the rows that would end on their class's side.
 
     The side is that of the class means, so no loss has a say. Zeros stay where most are zeros.
@@ -89,7 +91,7 @@ def _center_and_sources(data: Data, draw: Draw, fold: int) -> tuple[np.ndarray, 
     return center, rows[outward] if outward.any() else rows
 
 
-def imbalance(data: Data, draw: Draw, levels: list[float]) -> Damage:
+def imbalance(data: Dataset, draw: Draw, levels: list[float]) -> Damage:
     """Drops rows of the rarest class, but leaves one for each inner fold."""
     own = np.tile(draw.inner, (len(levels), 1, 1))
     for fold, inner in enumerate(draw.inner):
@@ -106,14 +108,14 @@ def imbalance(data: Data, draw: Draw, levels: list[float]) -> Damage:
     return Damage(none, data.features.values[none], data.labels[none], own, own[..., none])
 
 
-def noise_count(data: Data, level: float) -> int:
+def noise_count(data: Dataset, level: float) -> int:
     X = data.features.values
     if level * X.size > MOST_NOISE_CELLS:
         raise ValueError(f"noise={level:g} would add more than {MOST_NOISE_CELLS:,} cells to X.")
     return _count(level, X.shape[1])
 
 
-def noise(data: Data, draw: Draw, level: float, width: int) -> Any:
+def noise(data: Dataset, draw: Draw, level: float, width: int) -> Any:
     """Gaussian columns for all rows, as sparse as X, and then zeros up to `width`."""
     X, rng = data.features.values, stream(draw.seed, "noise")
     n, count, spreads = X.shape[0], noise_count(data, level), draw.scales.spread

@@ -6,10 +6,10 @@ from zlib import crc32
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.inputs import quoted
-from geolr_jax.fitting.labels import group_ids
-from geolr_jax.fitting.splits import dealt
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.checks import quoted
+from geolr_jax.inputs.labels import group_ids
+from geolr_jax.inputs.splits import dealt
 from geolr_jax.studies.fold_fits import Refits
 from geolr_jax.studies.folds import Fold, as_folds
 from geolr_jax.studies.scales import Scales

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting import classes
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.data import Data
+from geolr_jax.fitting import multiclass
 from geolr_jax.fitting.progress import Advance
 from geolr_jax.fitting.results import Fit
-from geolr_jax.fitting.tabular import printable
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.tabular import printable
 from geolr_jax.losses import MarginLoss
 from geolr_jax.studies.ablation import comparisons
 from geolr_jax.studies.ablation.comparisons import Overlap, Trials, number
@@ -37,7 +37,7 @@ class Cell(NamedTuple):
 
 @dataclass
 class Lab:
-    data: Data
+    data: Dataset
     cells: dict[str, Cell]
     conditions: list[Condition]
     draws: list[Draw]
@@ -105,7 +105,9 @@ class Lab:
         clean = self._clean_normals.setdefault((name, kind, seed), normals)
         clean = np.pad(clean, ((0, 0), (0, 0), (0, normals.shape[-1] - clean.shape[-1])))
         undefined = np.full(len(fits), np.nan)
-        angle = undefined if condition == CLEAN else classes.turn(clean, normals, fits.loss.softmax)
+        angle = (
+            undefined if condition == CLEAN else multiclass.turn(clean, normals, fits.loss.softmax)
+        )
         numbers = take(outcome.scores, index) | {
             "angle": angle,
             "norm": np.linalg.norm(normals, axis=(1, 2)),

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.features import Features
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.features import Features
 from geolr_jax.studies.ablation import corruption
 from geolr_jax.studies.ablation.conditions import CLEAN, Condition
 from geolr_jax.studies.ablation.draws import INNER_FOLDS, Draw
@@ -23,8 +23,8 @@ MOST_WEIGHTS = 2**25  # Samples × rows over one matrix.
 class Nested:
     """Samples are numbered (condition, outer fold, part). Part 0 is the whole fold."""
 
-    rows: Data  # The matrix, as one sample.
-    data: Data
+    rows: Dataset  # The matrix, as one sample.
+    data: Dataset
     samples: np.ndarray  # (conditions, folds, 1 + INNER_FOLDS)
     scored_on: np.ndarray  # (samples, rows)
 
@@ -38,7 +38,7 @@ def sharing(conditions: list[Condition], draw: Draw) -> list[list[Condition]]:
 
 
 def nest(
-    data: Data, draw: Draw, conditions: list[Condition], distance: float, most_noise: float
+    data: Dataset, draw: Draw, conditions: list[Condition], distance: float, most_noise: float
 ) -> Nested:
     """All levels of noise get the columns of `most_noise`, and so share compiled programs."""
     if conditions[0].corruption == "noise":
@@ -63,8 +63,8 @@ def nest(
 
 
 def _damaged(
-    data: Data, draw: Draw, conditions: list[Condition], distance: float
-) -> tuple[Data, np.ndarray]:
+    data: Dataset, draw: Draw, conditions: list[Condition], distance: float
+) -> tuple[Dataset, np.ndarray]:
     """The matrix, and each row's inner fold in each outer one: clean, then in each condition."""
     makers: dict[str, Any] = {
         "flip": corruption.flip,

@@ -6,8 +6,8 @@ from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 from geolr_jax.fitting.results import describe
-from geolr_jax.fitting.tabular import printable, text_table
 from geolr_jax.inference.metrics import METRICS
+from geolr_jax.inputs.tabular import printable, text_table
 from geolr_jax.solvers.status import Status
 from geolr_jax.studies.ablation.conditions import CLEAN, KINDS, Condition
 

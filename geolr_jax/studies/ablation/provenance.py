@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.options import Options
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.options import Options
 from geolr_jax.losses import TRAITS, MarginLoss
-from geolr_jax.matrices.placements import Placement
+from geolr_jax.operators.placements import Placement
 
 BY_ROW = ("sample_weight", "offset")
 
@@ -26,7 +26,7 @@ def versions(placement: Placement) -> dict[str, str]:
     return found
 
 
-def of_data(data: Data) -> dict[str, Any]:
+def of_data(data: Dataset) -> dict[str, Any]:
     rows, columns = data.features.values.shape
     return {
         "rows": rows,

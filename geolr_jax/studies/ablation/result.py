@@ -9,7 +9,7 @@ from typing import Any
 from geolr_jax import documents
 from geolr_jax.files import write_atomically
 from geolr_jax.fitting.results import Fit, describe
-from geolr_jax.fitting.tabular import Tabular
+from geolr_jax.inputs.tabular import Tabular
 from geolr_jax.studies.ablation import printing
 from geolr_jax.studies.ablation.conditions import Condition
 from geolr_jax.studies.ablation.file_rules import rules

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from geolr_jax import losses as built_in
-from geolr_jax.fitting.batch import Batch
-from geolr_jax.fitting.data import Data
-from geolr_jax.fitting.inputs import distinct_names, quoted, suggestion
-from geolr_jax.fitting.options import Options, as_seeds
 from geolr_jax.fitting.progress import progress_bar
-from geolr_jax.fitting.user_losses import as_losses, parameters
 from geolr_jax.fitting.warning import FitWarning
 from geolr_jax.inference.metrics import as_metric
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.checks import distinct_names, quoted, suggestion
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.options import Options, as_seeds
+from geolr_jax.inputs.user_losses import as_losses, parameters
 from geolr_jax.losses import MarginLoss
 from geolr_jax.studies.ablation import provenance
 from geolr_jax.studies.ablation.conditions import as_conditions
@@ -70,7 +70,7 @@ def ablate(
         raise ValueError(f"outlier_distance must be positive, not {quoted(outlier_distance)}.")
     if out is not None and (Path(out).is_dir() or not Path(out).parent.is_dir()):
         raise ValueError(f"out must be a file in a folder that exists, not {str(out)!r}.")
-    data, seeds = Data.of(X, y, settings), as_seeds(seeds, settings.seed)
+    data, seeds = Dataset.of(X, y, settings), as_seeds(seeds, settings.seed)
     cells = _cells(losses, penalties, data, settings)
     folds = list(folds) if isinstance(folds, Iterator) else folds
     measuring = Batch.over(data, built_in.log, settings, stacked=False)
@@ -107,7 +107,7 @@ def ablate(
     return lab.result()
 
 
-def _cells(losses: Any, penalties: Any, data: Data, options: Options) -> dict[str, Cell]:
+def _cells(losses: Any, penalties: Any, data: Dataset, options: Options) -> dict[str, Cell]:
     """Each loss, under a name of its own, with the penalties that apply to it."""
     penalties = [kind or "none" for kind in dict.fromkeys(np.atleast_1d(penalties).tolist())]
     for kind in penalties:

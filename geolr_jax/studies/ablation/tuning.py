@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from geolr_jax.fitting.batch import Batch, finite
-from geolr_jax.fitting.restrictions import with_more_columns
 from geolr_jax.fitting.results import Fits
 from geolr_jax.fitting.solving import solve_batch
 from geolr_jax.inference.metrics import METRICS, Predictions
+from geolr_jax.inputs.batch import Batch, finite
+from geolr_jax.inputs.restrictions import with_more_columns
 from geolr_jax.penalties import Penalty
 from geolr_jax.studies.ablation.nested import Nested
 from geolr_jax.studies.ablation.stopwatch import stopwatch

@@ -1,0 +1,1 @@
+"""Finds separation, and collinear and constant columns."""

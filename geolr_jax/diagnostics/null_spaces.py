@@ -1,0 +1,152 @@
+"""Which directions leave margins unchanged. On the host, alike for dense and sparse rows."""
+
+__lazy_modules__ = ["scipy", "scipy.optimize", "scipy.sparse.linalg"]
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+from scipy.sparse.linalg import lsmr
+
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.operators.containers import densely, is_sparse
+from geolr_jax.operators.origins import typical_row, typical_sparse_row
+from geolr_jax.operators.sparse import shifted
+from geolr_jax.problems.scaling import ROUNDING
+from geolr_jax.solvers.divergence import probe
+
+SMALL = 1024  # Coordinates, for which a Gram matrix is diagonalised.
+MOST_COLLINEAR = 256  # Columns, among which the fewest are sought to blame for a separation.
+NULL = 1e-13  # Of its largest eigenvalue.
+NEGLIGIBLE = 1e-7  # Of a direction's largest entry.
+SLACK = 1e-8  # A margin's change below this share of its terms is rounding error.
+
+
+@dataclass(frozen=True)
+class Margins:
+    """The matrix A that gives margins: one for each row of Z and class that rivals its own.
+
+    A direction has the shape (planes, columns of Z). With one plane, class 0's score is 0.
+    """
+
+    Z: Any  # [X − origin, 1], with columns divided by `sizes`, and rows by anything.
+    origin: np.ndarray
+    sizes: np.ndarray
+    row: np.ndarray
+    own: np.ndarray
+    rival: np.ndarray
+    movable: np.ndarray  # Shaped like a direction, which is 0 elsewhere.
+
+    @classmethod
+    def of(cls, data: Dataset, fit_intercept: bool, movable: np.ndarray) -> "Margins":
+        """Of one sample's rows, all of which have weight."""
+        X, origin = data.features.values, np.zeros(movable.shape[1] - 1)
+        if fit_intercept:
+            origin += (typical_sparse_row if is_sparse(X) else typical_row)(X, data.weight[0])
+        Z = shifted(X, origin) if is_sparse(X) else np.column_stack([X - origin, np.ones(len(X))])
+        varies = np.sqrt((Z**2).mean(axis=0)) > ROUNDING * np.finfo(float).eps * abs(
+            np.append(origin, 0)
+        )
+        present = np.unique(data.labels)
+        row, rival = np.nonzero(data.labels[:, None] != present)
+        sizes = np.ones(movable.shape[1])
+        return cls(Z, origin, sizes, row, data.labels[row], present[rival], movable & varies)
+
+    def equilibrated(self, typical: Any = slice(None)) -> "Margins":
+        """With columns of like size in these margins' rows, and rows of length 1."""
+        squares, counts = self.Z**2, np.bincount(self.row[typical], minlength=self.Z.shape[0])
+        sizes, overall = (np.sqrt(c @ squares / max(c.sum(), 1)) for c in (counts, 0 * counts + 1))
+        sizes = np.where(sizes > 0, sizes, np.where(overall > 0, overall, 1))
+        lengths = np.sqrt(squares @ (self.movable.any(axis=0) / sizes**2))
+        del squares
+        Z = self.Z * (1 / sizes)
+        Z = Z * (1 / np.where(lengths > 0, lengths, 1))[:, None]
+        return replace(self, Z=Z.tocsr() if is_sparse(Z) else Z, sizes=sizes)
+
+    def leads(self, scores: np.ndarray, sign: int = -1) -> np.ndarray:
+        """Each margin, from scores of the shape (rows, planes)."""
+        if scores.shape[1] == 1:
+            return scores[:, 0] * np.where(self.own == 1, 1, sign)
+        return scores[self.row, self.own] + sign * scores[self.row, self.rival]
+
+    def signs(self, way: np.ndarray) -> np.ndarray:
+        """Whether each margin rises, stays or falls."""
+        gains, terms = self.leads(self.Z @ way.T), self.leads(abs(self.Z) @ abs(way).T, sign=1)
+        return np.sign(gains) * (np.abs(gains) > SLACK * terms)
+
+    def rows(self, chosen: np.ndarray) -> Any:
+        """These rows of A, in the movable coordinates."""
+        Z, own, rival = self.Z[self.row[chosen]], self.own[chosen], self.rival[chosen]
+        if len(self.movable) == 1:
+            A = Z[:, self.movable[0]] * (2.0 * own - 1)[:, None]
+            return A.tocsr() if is_sparse(A) else A
+        Z, planes = sparse.csr_array(Z), enumerate(self.movable)
+        parts = [sparse.diags_array(1.0 * (own == k) - (rival == k)) @ Z[:, m] for k, m in planes]
+        return sparse.hstack(parts, format="csr")
+
+    def null_parts(self, fixed: np.ndarray, *ways: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Of these directions and then a probe, the parts that move none of the fixed margins.
+
+        Last come a few of those margins that hold the rest in place. Only they are solved with.
+        """
+        size, rng = self.movable.sum(), np.random.default_rng(0)
+        vectors = np.array([*(way[self.movable] for way in ways), probe(size)])
+        parts, chosen = np.zeros((len(vectors), *self.movable.shape)), np.zeros_like(fixed)
+        wanting = np.flatnonzero(fixed)
+        while True:
+            chosen[rng.permutation(wanting)[: max(8 * size, 1000, chosen.sum())]] = True
+            parts[:, self.movable] = null_parts(self.rows(chosen), vectors)
+            wanting = np.flatnonzero(fixed & ~chosen & (self.signs(parts[-1]) != 0))
+            if not wanting.size:
+                return *parts, chosen
+
+    def null_space(self) -> np.ndarray:
+        """Rows that span the moves of one plane which change no score."""
+        ones, movable = np.ones(self.Z.shape[0], bool), self.movable.all(axis=0)
+        rows = np.arange(ones.size)
+        scores = replace(self, row=rows, own=ones, rival=~ones, movable=movable[None])
+        if not (movable.any() and (collinear := np.flatnonzero(scores.null_parts(ones)[0])).size):
+            return np.zeros((0, movable.size))
+        axes = 1.0 * (collinear[:MOST_COLLINEAR, None, None] == np.arange(movable.size))
+        return np.concatenate(scores.null_parts(ones, *axes)[:-2])
+
+
+def sparsest(ways: np.ndarray, null: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """Each of the `ways`, moved along the rows of `null` to its least Σ spread · |part|.
+
+    Among collinear columns many directions move the margins alike. If one of those uses a single
+    column, it has the least such sum, by the triangle inequality.
+    """
+    if not (shared := null.any(axis=0)).any():
+        return ways
+    _, sizes, axes = np.linalg.svd(null[:, shared], full_matrices=False)
+    basis, eye = axes[sizes > NEGLIGIBLE * sizes[0]].T, sparse.eye_array(shared.sum())
+    costs, ways = np.append(np.zeros(basis.shape[1]), np.tile(spreads[shared], 2)), ways.copy()
+    ends = [(None, None)] * basis.shape[1] + [(0, None)] * (2 * len(basis))
+    parts = sparse.hstack([-basis, eye, -eye])  # way + basis · t = its positive part − its negative
+    for way in (way for way in ways if way[shared].any()):
+        size = np.abs(way[shared]).max()
+        if (found := linprog(costs, A_eq=parts, b_eq=way[shared] / size, bounds=ends)).success:
+            way[shared] += size * basis @ found.x[: basis.shape[1]]
+    return ways
+
+
+def null_parts(A: Any, vectors: np.ndarray) -> np.ndarray:
+    """The part of each vector that A sends to 0. Rounding errors become exact zeros."""
+    if A.shape[1] <= SMALL:
+        return null_parts_of_gram(densely(A.T @ A), vectors)
+    tight = {"atol": 1e-15, "btol": 1e-15, "conlim": 0, "maxiter": 4 * min(A.shape) + 1}
+    return _cleaned(np.array([v - lsmr(A, A @ v, **tight)[0] for v in vectors]), vectors)
+
+
+def null_parts_of_gram(gram: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    values, basis = np.linalg.eigh(gram)
+    null = basis[:, values <= NULL * values[-1]]
+    return _cleaned(vectors @ null @ null.T, vectors)
+
+
+def _cleaned(parts: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    floor = NEGLIGIBLE * np.abs(parts).max(axis=1) + 1e-9 * np.abs(vectors).max(axis=1)
+    return np.where(np.abs(parts) > floor[:, None], parts, 0)

@@ -1,0 +1,128 @@
+"""Whether some direction raises margins and lowers none, decided from the rows.
+
+Rows that still pull on a fit whose objective has stopped falling balance each other, so no such
+direction can move them. The part of the fit's own plane that they leave free is usually the proof.
+If not, non-negative least squares decides, or a linear programme where there are many weights.
+"""
+
+__lazy_modules__ = ["scipy", "scipy.optimize"]
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog, nnls
+
+from geolr_jax.diagnostics.null_spaces import NEGLIGIBLE, SMALL, Margins, null_parts, sparsest
+from geolr_jax.geometry import Plane
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.operators.containers import densely
+from geolr_jax.problems.derivatives import elementwise
+from geolr_jax.solvers import divergence
+from geolr_jax.trees import take
+
+
+class _NeedsProgramme(Exception):
+    pass
+
+
+class Suspect:
+    """One member of a batch, at the farthest plane that its solver reached."""
+
+    def __init__(self, batch: Batch, member: int, plane: Plane) -> None:
+        data = batch.data.with_weight(batch.sample[member])
+        fit_intercept = batch.options.fit_intercept
+        factor, lower, upper = batch.restrictions_given(np.isin(range(data.planes), data.labels))
+        loose = factor * sum(take(batch.penalty, member)) == 0
+        intercept = np.full((data.planes, 1), fit_intercept)
+        rises, falls = (np.hstack([loose & np.isinf(end), intercept]) for end in (upper, lower))
+        self.allowed = 1 * rises - falls  # The one sign that bounds allow, or 0.
+
+        margins, w = Margins.of(data, fit_intercept, rises | falls), np.atleast_2d(plane.w)
+        theta = np.column_stack([w, plane.b + w @ margins.origin])
+        scores = margins.Z @ theta.T + (0 if data.offset is None else np.atleast_2d(data.offset).T)
+        self.heard = elementwise(
+            divergence.is_heard, margins.leads(scores), take(batch.loss, member)
+        )
+        self.spreads = np.sqrt(((margins.Z**2).mean(axis=0) - margins.Z.mean(axis=0) ** 2).clip(0))
+        self.margins = margins.equilibrated(self.heard)
+        self.theta = self._allow(theta * self.margins.sizes * self.margins.movable)
+
+    def is_separated(self, programme: bool) -> bool | None:
+        """None where only a linear programme can tell, and none may run."""
+        try:
+            return self._way(programme) is not None
+        except _NeedsProgramme:
+            return None
+
+    def direction(self) -> tuple[Plane, bool] | None:
+        """One that raises every margin that any does, and whether that is all of them."""
+        margins = self.margins
+        if (way := self._way(programme=True)) is None:
+            return None
+        complete = way is self.theta or bool(np.all(margins.signs(way) > 0))
+        if not (complete or self.allowed.any()):  # Its part that moves no margin is arbitrary.
+            way = way - margins.null_parts(np.ones_like(self.heard), way)[0]
+        if len(way) > 1:  # Against the first class that is present.
+            present = np.isin(range(len(way)), margins.own)[:, None]
+            way = present * (way - way[margins.own.min()])
+        if not (complete or self.allowed.any()):
+            way = sparsest(way, margins.null_space(), self.spreads / margins.sizes)
+        if not complete:
+            way[np.abs(way) < NEGLIGIBLE * np.abs(way).max()] = 0
+        way = (way[0] if len(way) == 1 else way) / margins.sizes
+        return Plane(way[..., :-1], way[..., -1] - way[..., :-1] @ margins.origin), complete
+
+    def _allow(self, way: np.ndarray) -> np.ndarray:
+        return np.where(way * self.allowed < 0, 0, way)
+
+    def _way(self, programme: bool) -> np.ndarray | None:
+        margins = self.margins
+        if np.all(margins.leads(margins.Z @ self.theta.T) > 0):
+            return self.theta
+        own, probe, fixed = margins.null_parts(self.heard, self.theta)
+        if not (free := margins.signs(probe) != 0).any():
+            return None
+        if np.array_equal(margins.signs(own := self._allow(own)), free):
+            return own
+        if margins.movable.sum() <= SMALL:
+            return self._projection(fixed, free)
+        if not programme:
+            raise _NeedsProgramme
+        return self._programme(fixed, free)
+
+    def _projection(self, fixed: np.ndarray, free: np.ndarray) -> np.ndarray | None:
+        """Project the sum of the margins not yet raised onto the directions that lower none."""
+        margins, way = self.margins, np.zeros(self.allowed.shape)
+        allowed, rows = self.allowed[margins.movable], margins.rows(free)
+        walls = np.vstack([densely(rows), np.diag(allowed)[allowed != 0]])
+        walls = null_parts(margins.rows(fixed), walls)
+        walls /= np.linalg.norm(walls, axis=1, keepdims=True).clip(1e-300)
+        waiting = np.arange(len(walls)) < free.sum()
+        # The last row keeps huge multipliers from building a direction out of rounding errors.
+        matrix = np.vstack([walls.T, np.full(len(walls), NEGLIGIBLE)])
+        while waiting.any():
+            target = np.append(-(waiting @ walls), 0)
+            projected = (waiting + nnls(matrix, target, maxiter=30 * len(walls))[0]) @ walls
+            raised = walls @ projected > NEGLIGIBLE * max(np.linalg.norm(projected), 1)
+            if not (raised & waiting).any():
+                break
+            way[margins.movable] += projected / np.abs(projected).max()
+            waiting &= ~raised
+        return way if way.any() else None
+
+    def _programme(self, fixed: np.ndarray, free: np.ndarray) -> np.ndarray | None:
+        """Raise as many free margins as possible by at least 1, and move no fixed one."""
+        movable, count = self.margins.movable, free.sum()
+        allowed, way = self.allowed[movable], np.zeros(movable.shape)
+        ends = np.where(np.column_stack([allowed > 0, allowed < 0]), 0, [-np.inf, np.inf])
+        result = linprog(
+            np.append(0 * allowed, np.full(count, -1.0)),
+            sparse.hstack([-sparse.csr_array(self.margins.rows(free)), sparse.eye_array(count)]),
+            np.zeros(count),
+            sparse.hstack([self.margins.rows(fixed), sparse.csr_array((fixed.sum(), count))]),
+            np.zeros(fixed.sum()),
+            np.vstack([ends, np.tile([0, 1], (count, 1))]),
+        )
+        if not result.success:
+            raise RuntimeError(f"The linear programme for separation failed: {result.message}")
+        way[movable] = result.x[: allowed.size]
+        return way if result.fun < -0.5 else None

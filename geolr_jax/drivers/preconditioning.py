@@ -1,0 +1,261 @@
+"""Decides whether a batch borrows its curvature, fits the anchor, and chooses the proofs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from geolr_jax.drivers.scaled_batch import ScaledBatch, as_rows
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.operators import sparse
+from geolr_jax.operators.containers import is_sparse
+from geolr_jax.operators.out_of_core import Resident, hosts_of
+from geolr_jax.problems.derivatives import Derivatives
+from geolr_jax.problems.oracle import Oracle
+from geolr_jax.problems.passes import DeviceOperator, HostOperator
+from geolr_jax.problems.problem import Point
+from geolr_jax.solvers import exact_newton, host_loop, lbfgs, newton_steps, quasi_newton
+from geolr_jax.solvers.exact_newton import Outcome
+from geolr_jax.solvers.hessians import LARGEST, Hessians
+from geolr_jax.solvers.host_loop import Method
+from geolr_jax.solvers.lbfgs import Pairs, Preconditioner
+from geolr_jax.solvers.quasi_newton import Plan, SampledHessians
+from geolr_jax.solvers.state import Limits
+from geolr_jax.trees import take
+
+LEAST_FLOPS = 2e8  # Of one round of the members' own Hessians. Below it, borrowing saves nothing.
+PILOT_ROWS, GRAM_ROWS, SAMPLED_ROWS, FEWEST_ROWS = 200, 40, 16, 6  # Per column.
+SMALL_SAMPLE = 5000  # Rows.
+MOST_FETCHED = 2**22  # Cells.
+LEAST_SHARE = 1 / 20  # Of the rows, for a judge. So it understates no gap by more than 20 times.
+PILOT_TOL, PILOT_HESSIANS = 1e-3, 12
+MANY_COLUMNS = 256  # From here on, L-BFGS without any anchor beats a few Hessians.
+PASSES, MOST_PASSES = 60, 400
+PILOT_PASSES, SAMPLED_PASSES = 40, 8  # Each is used if it costs no more.
+POLISH = 1e-6  # Times tol.
+FAINT_RIDGE = 1e-5  # It would leave a trace of the anchor's plane, which has seen held-out rows.
+
+
+@dataclass(frozen=True)
+class SharedCurvature:
+    scaled: ScaledBatch
+    preconditioner: Preconditioner | None = None
+    plane: Any = None  # The anchor's, if it was fitted.
+    loss_there: Any = None  # A `Point` of its mean loss.
+
+    @property
+    def learns_from_others(self) -> bool:
+        return self.plane is not None and len(self.scaled.origin) > 1
+
+    def solve(
+        self, oracle: Oracle, members: np.ndarray, theta: np.ndarray, limits: Limits
+    ) -> Outcome:
+        scaled, preconditioner = self.scaled, self.preconditioner
+        in_float32 = oracle.fit_float32 and not scaled.sparse
+        if preconditioner is None and in_float32:
+            oracle = replace(oracle, operator=oracle.operator.for_many_passes())
+        if preconditioner and oracle.has_breakpoints:
+            method, remember = (
+                newton_steps.by_bfgs(preconditioner.hessian, in_float32),
+                newton_steps.BfgsUpdates.empty,
+            )
+        else:
+            method = lbfgs.method(preconditioner, self._class_curvatures(members))
+            remember = partial(Pairs.empty, scale=1.0 if preconditioner else 0.25)  # type: ignore[assignment]
+        if self.plane is None:
+            point = oracle.at(theta, Derivatives(), False)[0]
+        else:
+            theta, value = self._first_step(oracle, members, method, remember)
+            point = oracle.at(theta, Derivatives(value=False), in_float32)[0]._replace(value=value)
+        iterate = host_loop.begin(oracle, method, remember(theta), point)
+
+        sampled = partial(self._sampled_hessians, oracle, members, in_float32)
+        plan = Plan(method, self._passes, in_float32, *self._proofs(oracle, members), sampled)
+        if not scaled.affords_hessians:  # No Hessian can polish it.
+            plan = plan._replace(polish=POLISH)
+        return quasi_newton.solve(oracle, iterate, plan, limits)
+
+    @property
+    def _passes(self) -> int:
+        """About the cost of what comes next, if these fail."""
+        size = self.scaled.size
+        if self.plane:
+            return PASSES
+        return (
+            PASSES + size // (5 if self.preconditioner else 20)
+            if self.scaled.affords_hessians
+            else MOST_PASSES
+        )
+
+    def _first_step(
+        self, oracle: Oracle, members: np.ndarray, method: Method, remember: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The first step costs no pass. For each penalty, it goes to the optimum of the model."""
+        scaled, there = self.scaled, self.loss_there
+        l1, l2 = take(scaled.batch.penalty, members)
+        _, first, same = np.unique(l1 + 1j * l2, return_index=True, return_inverse=True)
+        oracle, theta = take(oracle, first), scaled.coordinates(members[first], self.plane)
+        value = there.value + oracle.penalty(theta)
+        point = Point(theta, value, there.gradient * oracle.moving + oracle.l2 * theta)
+        iterate = host_loop.begin(oracle, method, remember(theta), point)
+        plane = scaled.plane(members[first], host_loop.ahead(oracle, iterate))
+        return scaled.coordinates(members, take(plane, same)), (value - iterate.step.gap)[same]
+
+    def _class_curvatures(self, members: np.ndarray) -> Any:
+        """Under softmax, a plane's curvature grows with its class's share."""
+        shares = self.scaled.moments.shares[self.scaled.batch.sample[members]].mean(axis=0)
+        return 1.0 if shares.size == 2 else 4 * (shares * (1 - shares))[:, None]
+
+    def _proofs(self, oracle: Oracle, members: np.ndarray) -> tuple[Any, Any]:
+        """Who may be proven by the ridge, and who by a judge. Loose weights need neither."""
+        scaled, scaling = self.scaled, oracle.scaling
+        weakest = np.where(scaling.metric > 0, oracle.l2, np.inf).min(axis=1)
+        by_ridge = (weakest > FAINT_RIDGE * self.learns_from_others) & (not oracle.has_breakpoints)
+        count, size = np.unique(oracle.samples).size, scaled.size
+        flops = _sampled_rows(scaled) * size**2 * count / members.size + size**3
+        is_cheap = flops <= SAMPLED_PASSES * _pass_flops(scaled, members.size)
+        by_sample = ~scaling.loose(take(scaled.batch.penalty, members)).any(axis=1)
+        by_sample &= scaled.in_memory and not scaled.placement.accelerated  # Judges are the host's.
+        return by_ridge, by_sample & (is_cheap | (weakest <= FAINT_RIDGE)) & scaled.affords_hessians
+
+    def _sampled_hessians(
+        self, oracle: Oracle, members: np.ndarray, in_float32: bool, places: Any, theta: Any
+    ) -> SampledHessians:
+        """A sample's Hessian is read where its penalty is weakest, and so its curvature least."""
+        scaled, batch = self.scaled, self.scaled.batch.take(members[places])
+        group = np.arange(places.size) if batch.loss.params else batch.sample
+        order = np.lexsort((batch.penalty.l1, batch.penalty.l2, group))
+        _, first, which = np.unique(group[order], return_index=True, return_inverse=True)
+        leaders, which = take(oracle, places[order[first]]), which[np.argsort(order)]
+        # A judge that many share can afford more rows, which heavy tails need.
+        rows = max(_sampled_rows(scaled), SMALL_SAMPLE * (places.size >= 8 * first.size))
+        data = _some_rows(batch.data, rows).of_samples(leaders.samples)
+        gain = leaders.scaling.gain.max(axis=0)[: scaled.d]
+        data = data.reweighted(data.weight * ~_are_far(data, scaled.origin[0], gain))
+        least = LEAST_SHARE * leaders.total  # These rows may have missed the heavy ones.
+        leaders = _on(leaders, data, scaled)
+        leaders = replace(leaders, total=np.maximum(leaders.total, least))
+        hessians = leaders.at(theta[order[first]], Derivatives(hessian=True), in_float32)[1]
+        sound = Hessians.of(leaders, hessians, in_float32).are_well_conditioned(
+            leaders.moving, in_float32
+        )
+        sound = sound[which]
+        if first.size < places.size and not sound.all():  # A stronger ridge may make up for it.
+            others = take(oracle, places[~sound])
+            matrices = Hessians.of(others, hessians, in_float32, which[~sound])
+            sound[~sound] = matrices.are_well_conditioned(others.moving, in_float32)
+        return SampledHessians(hessians, which, sound)
+
+
+def may_pay(scaled: ScaledBatch, count: int) -> bool:
+    """Otherwise each member's own Hessians are quicker."""
+    dear = scaled.n * scaled.size**2 * count >= LEAST_FLOPS or scaled.d > MANY_COLUMNS
+    return scaled.shared and dear and scaled.batch.loss.convex
+
+
+def shared_curvatures(
+    scaled: ScaledBatch, members: np.ndarray, warm: bool
+) -> Iterator[SharedCurvature]:
+    """To be tried in turn, for as long as some member is not proven."""
+    batch, count, p = scaled.batch, members.size, scaled.d + 1
+    if not may_pay(scaled, count):
+        return
+    fitted = scaled.scaling.planes == 1 and not any(batch.data.varying)
+    rows = _pilot_rows(scaled) if fitted else min(scaled.n, max(GRAM_ROWS * p, SMALL_SAMPLE))
+    flops = (5 if fitted else 1) * rows * p**2 + 20 * p**3
+    shares_work = scaled.n * count * scaled.scaling.planes**2 >= 4 * rows
+    affordable = flops <= PILOT_PASSES * count * _pass_flops(scaled, count) and p <= LARGEST
+    if shares_work and affordable and not (warm and fitted):
+        yield from filter(None, [_from_pilot(scaled, members, rows, fitted)])
+    elif scaled.size > MANY_COLUMNS and not batch.has_breakpoints:
+        yield SharedCurvature(scaled)
+        if 2 * FEWEST_ROWS * p <= scaled.n and p <= LARGEST:
+            yield from filter(None, [_from_pilot(scaled, members, FEWEST_ROWS * p, False)])
+
+
+def _from_pilot(
+    scaled: ScaledBatch, members: np.ndarray, rows: int, fitted: bool
+) -> SharedCurvature | None:
+    """The anchor has the batch's mean weights and its weakest penalty.
+
+    With other labels for each member or plane, only the Hessian at θ = 0 is common to all.
+    """
+    batch, p = scaled.batch.take(members), scaled.d + 1
+    X = batch.data.features.values
+    if scaled.streamed or hosts_of(X).many:  # These rows come into memory.
+        rows = min(rows, max(MOST_FETCHED // p, FEWEST_ROWS * p))
+    data, samples = _some_rows(batch.data, rows), np.unique(batch.sample)
+    weight = np.asarray(data.weight[samples[:: -(-samples.size // 256)]])
+    weight = (weight / np.maximum(weight.sum(1, keepdims=True, dtype=float), 1e-300)).sum(0)
+    data = data.of_samples(0).reweighted(weight[None])
+    fullest = (scaled.scaling.gain > 0).sum(axis=1)[batch.sample]
+    strength = batch.penalty.l1 + batch.penalty.l2
+    weakest = members[np.lexsort((strength, -fullest))[:1]]
+    pooled = scaled.oracle(weakest)
+    strongest = pooled.scaling.strengths(take(batch.penalty, batch.penalty.l2.argmax())).l2[0, :p]
+    if pooled.scaling.planes > 1:
+        scaling = pooled.scaling._replace(**take(_by_coordinate(pooled), np.s_[:, :p]))
+        pooled = replace(pooled, scaling=scaling, l1=pooled.l1[:, :p], l2=pooled.l2[:, :p])
+        data = data.against_the_rest(0)
+    pooled = _on(pooled, data if fitted else replace(data, offset=None), scaled)
+    rest = pooled.scaling.rest * fitted
+    passes = PILOT_HESSIANS * fitted
+    iterate = exact_newton.descend(
+        pooled, rest, exact_newton.within(PILOT_TOL), passes, pooled.fit_float32
+    )
+    # Processes with other numbers of cores round differently, but must take the same steps.
+    hessian, (theta, value, gradient) = hosts_of(X).gathered((iterate.memory[0], iterate.point))[0]
+    hessian[np.diag_indices(p)] += ~pooled.moving[0] * hessian.diagonal().max()
+    preconditioner = Preconditioner.of(hessian, pooled.l2[0], strongest)
+    if preconditioner is None or not fitted:
+        return preconditioner and SharedCurvature(scaled, preconditioner)
+    there = Point(theta, value - pooled.penalty(theta), gradient - pooled.l2 * theta)
+    return SharedCurvature(scaled, preconditioner, scaled.plane(weakest, theta), there)
+
+
+def _by_coordinate(oracle: Oracle) -> dict[str, Any]:
+    return {name: part for name, part in oracle.scaling._asdict().items() if name != "center"}
+
+
+def _on(oracle: Oracle, data: Dataset, scaled: ScaledBatch) -> Oracle:
+    """The same objectives on other rows, with a sample for each."""
+    total = data.weight.sum(axis=1, dtype=float)
+    rows = as_rows(data), scaled.origin[0], data.planes
+    on_device = isinstance(data.features.values, Resident)
+    operator = (
+        DeviceOperator(*rows, True, scaled.placement.first) if on_device else HostOperator(*rows)
+    )
+    return replace(oracle, operator=operator, samples=np.arange(total.size), total=total)
+
+
+def _are_far(data: Dataset, origin: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    X = data.features.values
+    if is_sparse(X):
+        return (abs(sparse.less(X, origin)) * gain > quasi_newton.FARTHEST).sum(axis=1) > 0
+    reach = quasi_newton.FARTHEST / gain
+    return np.any((origin + reach < X) | (origin - reach > X), axis=1)
+
+
+def _some_rows(data: Dataset, count: int) -> Dataset:
+    """One from each stretch, at a random place, since data can be periodic."""
+    n = data.weight.shape[1]
+    if count >= n:
+        return data
+    edges = np.arange(count + 1) * n // count
+    return data.of_rows(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+
+
+def _pilot_rows(scaled: ScaledBatch) -> int:
+    rows = max(PILOT_ROWS * scaled.d, int(LEAST_SHARE * scaled.n), SMALL_SAMPLE)
+    return rows if 2 * rows < scaled.n else scaled.n
+
+
+def _sampled_rows(scaled: ScaledBatch) -> int:
+    return min(scaled.n, max(SAMPLED_ROWS * scaled.d, int(LEAST_SHARE * scaled.n)))
+
+
+def _pass_flops(scaled: ScaledBatch, count: int) -> float:
+    """For each member, in the time of a matrix product's. A few members wait for memory."""
+    return scaled.n * (scaled.d * (4 * scaled.scaling.planes + 40 / count) + 100)

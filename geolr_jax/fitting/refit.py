@@ -1,0 +1,115 @@
+"""A fit holds no rows. Given them again, this rebuilds its problem and checks its optimum."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from geolr_jax.drivers.engine import Engine
+from geolr_jax.fitting import multiclass
+from geolr_jax.fitting.results import Calibrated, Fit, joined
+from geolr_jax.fitting.solving import solve_batch
+from geolr_jax.geometry import Plane
+from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.operators.out_of_core import Resident
+from geolr_jax.problems.problem import Problem
+from geolr_jax.solvers.status import Status
+
+ELSEWHERE = (
+    "The fit is not the optimum for these rows. Pass the X, y, sample_weight and offset that it "
+    "was fitted to."
+)
+
+
+def batch_behind(
+    fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any, may_diverge: bool = False
+) -> Batch:
+    """The fit's problem, with its plane as the start. See also `require_optimum`."""
+    batch = posed(fit, X, y, sample_weight, offset, anywhere=False)
+    require_at_home(fit, batch, may_diverge)
+    return batch
+
+
+def require_at_home(fit: Fit, batch: Batch, may_diverge: bool) -> None:
+    if fit.status != Status.CONVERGED and not (may_diverge and fit.status == Status.SEPARATED):
+        cause = fit.separation or "it is not at an optimum"
+        raise ValueError(f"The fit's status is {fit.status.value!r}: {cause}.")
+    if not is_at_home(fit, batch):
+        raise ValueError(ELSEWHERE + " One process needs them all." * spans_processes(fit))
+
+
+def posed(
+    fit: Fit,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    mesh: Any = None,
+    anywhere: bool = True,
+) -> Batch:
+    """The fit's problem on any rows. One that was kept off an accelerator stays off it."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"Expected one Fit, such as fits[0] or cv.best, not {type(fit).__name__}.")
+    if isinstance(fit, Calibrated):
+        raise ValueError("A calibrated fit is no optimum of its rows. Pass its `original`.")
+    fit.recipe.require_offset(offset)
+    data = Dataset.like(fit, X, y, offset, sample_weight, anywhere, mesh)
+    data = replace(data, features=data.features.astype(fit.recipe.dtype))
+    placed = mesh is not None or fit.recipe.firth or isinstance(data.features.values, Resident)
+    device = "cpu" if fit.device == "cpu" and not placed else None
+    options = fit.recipe.options(l1=fit.l1, l2=fit.l2, init=fit, device=device, mesh=mesh)
+    return Batch.over(data, fit.loss, options, stacked=False)
+
+
+def spans_processes(fit: Fit) -> bool:
+    """Whether this process has probably seen only some of its rows."""
+    return "processes" in fit.device and jax.process_count() > 1
+
+
+def is_at_home(fit: Fit, batch: Batch) -> bool:
+    """Whether the fit's plane has the fit's objective on these rows, as it has on its own."""
+    if fit.recipe.firth:  # Its objective is known only at its optimum.
+        return _is_found_again(fit, batch)
+    assert batch.start is not None
+    return _ties(objectives_at(batch, batch.start)[0], fit)
+
+
+def require_optimum(fit: Fit, batch: Batch) -> None:
+    """Rows can keep the objective and move the optimum, as by a column whose weight is 0."""
+    if fit.status == Status.CONVERGED and not _is_found_again(fit, batch):
+        raise ValueError(ELSEWHERE)
+
+
+def _is_found_again(fit: Fit, batch: Batch) -> bool:
+    again = solve_batch(batch)[0]
+    # A linear loss places its plane by definition, and Firth's objective ignores the labels' order.
+    if fit.loss.linear or fit.recipe.firth:
+        ours, theirs = (joined(each.coef * fit.scale, each.intercept) for each in (again, fit))
+        if not np.allclose(ours, theirs, fit.recipe.slack**0.5):
+            return False
+    return _ties(again.objective, fit)
+
+
+def _ties(objective: float, fit: Fit) -> bool:
+    return bool(abs(objective - fit.objective) <= fit.recipe.tie(fit.objective))
+
+
+def objectives_at(batch: Batch, planes: Plane) -> np.ndarray:
+    """The objective of the batch's one member at each of these planes."""
+    members = np.arange(len(planes.w))
+    batch = replace(batch.repeated_on(0 * members), start=planes).class_weighted()
+    with batch.placement.opened():
+        engines = map(Engine, multiclass.problems_in(batch))
+        return np.sum([_at_starts(engine, members) for engine in engines], axis=0)
+
+
+def _at_starts(engine: Engine, members: np.ndarray) -> np.ndarray:
+    assert engine.batch.start is not None
+    theta = engine.coordinates(members, engine.batch.start)
+    return engine.map(_objective, members, (theta,), width=engine.wide_width(members.size))
+
+
+def _objective(problem: Problem, theta: jax.Array) -> jax.Array:
+    return problem.evaluate(theta).value

@@ -1,0 +1,1 @@
+"""Checks and encodes a user's arrays, tables, labels and options."""

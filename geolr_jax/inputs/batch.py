@@ -1,0 +1,271 @@
+"""A batch of fits, described without copies: a few samples of rows, and members that use them."""
+
+import math
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from geolr_jax.geometry import Plane
+from geolr_jax.inputs.checks import as_nonnegative
+from geolr_jax.inputs.dataset import Dataset, batch_size, compact
+from geolr_jax.inputs.features import Features
+from geolr_jax.inputs.limits import require_room
+from geolr_jax.inputs.options import Options
+from geolr_jax.inputs.restrictions import as_restrictions
+from geolr_jax.inputs.traits import examined
+from geolr_jax.inputs.user_losses import as_loss
+from geolr_jax.losses import MarginLoss
+from geolr_jax.operators.out_of_core import is_streamed
+from geolr_jax.operators.placements import Placement
+from geolr_jax.penalties import Penalty
+from geolr_jax.probabilities import is_likelihood
+from geolr_jax.problems.scaling import Restrictions
+from geolr_jax.programs import unkeyed_loss
+from geolr_jax.solvers.kinks import SMALLEST_OBJECTIVE
+from geolr_jax.trees import take
+
+
+class Recipe(NamedTuple):
+    """What defines a fit's problem, beside its rows, loss and strengths."""
+
+    fit_intercept: bool
+    standardize: bool
+    class_weight: Any
+    restrictions: Restrictions
+    tol: float
+    firth: bool
+    has_offset: bool
+    dtype: str | None = None
+
+    @property
+    def slack(self) -> float:
+        """Well past the share by which two fits' objectives for one problem may differ."""
+        return 100 * max(self.tol, Options.tol)
+
+    def tie(self, objective: float) -> float:
+        """Objectives this close to that one are equal to it."""
+        return self.slack * max(abs(objective), SMALLEST_OBJECTIVE)
+
+    def require_offset(self, offset: Any) -> None:
+        if self.has_offset and offset is None:
+            raise ValueError(
+                "The fit had an offset, so pass these rows' offset too, or offset=0 for none."
+            )
+
+    def options(self, **others: Any) -> Options:
+        factor, lower, upper = (part[0] if len(part) == 1 else part for part in self.restrictions)
+        return Options(
+            fit_intercept=self.fit_intercept,
+            standardize=self.standardize,
+            firth=self.firth,
+            dtype=self.dtype,
+            class_weight=self.class_weight,
+            penalty_factor=factor,
+            bounds=(lower, upper) if np.isfinite([lower, upper]).any() else None,
+            **others,
+        )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """B members. `sample`, the loss's parameters, `penalty` and `start` have a leading axis B."""
+
+    data: Dataset
+    sample: np.ndarray
+    loss: MarginLoss
+    penalty: Penalty
+    options: Options
+    restrictions: Restrictions  # Each of the shape (planes, d).
+    recipe: Recipe  # As the user gave it.
+    placement: Placement
+    start: Plane | None = None
+    job_size: int = 1  # Members in the whole job. Its batches share compiled programs.
+    of_folds: bool = False  # Each member must be the fit that its own rows would get alone.
+    found_convex: bool = False  # Only for these parameters, since the loss does not promise it.
+
+    @classmethod
+    def of(cls, X: Any, y: Any, loss: Any, options: Options, stacked: bool = False) -> "Batch":
+        loss = as_loss(loss)
+        return cls.over(Dataset.of(X, y, options, stacked, anywhere=True), loss, options, stacked)
+
+    @classmethod
+    def over(
+        cls, data: Dataset, loss: MarginLoss, options: Options, stacked: bool, **sizes: int
+    ) -> "Batch":
+        """If `stacked`, strengths and parameters may have a batch axis, paired with `sizes`."""
+        penalty = as_penalty(options, loss, stacked)
+        params = {f"params[{i}]": p.shape[:1] for i, p in enumerate(loss.params) if stacked}
+        size = batch_size(
+            **{"X, y or sample_weight": data.ruler.shape},
+            l1=penalty.l1.shape,
+            l2=penalty.l2.shape,
+            **params,
+            **{name: (size,) for name, size in sizes.items()},
+        )
+        shapes = [p.shape[stacked:] for p in loss.params]
+        loss = loss.with_params(
+            *(
+                np.broadcast_to(p, (size, *shape))
+                for p, shape in zip(loss.params, shapes, strict=True)
+            )
+        )
+        penalty = Penalty(*(np.broadcast_to(strength, size) for strength in penalty))
+        promised, loss = loss.convex, examined(loss)
+        _require_suited(loss, data)
+        if options.firth:
+            _require_firth(loss, penalty, data, options)
+            data = replace(data, features=data.features.in_memory())
+        if options.uses_optax and is_streamed(data.features.values):
+            raise ValueError(
+                "An optax optimiser would read a streamed file once for each step. Use the default "
+                "solver, or rows that fit in memory."
+            )
+        device = "cpu" if options.firth else options.device
+        placement = Placement.of(device, options.mesh, data.features.values)
+        data.require_classes(options.class_weight)
+        restrictions = as_restrictions(data, loss, penalty, options)
+        start = _as_start(options.init, loss, data, size)
+        sample = np.broadcast_to(data.ruler, size)
+        recipe = Recipe(
+            bool(options.fit_intercept),
+            bool(options.standardize),
+            copy(options.class_weight),
+            restrictions,
+            options.tol,
+            bool(options.firth),
+            data.offset is not None,
+            options.dtype,
+        )
+        parts = data, sample, loss, penalty, options, restrictions, recipe, placement, start, size
+        return cls(*parts, found_convex=loss.convex and not promised)
+
+    @property
+    def given_loss(self) -> MarginLoss:
+        """For results: the user's own functions and promises."""
+        return replace(unkeyed_loss(self.loss), convex=self.loss.convex and not self.found_convex)
+
+    def repeated_on(self, samples: np.ndarray) -> "Batch":
+        """Every member again on each of these samples, sample by sample."""
+        members = np.tile(np.arange(len(self)), samples.size)
+        size = max(self.job_size, members.size)
+        return replace(self.take(members), sample=samples.repeat(len(self)), job_size=size)
+
+    def on_columns(self, columns: np.ndarray) -> "Batch":
+        """The same fits with all other weights at 0, and with no start."""
+        X, names = self.data.features
+        features = Features(X[..., columns], names and tuple(names[c] for c in columns))
+        restrictions = take(self.restrictions, np.s_[:, columns])
+        data = replace(self.data, features=features)
+        return replace(self, data=data, restrictions=restrictions, start=None)
+
+    def alone(self, sample: int) -> "Batch":
+        """These members, all of that sample, with a second sample only if that is their ruler."""
+        kept = list(dict.fromkeys([sample, self.data.ruler[sample]]))
+        data = replace(self.data.of_samples(kept), ruler=np.full(len(kept), len(kept) - 1))
+        return replace(self, data=data, sample=np.zeros(len(self), int), job_size=len(self))
+
+    def restrictions_given(self, present: np.ndarray) -> Restrictions:
+        """Bounds on an unpenalised softmax need the first class that is present held at 0."""
+        if self.data.planes == 1 or self.options.bounds is None or np.any(self.penalty):
+            return self.restrictions
+        first = (present & (present.cumsum(axis=-1) == 1))[..., None]
+        factor, *bounds = self.restrictions
+        return Restrictions(factor, *(np.where(first, 0, side) for side in bounds))
+
+    def class_weighted(self) -> "Batch":
+        """The same fits, with `class_weight` folded into the samples' weights."""
+        data = self.data.class_weighted(self.options.class_weight)
+        return replace(self, data=data, options=replace(self.options, class_weight=None))
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """Numbers that tell it from another batch on the same X, by what a user calls them."""
+        return {
+            "the number of fits": (self.job_size, self.sample),
+            "l1 or l2": self.penalty,
+            "the loss": (str(self.loss).encode(), self.loss),
+            "class weights, folds or resamples": (compact(self.data.weight), self.data.labels),
+            "penalty_factor or bounds": self.restrictions,
+            "fit_intercept or standardize": self.recipe[:2],
+            "init": self.start,
+        }
+
+    @property
+    def has_breakpoints(self) -> bool:
+        return self.options.bounds is not None or bool(self.penalty.l1.any())
+
+    def __len__(self) -> int:
+        return self.sample.size
+
+    def take(self, members: Any) -> "Batch":
+        each = {name: getattr(self, name) for name in ("sample", "loss", "penalty", "start")}
+        return replace(self, **take(each, members))
+
+
+def _require_suited(loss: MarginLoss, data: Dataset) -> None:
+    if loss.unit_normal and data.offset is not None:
+        raise ValueError(
+            f"The loss {str(loss)!r} measures distances from the plane, so an offset has no "
+            "meaning. Use a loss with a free normal, such as 'sigmoid' or 'log'."
+        )
+    if data.planes > 1 and loss.softmax and (loss.unit_normal or not (loss.convex and loss.smooth)):
+        raise ValueError(
+            f"softmax=True needs a smooth, convex loss with a free normal, unlike {str(loss)!r}. "
+            "Leave it out to set each class against the rest."
+        )
+
+
+def _require_firth(loss: MarginLoss, penalty: Penalty, data: Dataset, options: Options) -> None:
+    if np.any(penalty) or options.bounds is not None or options.solver != "auto":
+        raise ValueError(
+            "firth=True is a penalty of its own, with its own solver. It takes no l1, l2, bounds, "
+            "solver or optimiser."
+        )
+    if options.device is not None or options.mesh is not None:
+        raise ValueError("firth=True runs on the host, so it takes no device or mesh.")
+    if not is_likelihood(take(loss, 0)):
+        raise ValueError(
+            f"firth=True needs a likelihood, such as 'log' or 'probit', unlike {str(loss)!r}."
+        )
+    require_room(math.prod(data.coef_shape), "firth=True")
+
+
+def as_penalty(options: Options, loss: MarginLoss, stacked: bool) -> Penalty:
+    l1 = as_nonnegative(options.l1, "l1", int(stacked)).astype(float)
+    l2 = as_nonnegative(options.l2, "l2", int(stacked)).astype(float)
+    if loss.unit_normal and l2.any():
+        raise ValueError(
+            f"The loss {str(loss)!r} keeps a unit normal, on which l2 is a constant. "
+            "Its width plays that role; l1 works as usual."
+        )
+    return Penalty(l1, l2)
+
+
+def _as_start(init: Any, loss: MarginLoss, data: Dataset, size: int) -> Plane | None:
+    if init is None:
+        return None
+    plane = getattr(init, "plane", init)
+    if not isinstance(plane, Plane):
+        raise TypeError(f"init must be a Plane or a Fit, not {type(init).__name__}.")
+    w, b = (np.asarray(part, float) for part in plane)
+    if plane is not init:
+        w, b = finite(Plane(w, b))
+    shape = (size, *data.coef_shape)
+    if w.shape not in (shape, shape[1:]) or b.shape not in (shape[:-1], shape[1:-1], ()):
+        each = "class" if data.planes > 1 else "fit"
+        raise ValueError(f"init must have {shape[-1]} weights and one intercept for each {each}.")
+    theirs, ours = getattr(init, "feature_names", None), data.features.names
+    if theirs and ours and set(theirs) == set(ours):
+        w = w[..., np.argsort(theirs)[np.argsort(np.argsort(ours))]]
+    if not (np.isfinite(w).all() and np.isfinite(b).all()):
+        raise ValueError("init must be finite.")
+    if loss.unit_normal and not w.any(axis=-1).all():
+        raise ValueError(f"The loss {str(loss)!r} needs an init whose normal is not 0.")
+    return Plane(np.broadcast_to(w, shape), np.broadcast_to(b, shape[:-1]))
+
+
+def finite(plane: Plane) -> Plane:
+    """A result as a start. It has no finite plane for a class that it lacked."""
+    return Plane(*(np.nan_to_num(part, posinf=0, neginf=0) for part in plane))

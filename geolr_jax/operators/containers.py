@@ -1,0 +1,71 @@
+"""Arrays of other libraries, told apart without loading one that the user has not."""
+
+__lazy_modules__ = ["jax", "jax.numpy"]
+
+import sys
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from geolr_jax.operators.out_of_core import Resident
+from geolr_jax.settings import own_settings
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+def densely(X: Any) -> Any:
+    return X.toarray() if is_sparse(X) else X
+
+
+def on_host(values: Any) -> np.ndarray:
+    """Labels, weights and the like, wherever they are."""
+    if not hasattr(values, "detach"):
+        return np.asarray(unmasked(values))
+    with own_settings():
+        return np.asarray(_adopted(values))
+
+
+def unmasked(values: Any) -> Any:
+    """With NaN or None for each masked value, also in a list of masked rows."""
+    if isinstance(values, list | tuple) and values and np.ma.isMaskedArray(values[0]):
+        values = np.ma.stack(values)
+    if not (np.ma.isMaskedArray(values) and values.mask.any()):
+        return values
+    missing: Any = np.nan if values.dtype.kind == "f" else None
+    return np.where(values.mask, missing, values.data)
+
+
+def where_it_is(X: Any) -> Any:
+    """A JAX or DLPack array as a `Resident`, or as NumPy's if the host has it. Others unchanged."""
+    if isinstance(X, np.ndarray) or not (hasattr(X, "__dlpack__") and hasattr(X, "shape")):
+        return X
+    with own_settings():
+        X = X if isinstance(X, jax.Array) else _adopted(X)
+        if not X.is_fully_addressable:
+            raise ValueError("Pass each process's own rows, not an array that spans processes.")
+        device, *others = X.devices()
+        if not others and device.platform == "cpu" and device == device.client.local_devices()[0]:
+            return np.asarray(X)
+        # On a mesh with explicit axes, indexing would have to name every result's sharding.
+        if isinstance(old := X.sharding, jax.NamedSharding) and old.mesh.explicit_axes:
+            mesh = jax.sharding.Mesh(old.mesh.devices, old.mesh.axis_names)
+            X = jax.device_put(X, jax.NamedSharding(mesh, old.spec))
+    return Resident(X)
+
+
+def _adopted(X: Any) -> Any:
+    if "sparse" in str(getattr(X, "layout", "")):
+        raise ValueError("A sparse tensor cannot be read. Pass a SciPy sparse matrix.")
+    if hasattr(X, "detach"):  # PyTorch exports no tensor with a gradient, and JAX takes no gaps.
+        X = X.detach().contiguous()
+    try:
+        return jnp.from_dlpack(X)
+    except RuntimeError as error:
+        raise ValueError(
+            f"JAX cannot use the device of this {type(X).__name__}: {error} For an NVIDIA GPU, "
+            "install geolr-jax[cuda]."
+        ) from None

@@ -1,0 +1,234 @@
+"""An X whose rows are not in this process's memory: they are on a device, a disk or other hosts."""
+
+__lazy_modules__ = ["jax"]
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from geolr_jax.forks import require_unforked
+from geolr_jax.hosts import Hosts
+from geolr_jax.operators.precision import require_float64
+from geolr_jax.settings import own_settings
+
+CHUNK_CELLS = 2**21  # Read from a disk at once.
+DEVICE_CELLS, DEVICE_ROWS = 2**26, 2**20  # Worked on at once, outside a compiled pass.
+
+
+class Remote(ABC):
+    """Like a NumPy matrix, it gives some rows by `X[rows]`, and scores by `X @ W`."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    hosts = Hosts()
+
+    @abstractmethod
+    def stretches(self) -> list[slice]:
+        """This process's rows, in runs that are small enough to work on."""
+
+    @abstractmethod
+    def read(self, rows: Any) -> Any:
+        """Rows of one stretch: a slice, or rising positions."""
+
+    @abstractmethod
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray: ...
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        rows = key[1] if isinstance(key, tuple) else key  # As in X[..., rows, :].
+        if isinstance(rows, slice):
+            rows = np.arange(*rows.indices(len(self)))
+        rows, places = np.unique(rows, return_inverse=True)
+        found = np.zeros((rows.size, self.shape[1]))
+        for stretch in self.stretches():
+            if (own := rows[inside := within(rows, stretch)]).size:
+                found[inside] = self.read(own)
+        return self.hosts.total(found)[places]
+
+    def __matmul__(self, weights: np.ndarray) -> np.ndarray:
+        scores = np.zeros((len(self), *weights.shape[1:]))
+        for rows, cells in parts(self):
+            scores[rows] = cells @ weights
+        return self.hosts.total(scores)
+
+
+def parts(X: Any) -> Iterator[tuple[slice, Any]]:
+    """This process's rows of any matrix, a stretch at a time."""
+    if not isinstance(X, Remote):
+        return iter([(slice(0, X.shape[0]), X)])
+    return ((rows, X.read(rows)) for rows in X.stretches())
+
+
+def hosts_of(X: Any) -> Hosts:
+    return X.hosts if isinstance(X, Remote) else Hosts()
+
+
+def within(rows: np.ndarray, stretch: slice) -> slice:
+    """Where rising positions lie in the stretch."""
+    return slice(*np.searchsorted(rows, [stretch.start, stretch.stop]))
+
+
+def cut(count: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+class Resident(Remote):
+    """A JAX array on its devices. Outside `own_settings()`, a bare one would fall to float32."""
+
+    def __init__(self, array: Any) -> None:
+        require_unforked()
+        require_float64(array.devices())
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    def stretches(self) -> list[slice]:
+        return cut(len(self), max(1, min(DEVICE_ROWS, DEVICE_CELLS * len(self) // (self.size + 1))))
+
+    def read(self, rows: Any) -> "Resident":
+        return self[rows]
+
+    def __getitem__(self, key: Any) -> "Resident":
+        with own_settings():
+            return Resident(self.array[np.array(key) if isinstance(key, list) else key])
+
+    def __matmul__(self, weights: np.ndarray) -> np.ndarray:
+        if self.ndim == 2 and len(self.stretches()) > 1:
+            return super().__matmul__(weights)
+        with own_settings():
+            return np.asarray(self.array @ weights.astype(float))
+
+    def beside(self, X: np.ndarray) -> "Resident":
+        """Other columns of the same rows, on the same devices."""
+        with own_settings():
+            where = self.array.sharding
+            whole_rows = where.shard_shape(self.shape)[-1] == self.shape[-1]
+            return Resident(
+                jax.device_put(X, where if whole_rows else min(where.device_set, key=str))
+            )
+
+    def astype(self, dtype: Any) -> "Resident":
+        with own_settings():
+            return Resident(self.array.astype(dtype))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.array, dtype)
+
+
+def cells_of(X: Any) -> Any:
+    """An array to compute with, where it is. Use it within `own_settings()`."""
+    return X.array if isinstance(X, Resident) else X
+
+
+@dataclass(eq=False)
+class Streamed(Remote):
+    """Rows that are fetched anew for each pass, as from a disk."""
+
+    shape: tuple[int, ...]
+    fetch: Callable[[Any], np.ndarray] = field(repr=False)
+    dtype: Any = np.dtype(float)
+
+    @property
+    def chunk_rows(self) -> int:
+        return max(16, 1 << (CHUNK_CELLS // self.shape[1]).bit_length() >> 1)
+
+    def stretches(self) -> list[slice]:
+        return cut(len(self), self.chunk_rows)
+
+    def read(self, rows: Any) -> np.ndarray:
+        cells = self.fetch(rows)
+        return (cells.toarray() if hasattr(cells, "toarray") else cells).astype(
+            self.dtype, copy=False
+        )
+
+    def astype(self, dtype: Any) -> "Streamed":
+        return Streamed(self.shape, self.fetch, np.dtype(dtype))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        raise ValueError(
+            "This needs all rows in memory, but they are streamed from a file. Read a smaller "
+            "file, or pass stream=False (--no-stream)."
+        )
+
+
+class Divided(Remote):
+    """The rows of all processes, one after another. Each holds only its own."""
+
+    def __init__(self, own: Any, hosts: Hosts) -> None:
+        self.hosts = hosts
+        # All must run the same programs, so one that streams makes all stream.
+        streams = not isinstance(own, np.ndarray | Resident)
+        counts, types, streaming = zip(
+            *self.hosts.gathered((own.shape[0], own.dtype.name, streams)), strict=True
+        )
+        self.dtype = np.dtype(types[0] if len(set(types)) == 1 else float)
+        if any(streaming) and not isinstance(own, Streamed):
+            own = Streamed(own.shape, lambda rows, own=own: _dense(own[rows]))  # type: ignore[misc]
+        self.own = own if own.dtype == self.dtype else own.astype(self.dtype)
+        self.edges = np.cumsum([0, *counts])
+        self.shape, self.first = (int(self.edges[-1]), own.shape[1]), self.edges[self.hosts.rank]
+
+    def stretches(self) -> list[slice]:
+        own = self.own.stretches() if isinstance(self.own, Remote) else cut(len(self.own), 2**20)
+        return [_moved(rows, self.first) for rows in own]
+
+    def read(self, rows: Any) -> Any:
+        rows = _moved(rows, -self.first)
+        return self.own.read(rows) if isinstance(self.own, Remote) else self.own[rows]
+
+    def astype(self, dtype: Any) -> "Divided":
+        cast = copy(self)
+        cast.own, cast.dtype = self.own.astype(dtype), np.dtype(dtype)
+        return cast
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        raise ValueError("This needs all rows in one process, so it takes no mesh of several.")
+
+
+def own_rows(X: Any) -> Any:
+    return X.own if isinstance(X, Divided) else X
+
+
+def is_streamed(X: Any) -> bool:
+    return isinstance(own_rows(X), Streamed)
+
+
+def _dense(cells: Any) -> Any:
+    return np.asarray(cells) if isinstance(cells, Resident) else cells
+
+
+def _moved(rows: Any, by: int) -> Any:
+    return slice(rows.start + by, rows.stop + by) if isinstance(rows, slice) else rows + by
+
+
+def window(X: Any, start: int, count: int) -> Any:
+    """So many rows as one array. Those that this process lacks are 0."""
+    if isinstance(X, Divided):
+        return window(X.own, start - X.first, count)
+    low, high = (min(max(end, 0), len(X)) for end in (start, start + count))
+    if isinstance(X, Resident):
+        held = (
+            shard for shard in X.array.addressable_shards if shard.data.shape[1:] == X.shape[1:]
+        )
+        same = [s.data for s in held if s.index[0].indices(len(X))[:2] == (low, high)]
+        cells = same[0] if same else X.array[low:high]
+    else:
+        cells = X.read(slice(low, high)) if isinstance(X, Streamed) else X[low:high]
+    if high - low == count:
+        return cells
+    before = min(max(-start, 0), count)
+    return cells.__array_namespace__().pad(cells, [(before, count - before - (high - low)), (0, 0)])

@@ -1,0 +1,168 @@
+"""Which devices run a job, and whether they share out its rows or its members."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from geolr_jax.collectives import devices_of
+from geolr_jax.forks import require_unforked
+from geolr_jax.hosts import Hosts
+from geolr_jax.operators.out_of_core import Remote, Resident
+from geolr_jax.operators.precision import require_float64
+from geolr_jax.settings import own_settings
+from geolr_jax.threads import WORKERS, in_threads, single_threaded_blas
+
+AXIS = "shards"
+HOST_BUDGET = 2**28  # Bytes.
+SHARE_OF_FREE = 16  # A few chunks run at once, and their sizes are only estimates.
+MOST_COPIED = 2**25  # Cells of an X that each device may get whole.
+LEAD = 256  # About how many times a CPU's work an accelerator does in the same time.
+
+
+@dataclass(frozen=True)
+class Placement:
+    devices: tuple[Any, ...]
+    budget: int = HOST_BUDGET  # Bytes, for a chunk of work on one device.
+    workers: int = WORKERS
+    by_members: bool = False
+
+    def __post_init__(self) -> None:
+        """`opened` makes a placement too, so one that a fork has copied is checked again."""
+        require_unforked()
+
+    @classmethod
+    def of(cls, device: Any, mesh: Any, X: Any) -> "Placement":
+        """As asked, or else where X is, or else on JAX's default device."""
+        if mesh is not None:
+            devices = devices_of(mesh)
+        elif device is None and isinstance(X, Resident):
+            shards = sorted(X.array.addressable_shards, key=lambda s: s.index[0].start or 0)
+            devices = tuple(shard.device for shard in shards)
+        else:
+            devices = (as_device(jax.config.jax_default_device if device is None else device),)
+        require_float64(devices)
+        own = [device for device in devices if device.process_index == jax.process_index()]
+        # Processes must cut their work alike.
+        offers = Hosts.of(mesh).gathered((min(map(_budget, own)), WORKERS))
+        return cls(devices, *map(min, zip(*offers, strict=True)))
+
+    def for_job(self, X: Any, members: int) -> "Placement":
+        """Many members of a small X need no exchange at all, if each device has its own."""
+        whole = not isinstance(X, Remote) or (
+            isinstance(X, Resident) and len(X.array.devices()) < 2
+        )
+        small = whole and members >= len(self.devices) and X.size <= MOST_COPIED
+        return replace(self, by_members=len(self.devices) > 1 and (X.ndim == 3 or small))
+
+    @property
+    def in_this_process(self) -> "Placement":
+        own = (device for device in self.devices if device.process_index == jax.process_index())
+        return replace(self, devices=tuple(own))
+
+    @property
+    def first(self) -> "Placement":
+        return replace(self, devices=self.in_this_process.devices[:1], by_members=False)
+
+    @property
+    def accelerated(self) -> bool:
+        return self.devices[0].platform != "cpu"
+
+    @property
+    def is_host(self) -> bool:
+        """One CPU, whose work NumPy may as well do."""
+        return len(self.devices) == 1 and not self.accelerated
+
+    @property
+    def by_rows(self) -> bool:
+        return len(self.devices) > 1 and not self.by_members
+
+    @property
+    def lanes(self) -> int:
+        """How many chunks of members run side by side, as one."""
+        return len(self.devices) if self.by_members else 1
+
+    @property
+    def pace(self) -> int:
+        return LEAD if self.accelerated else 1
+
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh(self.devices, (AXIS,))
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Float64, on these devices. Every fit runs within it."""
+        with own_settings(self.first.devices[0]), single_threaded_blas():
+            yield
+
+    def put(self, tree: Any, by_member: bool = False) -> Any:
+        """On every device, or if `by_member` cut along the first axis."""
+        if len(self.devices) == 1:
+            return jax.device_put(tree, self.devices[0])
+        sharding = NamedSharding(self.mesh, P(AXIS) if by_member else P())
+        if sharding.is_fully_addressable:
+            return jax.device_put(tree, sharding)
+        # `device_put` would send it all around, to check that every process has the same.
+        return jax.tree.map(
+            lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), tree
+        )
+
+    def over_members(self, function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
+        """A function to trace. `axes`, as for `vmap`, mark the arguments that have members."""
+        if self.accelerated:  # TF32 keeps three digits, in a user's loss or optimiser too.
+            function = jax.default_matmul_precision("highest")(function)
+        if not self.by_members:
+            return function
+        specs = jax.tree.map(
+            lambda axis: P() if axis is None else P(AXIS), axes, is_leaf=lambda axis: axis is None
+        )
+        return jax.shard_map(
+            function, mesh=self.mesh, in_specs=specs, out_specs=P(AXIS), check_vma=False
+        )
+
+    def each(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """On threads, unless devices exchange sums: those must meet in one order."""
+        return list(map(work, items)) if self.by_rows else in_threads(work, items)
+
+    def __str__(self) -> str:
+        first, count = self.devices[0], len(self.devices)
+        model = f" ({first.device_kind})" * (first.device_kind != first.platform)
+        if count == 1:
+            number = first.client.local_devices().index(first)
+            return first.platform + f":{number}" * (number > 0) + model
+        kind = first.platform + model
+        processes = len({device.process_index for device in self.devices})
+        shared = "members" if self.by_members else "rows"
+        return f"{count} × {kind}{f' in {processes} processes' * (processes > 1)}, by {shared}"
+
+
+def as_device(asked: Any) -> Any:
+    """From a device, or a name such as "cpu", "gpu" or "gpu:1". None is JAX's first."""
+    if isinstance(asked, jax.Device):
+        return asked
+    if asked is None:
+        return jax.local_devices()[0]
+    kind, _, number = str(asked).strip().lower().partition(":")
+    try:
+        if kind and (not number or number.isdecimal()):
+            return jax.local_devices(backend=kind)[int(number or 0)]
+    except (RuntimeError, IndexError):
+        pass
+    found = ", ".join(f"{d.platform}:{at}" for at, d in enumerate(jax.local_devices()))
+    lacks = kind in ("gpu", "cuda") and jax.default_backend() == "cpu"
+    hint = " An NVIDIA GPU needs its driver, and `pip install geolr-jax[cuda]`." * lacks
+    raise ValueError(f"There is no device {str(asked)[:80]!r}. JAX has {found}.{hint}")
+
+
+def _budget(device: Any) -> int:
+    """A power of two, so that small changes in free memory compile nothing new."""
+    stats = (device.platform != "cpu" and device.memory_stats()) or {}
+    if (limit := stats.get("bytes_limit") or 0) <= 0:  # Not every allocator knows one.
+        return HOST_BUDGET
+    free = limit - (stats.get("bytes_in_use") or 0)
+    return 1 << max(free // SHARE_OF_FREE, 2**20).bit_length() >> 1

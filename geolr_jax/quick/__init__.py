@@ -1,1 +1,0 @@
-"""The quick solver, for smooth convex losses: NumPy steps between passes over the rows."""

@@ -1,0 +1,125 @@
+"""A curvature matrix for each member of a batch, without a copy for each where they share one."""
+
+__lazy_modules__ = ["scipy.linalg.lapack"]
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from geolr_jax.problems.oracle import Oracle
+
+DAMPING = {True: 1e-6, False: 1e-13}  # Of the diagonal, by whether it was read in float32.
+MOST_INFLATION = {True: 3e4, False: 1e8}  # Of the inverse. Well short of 1 / damping.
+LARGEST = 2048  # Coordinates, of any matrix.
+HELD_CELLS = 2**24  # Of the arrays that a chunk of members holds.
+PROBES = 3
+FEW = 24  # Coordinates. With more, it pays to cut out those that are free, member by member.
+
+
+class Hessians(NamedTuple):
+    """hessians[which] + diag(added) + Σ gained gainedᵀ − lost lostᵀ"""
+
+    hessians: np.ndarray  # Of the mean loss: one for all, one for each, or with `which` a few.
+    which: np.ndarray
+    added: np.ndarray
+    sizes: np.ndarray  # What the diagonal would be if each column curved as much as any.
+    updates: np.ndarray | None = None  # (members, 2 · updates, size): gained and lost in turn.
+
+    @classmethod
+    def of(
+        cls, oracle: Oracle, hessians: np.ndarray, in_float32: bool, which: Any = None
+    ) -> "Hessians":
+        """With the ridge and damping, and stiff along directions that no step may take."""
+        largest, planes = largest_curvature(hessians), oracle.scaling.planes
+        if planes > 1:
+            alike = np.tile(np.eye(hessians.shape[1] // planes), (planes, planes))
+            hessians = hessians + largest[:, None, None] / planes * alike
+        if which is None:
+            which = np.arange(len(oracle.l2)) % len(hessians)
+        sizes = largest[which, None] + oracle.l2 + 1e-300
+        return cls(hessians, which, oracle.l2 + DAMPING[in_float32] * sizes + ~oracle.moving, sizes)
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        """Of the shape (..., members, size)."""
+        by_member = vectors.reshape(-1, *self.added.shape).swapaxes(0, 1)
+        if len(self.hessians) == 1:
+            flat = by_member.reshape(-1, vectors.shape[-1])
+            product = (flat @ self.hessians[0]).reshape(by_member.shape)
+        else:
+            product = by_member @ self.hessians
+        if self.updates is not None:
+            product += (by_member @ self.updates.mT * self._signs) @ self.updates
+        return product.swapaxes(0, 1).reshape(vectors.shape) + self.added * vectors
+
+    def solve(self, vectors: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
+        """For vectors (members, size, count), among the coordinates that are free."""
+        size = self.added.shape[1]
+        if size <= FEW:
+            matrices = self.hessians[self.which]
+            if self.updates is not None:
+                matrices += self.updates.mT * self._signs @ self.updates
+            if free is not None:
+                matrices *= free[:, None] & free[..., None]
+            matrices.reshape(len(matrices), -1)[:, :: size + 1] += self.added
+            return solved(matrices, vectors)
+        found, everywhere = np.zeros(vectors.shape), np.arange(size)
+        for member in range(len(found)) if free is None else np.flatnonzero(free.any(axis=1)):
+            kept = everywhere if free is None else free[member].nonzero()[0]
+            face = self.hessians[self.which[member]].take(kept, axis=0)
+            face = face if kept.size == size else face.take(kept, axis=1)
+            if self.updates is not None:
+                updates = self.updates[member].take(kept, axis=1)
+                face += updates.T * self._signs @ updates
+            face.ravel()[:: kept.size + 1] += self.added[member, kept]
+            _, part, failed = dposv(face.T, vectors[member, kept], lower=True, overwrite_a=True)
+            found[member, kept] = np.nan if failed else part
+        return found
+
+    def are_well_conditioned(self, among: np.ndarray, in_float32: bool) -> np.ndarray:
+        """Whether every direction has a fair share of curvature, which rounding cannot explain."""
+        root = (np.sqrt(self.sizes) * among)[..., None]
+        found = self.solve(root * _probes(among.shape[1]), None if among.all() else among)
+        return np.sum((root * found) ** 2, axis=1).max(axis=1) < MOST_INFLATION[in_float32] ** 2
+
+    @property
+    def _signs(self) -> np.ndarray:
+        assert self.updates is not None
+        return _alternating(self.updates.shape[1])
+
+
+def solved(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """NaN for each singular matrix, where NumPy would refuse the whole batch."""
+    try:
+        return np.linalg.solve(matrices, vectors)
+    except np.linalg.LinAlgError:
+        regular, found = np.linalg.slogdet(matrices).sign != 0, np.full(vectors.shape, np.nan)
+        found[regular] = np.linalg.solve(matrices[regular], vectors[regular])
+        return found
+
+
+def curve_upwards(oracle: Oracle, hessians: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Whether each Hessian, with its ridge, is positive definite among these coordinates."""
+    faces = np.nan_to_num(hessians * (among[:, None] & among[..., None]), posinf=0, neginf=0)
+    faces += np.where(among, oracle.l2, 1)[..., None] * np.eye(among.shape[1])
+    try:
+        np.linalg.cholesky(faces)
+    except np.linalg.LinAlgError:
+        return np.linalg.eigvalsh(faces)[:, 0] > 0
+    return np.ones(len(faces), bool)
+
+
+def largest_curvature(hessians: np.ndarray) -> np.ndarray:
+    return hessians.diagonal(0, 1, 2).max(axis=1)
+
+
+@cache
+def _alternating(count: int) -> np.ndarray:
+    return (-1.0) ** np.arange(count)
+
+
+@cache
+def _probes(size: int) -> np.ndarray:
+    """Fixed vectors, of which some has a fair part along any given direction."""
+    return np.random.default_rng(0).standard_normal((size, PROBES))
