@@ -28,6 +28,18 @@ def write(tree: Any, index: Any, part: Any) -> None:
     jax.tree.map(lambda leaf, values: leaf.__setitem__(index, values), tree, part)
 
 
+def choose[T](condition: Any, if_true: T, if_false: T) -> T:
+    """`where` for pytrees, member by member."""
+    if isinstance(condition, np.ndarray) and condition.all():
+        return if_true
+
+    def pick(a: Any, b: Any) -> Any:
+        shape = condition.shape + (1,) * (max(np.ndim(a), np.ndim(b)) - condition.ndim)
+        return condition.__array_namespace__().where(condition.reshape(shape), a, b)
+
+    return jax.tree.map(pick, if_true, if_false)
+
+
 def joined(parts: list[Any]) -> Any:
     """Batches, one after another."""
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts) if parts[1:] else parts[0]

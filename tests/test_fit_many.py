@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import log_objective, simulate, violation
 
 import geolr_jax as geo
-from geolr_jax.drivers import smooth
+from geolr_jax.drivers import member_chunks
 from geolr_jax.operators import placements
 from geolr_jax.solvers import outer_loop
 
@@ -135,7 +135,7 @@ def test_a_member_that_overflows_spoils_no_other(data, extreme):
 def test_a_small_memory_budget_changes_nothing(data, solver, monkeypatch):
     whole = geo.fit_many(*data, sample_weight=COUNTS[:5], l2=0.1)
     monkeypatch.setattr(placements, "HOST_BUDGET", 400_000)
-    monkeypatch.setattr(smooth, "HELD_CELLS", 200)
+    monkeypatch.setattr(member_chunks, "HELD_CELLS", 200)
     fits = geo.fit_many(*data, sample_weight=COUNTS[:5], l2=0.1, solver=solver)
     assert_members_match(fits, whole)
 

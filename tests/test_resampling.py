@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import three_classes
 
 import geolr_jax as geo
-from geolr_jax.drivers import smooth
+from geolr_jax.drivers import member_chunks
 from geolr_jax.fitting import chunks
 
 WEIGHT = np.arange(200) % 4
@@ -73,7 +73,7 @@ def test_weights_that_count_repeats_narrow_the_intervals(data):
 def test_chunks_change_nothing(data, call, monkeypatch):
     whole, other = (call(*data, resamples=100, seed=seed).fits for seed in (5, 6))
     monkeypatch.setattr(chunks, "CHUNK_WORK", 1)
-    monkeypatch.setattr(smooth, "HELD_CELLS", 1)
+    monkeypatch.setattr(member_chunks, "HELD_CELLS", 1)
     assert_allclose(call(*data, resamples=70, seed=5).fits.coef, whole.coef[:70], atol=1e-10)
     assert not np.isin(whole.objective, other.objective).any()
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.drivers.scaled_batch import ScaledBatch, as_rows
+from geolr_jax.drivers import subsamples
+from geolr_jax.drivers.scaled_batch import ScaledBatch
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.operators import sparse
 from geolr_jax.operators.containers import is_sparse
-from geolr_jax.operators.out_of_core import Resident, hosts_of
+from geolr_jax.operators.out_of_core import hosts_of
 from geolr_jax.problems.derivatives import Derivatives
 from geolr_jax.problems.oracle import Oracle
-from geolr_jax.problems.passes import DeviceOperator, HostOperator
 from geolr_jax.problems.problem import Point
-from geolr_jax.solvers import exact_newton, host_loop, lbfgs, newton_steps, quasi_newton
+from geolr_jax.solvers import descent, exact_newton, lbfgs, newton_steps, quasi_newton
+from geolr_jax.solvers.descent import Method
 from geolr_jax.solvers.exact_newton import Outcome
 from geolr_jax.solvers.hessians import LARGEST, Hessians
-from geolr_jax.solvers.host_loop import Method
 from geolr_jax.solvers.lbfgs import Pairs, Preconditioner
 from geolr_jax.solvers.quasi_newton import Plan, SampledHessians
 from geolr_jax.solvers.state import Limits
@@ -69,7 +69,7 @@ class SharedCurvature:
         else:
             theta, value = self._first_step(oracle, members, method, remember)
             point = oracle.at(theta, Derivatives(value=False), in_float32)[0]._replace(value=value)
-        iterate = host_loop.begin(oracle, method, remember(theta), point)
+        iterate = descent.begin(oracle, method, remember(theta), point)
 
         sampled = partial(self._sampled_hessians, oracle, members, in_float32)
         plan = Plan(method, self._passes, in_float32, *self._proofs(oracle, members), sampled)
@@ -99,8 +99,8 @@ class SharedCurvature:
         oracle, theta = take(oracle, first), scaled.coordinates(members[first], self.plane)
         value = there.value + oracle.penalty(theta)
         point = Point(theta, value, there.gradient * oracle.moving + oracle.l2 * theta)
-        iterate = host_loop.begin(oracle, method, remember(theta), point)
-        plane = scaled.plane(members[first], host_loop.ahead(oracle, iterate))
+        iterate = descent.begin(oracle, method, remember(theta), point)
+        plane = scaled.plane(members[first], oracle.feasible(iterate.ahead))
         return scaled.coordinates(members, take(plane, same)), (value - iterate.step.gap)[same]
 
     def _class_curvatures(self, members: np.ndarray) -> Any:
@@ -131,11 +131,11 @@ class SharedCurvature:
         leaders, which = take(oracle, places[order[first]]), which[np.argsort(order)]
         # A judge that many share can afford more rows, which heavy tails need.
         rows = max(_sampled_rows(scaled), SMALL_SAMPLE * (places.size >= 8 * first.size))
-        data = _some_rows(batch.data, rows).of_samples(leaders.samples)
+        data = subsamples.systematic(batch.data, rows).of_samples(leaders.samples)
         gain = leaders.scaling.gain.max(axis=0)[: scaled.d]
         data = data.reweighted(data.weight * ~_are_far(data, scaled.origin[0], gain))
         least = LEAST_SHARE * leaders.total  # These rows may have missed the heavy ones.
-        leaders = _on(leaders, data, scaled)
+        leaders = subsamples.on_rows(leaders, data, scaled)
         leaders = replace(leaders, total=np.maximum(leaders.total, least))
         hessians = leaders.at(theta[order[first]], Derivatives(hessian=True), in_float32)[1]
         sound = Hessians.of(leaders, hessians, in_float32).are_well_conditioned(
@@ -186,10 +186,7 @@ def _from_pilot(
     X = batch.data.features.values
     if scaled.streamed or hosts_of(X).many:  # These rows come into memory.
         rows = min(rows, max(MOST_FETCHED // p, FEWEST_ROWS * p))
-    data, samples = _some_rows(batch.data, rows), np.unique(batch.sample)
-    weight = np.asarray(data.weight[samples[:: -(-samples.size // 256)]])
-    weight = (weight / np.maximum(weight.sum(1, keepdims=True, dtype=float), 1e-300)).sum(0)
-    data = data.of_samples(0).reweighted(weight[None])
+    data = subsamples.pooled(subsamples.systematic(batch.data, rows), np.unique(batch.sample))
     fullest = (scaled.scaling.gain > 0).sum(axis=1)[batch.sample]
     strength = batch.penalty.l1 + batch.penalty.l2
     weakest = members[np.lexsort((strength, -fullest))[:1]]
@@ -199,7 +196,7 @@ def _from_pilot(
         scaling = pooled.scaling._replace(**take(_by_coordinate(pooled), np.s_[:, :p]))
         pooled = replace(pooled, scaling=scaling, l1=pooled.l1[:, :p], l2=pooled.l2[:, :p])
         data = data.against_the_rest(0)
-    pooled = _on(pooled, data if fitted else replace(data, offset=None), scaled)
+    pooled = subsamples.on_rows(pooled, data if fitted else replace(data, offset=None), scaled)
     rest = pooled.scaling.rest * fitted
     passes = PILOT_HESSIANS * fitted
     iterate = exact_newton.descend(
@@ -219,32 +216,12 @@ def _by_coordinate(oracle: Oracle) -> dict[str, Any]:
     return {name: part for name, part in oracle.scaling._asdict().items() if name != "center"}
 
 
-def _on(oracle: Oracle, data: Dataset, scaled: ScaledBatch) -> Oracle:
-    """The same objectives on other rows, with a sample for each."""
-    total = data.weight.sum(axis=1, dtype=float)
-    rows = as_rows(data), scaled.origin[0], data.planes
-    on_device = isinstance(data.features.values, Resident)
-    operator = (
-        DeviceOperator(*rows, True, scaled.placement.first) if on_device else HostOperator(*rows)
-    )
-    return replace(oracle, operator=operator, samples=np.arange(total.size), total=total)
-
-
 def _are_far(data: Dataset, origin: np.ndarray, gain: np.ndarray) -> np.ndarray:
     X = data.features.values
     if is_sparse(X):
         return (abs(sparse.less(X, origin)) * gain > quasi_newton.FARTHEST).sum(axis=1) > 0
     reach = quasi_newton.FARTHEST / gain
     return np.any((origin + reach < X) | (origin - reach > X), axis=1)
-
-
-def _some_rows(data: Dataset, count: int) -> Dataset:
-    """One from each stretch, at a random place, since data can be periodic."""
-    n = data.weight.shape[1]
-    if count >= n:
-        return data
-    edges = np.arange(count + 1) * n // count
-    return data.of_rows(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
 
 
 def _pilot_rows(scaled: ScaledBatch) -> int:

@@ -23,6 +23,14 @@ class Point(NamedTuple):
     gradient: Any  # Of all but the L1 term, which solvers treat exactly.
 
 
+class Trial(NamedTuple):
+    """What a pass finds at the point that a line search tries."""
+
+    point: Point
+    noise: Any  # The rise in the objective that may be rounding error.
+    hessian: Any = None
+
+
 class Curvature(NamedTuple):
     """A Hessian, which need never be formed."""
 

@@ -82,7 +82,11 @@ class Scaling(NamedTuple):
 
     def loose(self, penalty: Penalty) -> Any:
         """The weights that neither a penalty nor bounds keep from running to infinity."""
-        strength = (penalty.l1 + penalty.l2 + 0 * self.gain[..., 0])[..., None] * self.factor
+        strength = penalty.l1 + penalty.l2 + 0 * self.gain[..., 0]
+        return self.is_loose(strength[..., None] * self.factor)
+
+    def is_loose(self, strength: Any) -> Any:
+        """The same, given the strength of the penalty on each coordinate."""
         open_ended = (self.lower == -INFINITY) | (self.upper == INFINITY)
         return (self.metric > 0) & (strength == 0) & open_ended
 

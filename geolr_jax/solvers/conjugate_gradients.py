@@ -17,7 +17,7 @@ DAMPING = 1e-3  # Of the diagonal, at the start.
 STRICTER = 1e-4  # Times tol, as a rough solve understates the gap. Twice if it was cut short.
 
 # The step is found once per round, so the line search has nothing to propose or learn.
-METHOD = Method(lambda step, point, target: step, lambda step, s, y: step)
+METHOD = Method(lambda problem, step, *_: step)
 
 
 class _Iterate(NamedTuple):

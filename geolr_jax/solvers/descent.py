@@ -1,35 +1,43 @@
-"""The one descent loop: try a step, learn from it if it helped, shorten it if it did not.
+"""The one descent loop: a backtracking line search along the steps that a curvature model proposes.
 
-Each iteration makes exactly one pass over the rows, so in a batch one member's line search
-costs the others nothing.
+`update` knows no loss and reads no rows. It takes one problem in JAX arrays, under `jit` and
+`vmap`, or a batch in NumPy arrays with the members on the first axis. Each iteration makes exactly
+one pass over the rows, so in a batch one member's line search costs the others nothing.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import lax
 
-from geolr_jax.geometry import norm
-from geolr_jax.problems.problem import Point
+from geolr_jax.problems.problem import Point, Trial
+from geolr_jax.trees import choose, put, take
 
-SUFFICIENT_DECREASE = 1e-4
+SUFFICIENT_DECREASE = 1e-4  # Armijo's constant.
+STRETCH = 3  # A step grows by this times the square of the share of slope that the last one left.
 
 
 class Step(NamedTuple):
     direction: Any
     decrease: Any  # The fall in the objective, to first order.
-    gap: Any  # The fall that the method's model expects: its estimate of the distance to go.
-    products: Any = 0  # With the Hessian, to find this step.
+    gap: Any  # The fall that the model expects, which estimates the distance to the optimum.
+    products: Any = 0  # How many products with the Hessian it took to find this step.
+
+
+def norm(vectors: Any) -> Any:
+    return _inner(vectors, vectors) ** 0.5
 
 
 class Method(NamedTuple):
-    """A model of the curvature, as two pure functions of its memory."""
+    """A model of the curvature, as functions of the problem and of the model's own memory."""
 
-    propose: Callable[[Any, Point, Array], Step]  # Also given the last step's target.
-    learn: Callable[[Any, Array, Array], Any]  # From the change in θ and in the gradient.
-    radius: Callable[[Array], Array] = lambda theta: reach(theta)
+    # (problem, memory, point, where the last step aimed) -> the next step
+    propose: Callable[[Any, Any, Point, Any], Step]
+    # (problem, memory, change in θ, change in the gradient, whether it was accepted) -> memory
+    learn: Callable[..., Any] = lambda problem, memory, *_: memory
+    radius: Callable[[Any], Any] = lambda theta: 10 * (1 + norm(theta))  # Of the longest step.
+    may_stretch: bool = False  # Whether a step may be longer than the model says.
 
 
 class Iterate(NamedTuple):
@@ -39,11 +47,19 @@ class Iterate(NamedTuple):
     length: Any  # The share of the step to try next.
     previous_gap: Any
     passes: Any
-    moves: Any
+    moves: Any  # Steps that were accepted.
 
+    @property
+    def ahead(self) -> Any:
+        """The θ to try next."""
+        return self.point.theta + self.length[..., None] * self.step.direction
 
-def choose[T](condition: Array, if_true: T, if_false: T) -> T:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    def is_near(self, tol: Any) -> Any:
+        return is_near(self.step.gap, self.point.value, tol)
+
+    def without_value(self) -> "Iterate":
+        """For a change of precision, since values of two precisions cannot be compared."""
+        return self._replace(point=self.point._replace(value=self.point.value + np.inf))
 
 
 def is_near(gap: Any, value: Any, tol: Any) -> Any:
@@ -52,65 +68,82 @@ def is_near(gap: Any, value: Any, tol: Any) -> Any:
     return abs(gap) <= tol * xp.maximum(abs(value), xp.finfo(value.dtype).eps)
 
 
-def is_enough(rise: Any, expected: Any, allowed: Any) -> Any:
-    """Whether a step has gained a fair share of the fall `expected`, give or take `allowed`."""
-    return rise <= allowed - SUFFICIENT_DECREASE * expected
-
-
-def shortening(rise: Any, expected: Any) -> Any:
-    """The share of a failed step to try next, from a parabola through what is known."""
-    xp = rise.__array_namespace__()
-    return xp.nan_to_num(expected / (2 * (rise + expected))).clip(0.1, 0.5)
-
-
 def is_curved(s: Any, y: Any) -> Any:
     """Whether a change s in θ and y in the gradient show a curvature to learn from."""
-    return (s * y).sum(-1) > 1e-10 * abs(s * y).sum(-1)
+    return _inner(s, y) > 1e-10 * _inner(abs(s), abs(y))
 
 
-def reach(theta: Any) -> Any:
-    """The longest step to try."""
-    return 10 * (1 + (theta**2).sum(-1) ** 0.5)
+def begin(problem: Any, method: Method, memory: Any, point: Point, passes: int = 1) -> Iterate:
+    xp, step = (
+        point.theta.__array_namespace__(),
+        method.propose(problem, memory, point, point.theta),
+    )
+    length = xp.minimum(1, method.radius(point.theta) / norm(step.direction))
+    zero = xp.zeros(length.shape, xp.int32)
+    return Iterate(point, memory, step, length, step.gap, zero + passes, zero)
 
 
-def begin(method: Method, memory: Any, point: Point, target: Array | None = None) -> Iterate:
-    step = method.propose(memory, point, point.theta if target is None else target)
-    length = jnp.minimum(1, method.radius(point.theta) / norm(step.direction))
-    return Iterate(point, memory, step, length, step.gap, jnp.int32(0), jnp.int32(0))
+def update(problem: Any, method: Method, iterate: Iterate, trial: Trial) -> Iterate:
+    """Move to the trial point if it is low enough, and otherwise shorten the step."""
+    here, length, direction = iterate.point, iterate.length, iterate.step.direction
+    xp, expected = here.theta.__array_namespace__(), length * iterate.step.decrease
+    s, y = trial.point.theta - here.theta, trial.point.gradient - here.gradient
+    rise = trial.point.value - here.value
+    accepted = (rise <= trial.noise - SUFFICIENT_DECREASE * expected) & xp.isfinite(y.sum(-1))
+
+    point, gap = choose(accepted, (trial.point, iterate.step.gap), (here, iterate.previous_gap))
+    if trial.hessian is None:
+        memory = method.learn(problem, iterate.memory, s, y, accepted)
+    else:
+        memory = choose(accepted, trial.hessian, iterate.memory)
+    step = method.propose(problem, memory, point, here.theta + direction)
+
+    # After a shortened step, the next is at most twice as long. After a failed one, it ends at the
+    # minimum of the parabola through what is known.
+    shortening = xp.fmin(xp.fmax(expected / (2 * (rise + expected)), 0.1), 0.5)
+    trusted = xp.where(accepted, xp.where(length < 1, 2, xp.inf), shortening)
+    longest = xp.fmin(trusted * length * norm(direction), method.radius(point.theta))
+    most = 1.0
+    if method.may_stretch and trial.hessian is not None:
+        # Where curvature fades, as in a loss's tail, Newton's steps fall short again and again.
+        left = (_inner(point.gradient, s) / _inner(here.gradient, s)).clip(0, 0.4)
+        most = xp.where(accepted & (length >= 1), 1 + STRETCH * left**2, 1)
+    length = xp.fmin(most, longest / norm(step.direction))
+    return Iterate(point, memory, step, length, gap, iterate.passes + 1, iterate.moves + accepted)
 
 
 def descend(
-    evaluate: Callable[[Array, Point], Point],
+    problem: Any,
     method: Method,
     iterate: Iterate,
-    keep_going: Callable[[Iterate], Array],
-    noise: float,
-    least_size: float = 0.0,
+    evaluate: Callable[[Any, Iterate], Trial],
+    goes_on: Callable[[Any, Iterate, Any], Any],
 ) -> Iterate:
-    """Walk downhill, by `evaluate(θ, the point it comes from)`.
+    """Update by `evaluate(problem, iterate)` while `goes_on(problem, iterate, members)`.
 
-    `noise` is the rise that may be rounding error, relative to the objective plus `least_size`.
+    In NumPy, members leave the batch as they finish, and `members` numbers those that remain.
     """
 
-    def once(iterate: Iterate) -> Iterate:
-        here, expected = iterate.point, iterate.length * iterate.step.decrease
-        trial = evaluate(here.theta + iterate.length * iterate.step.direction, here)
-        rise = trial.value - here.value
-        accepted = is_enough(rise, expected, noise * (jnp.abs(here.value) + least_size))
-        accepted &= jnp.isfinite(trial.gradient).all()
+    def advance(problem: Any, iterate: Iterate) -> Iterate:
+        return update(problem, method, iterate, evaluate(problem, iterate))
 
-        s, y = trial.theta - here.theta, trial.gradient - here.gradient
-        memory = choose(
-            accepted & is_curved(s, y), method.learn(iterate.memory, s, y), iterate.memory
-        )
-        after = begin(
-            method, memory, choose(accepted, trial, here), here.theta + iterate.step.direction
-        )
-        return after._replace(
-            length=jnp.where(accepted, after.length, iterate.length * shortening(rise, expected)),
-            previous_gap=jnp.where(accepted, iterate.step.gap, iterate.previous_gap),
-            passes=iterate.passes + 1,
-            moves=iterate.moves + accepted,
-        )
+    def is_going(problem: Any, iterate: Iterate, members: Any) -> Any:
+        return goes_on(problem, iterate, members) & (abs(iterate.step.gap) < np.inf)
 
-    return lax.while_loop(keep_going, once, iterate)
+    if not isinstance(iterate.length, np.ndarray):
+        return lax.while_loop(
+            lambda now: is_going(problem, now, None), lambda now: advance(problem, now), iterate
+        )
+    whole, members = iterate, np.arange(iterate.length.size)
+    while True:
+        if not (going := is_going(problem, iterate, members)).all():
+            whole = iterate if members.size == whole.length.size else put(whole, members, iterate)
+            if not going.any():
+                return whole
+            problem, iterate, members = take((problem, iterate, members), going)
+        iterate = advance(problem, iterate)
+
+
+def _inner(a: Any, b: Any) -> Any:
+    """A GPU's `vecdot` would keep only three digits of float32."""
+    return np.vecdot(a, b) if isinstance(a, np.ndarray) else (a * b).sum(-1)

@@ -18,9 +18,9 @@ from jax.typing import DTypeLike
 from geolr_jax.losses import MarginLoss
 from geolr_jax.problems.problem import Problem
 from geolr_jax.programs import BUILT_IN_FUNCTIONS
-from geolr_jax.solvers.descent import choose
 from geolr_jax.solvers.state import APPROACH, CLEARED, RELEASED, RETURN, Precision, State
 from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
+from geolr_jax.trees import choose
 
 SETTLED = 1e-3  # A Newton step that moves no margin m by more than this × (1 + |m|).
 PATIENCE = 4  # Rounds for which margins may move while the objective does not.

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.problems.derivatives import Derivatives
-from geolr_jax.problems.oracle import Oracle
-from geolr_jax.solvers import host_loop, newton_steps
+from geolr_jax.problems.oracle import Oracle, trials
+from geolr_jax.solvers import descent, newton_steps
 from geolr_jax.solvers.descent import Iterate, is_near
 from geolr_jax.solvers.hessians import Hessians, curve_upwards, largest_curvature
 from geolr_jax.solvers.state import FINEST_TOL, Limits
@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
     @classmethod
     def of(cls, oracle: Oracle, iterate: Iterate, proven: np.ndarray) -> "Outcome":
         """The last step costs no pass, and gains digits."""
-        theta, gap = host_loop.ahead(oracle, iterate), iterate.step.gap
+        theta, gap = oracle.feasible(iterate.ahead), iterate.step.gap
         proven = proven & np.isfinite(theta).all(axis=1)
         return cls(theta, iterate.point.value - gap, gap, iterate.passes, proven)
 
@@ -48,19 +48,19 @@ def descend(
     in_float32: bool,
 ) -> Iterate:
     """With a new Hessian for every step. The walk's memory is the last."""
-    method, wanted = newton_steps.by_own_hessians(in_float32), Derivatives(hessian=True)
+    method, wanted = newton_steps.by_own_hessians(oracle, in_float32), Derivatives(hessian=True)
     point, hessians = oracle.at(theta, wanted, in_float32)
     passes = passes + np.zeros(len(theta), int)
 
     def goes_on(oracle: Oracle, iterate: Iterate, members: np.ndarray) -> np.ndarray:
         return ~done(oracle, iterate) & (iterate.passes < passes[members])
 
-    iterate = host_loop.begin(oracle, method, hessians, point)
-    return host_loop.descend(oracle, method, iterate, goes_on, wanted, in_float32)
+    iterate = descent.begin(oracle, method, hessians, point)
+    return descent.descend(oracle, method, iterate, trials(wanted, in_float32), goes_on)
 
 
 def within(goal: float) -> Callable[[Oracle, Iterate], np.ndarray]:
-    return lambda _, iterate: is_near(iterate.step.gap, iterate.point.value, goal)
+    return lambda _, iterate: iterate.is_near(goal)
 
 
 def solve(
@@ -74,10 +74,10 @@ def solve(
 
     def ends(oracle: Oracle, iterate: Iterate) -> np.ndarray:
         """At an optimum, or where the gap falls no faster than on the way to infinity."""
-        if not (near := is_near(iterate.step.gap, iterate.point.value, max(tol, 1e-10))).any():
+        if not (near := iterate.is_near(max(tol, 1e-10))).any():
             return near
         slow = (CONTRACTION * iterate.step.gap > iterate.previous_gap) & (iterate.moves > 1)
-        slow &= is_near(iterate.step.gap, iterate.point.value, 1e-13)
+        slow &= iterate.is_near(1e-13)
         return (
             _is_polished(iterate, tol, in_float32=False) & _has_arrived(oracle, iterate, tol) | slow
         )
@@ -116,9 +116,9 @@ def _checked(oracle: Oracle, iterate: Iterate, near: np.ndarray, limits: Limits)
             (iterate.passes == before[members]) | pays & ~is_done(oracle, iterate)
         )
 
-    method = newton_steps.by_own_hessians(in_float32=True)
-    iterate = host_loop.descend(
-        oracle, method, host_loop.unvalued(iterate), goes_on, Derivatives(), False
+    method = newton_steps.by_own_hessians(oracle, in_float32=True)
+    iterate = descent.descend(
+        oracle, method, iterate.without_value(), trials(Derivatives(), False), goes_on
     )
     value = np.where(is_done(oracle, iterate), iterate.point.value, np.inf)
     return iterate._replace(point=iterate.point._replace(value=value))

@@ -1,20 +1,21 @@
 """A curvature matrix for each member of a batch, without a copy for each where they share one."""
 
-__lazy_modules__ = ["scipy.linalg.lapack"]
-
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from geolr_jax.problems.oracle import Oracle
+from geolr_jax.threads import single_threaded_blas
 
 DAMPING = {True: 1e-6, False: 1e-13}  # Of the diagonal, by whether it was read in float32.
 MOST_INFLATION = {True: 3e4, False: 1e8}  # Of the inverse. Well short of 1 / damping.
 LARGEST = 2048  # Coordinates, of any matrix.
 HELD_CELLS = 2**24  # Of the arrays that a chunk of members holds.
 PROBES = 3
+MOST_BATCHED = 64  # Coordinates. With more, SciPy's Cholesky routines beat NumPy's general solve.
 FEW = 24  # Coordinates. With more, it pays to cut out those that are free, member by member.
 
 
@@ -56,7 +57,7 @@ class Hessians(NamedTuple):
     def solve(self, vectors: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
         """For vectors (members, size, count), among the coordinates that are free."""
         size = self.added.shape[1]
-        if size <= FEW:
+        if size <= (MOST_BATCHED if free is None else FEW):
             matrices = self.hessians[self.which]
             if self.updates is not None:
                 matrices += self.updates.mT * self._signs @ self.updates
@@ -64,11 +65,15 @@ class Hessians(NamedTuple):
                 matrices *= free[:, None] & free[..., None]
             matrices.reshape(len(matrices), -1)[:, :: size + 1] += self.added
             return solved(matrices, vectors)
-        found, everywhere = np.zeros(vectors.shape), np.arange(size)
+        with _lapack() as lapack:
+            return self._solve_each(lapack.dposv, vectors, free)
+
+    def _solve_each(self, dposv: Any, vectors: np.ndarray, free: np.ndarray | None) -> np.ndarray:
+        found, everywhere = np.zeros(vectors.shape), np.arange(self.added.shape[1])
         for member in range(len(found)) if free is None else np.flatnonzero(free.any(axis=1)):
             kept = everywhere if free is None else free[member].nonzero()[0]
             face = self.hessians[self.which[member]].take(kept, axis=0)
-            face = face if kept.size == size else face.take(kept, axis=1)
+            face = face if kept.size == everywhere.size else face.take(kept, axis=1)
             if self.updates is not None:
                 updates = self.updates[member].take(kept, axis=1)
                 face += updates.T * self._signs @ updates
@@ -97,6 +102,29 @@ def solved(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         regular, found = np.linalg.slogdet(matrices).sign != 0, np.full(vectors.shape, np.nan)
         found[regular] = np.linalg.solve(matrices[regular], vectors[regular])
         return found
+
+
+def inverse_factor(matrix: np.ndarray) -> np.ndarray | None:
+    """U⁻¹, where UᵀU is the matrix. None unless that is positive definite."""
+    try:
+        factor = np.linalg.cholesky(matrix, upper=True)
+    except np.linalg.LinAlgError:
+        return None
+    if not np.isfinite(factor).all():
+        return None
+    if len(factor) <= MOST_BATCHED:
+        return np.linalg.inv(factor)
+    with _lapack() as lapack:
+        return lapack.dtrtri(factor)[0]
+
+
+@contextmanager
+def _lapack() -> Iterator[Any]:
+    """SciPy's routines, which are slow to load and bring a second BLAS to limit."""
+    from scipy.linalg import lapack
+
+    with single_threaded_blas():
+        yield lapack
 
 
 def curve_upwards(oracle: Oracle, hessians: np.ndarray, among: np.ndarray) -> np.ndarray:

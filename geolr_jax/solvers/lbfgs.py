@@ -4,17 +4,14 @@ Folds, resamples and a sample of tall data have nearly the curvature of the whol
 step needs only the gradient, which for a batch is two matrix products with the shared X.
 """
 
-__lazy_modules__ = ["scipy.linalg.lapack"]
-
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
 
 from geolr_jax.problems.oracle import FLOAT32_NOISE, Oracle
 from geolr_jax.problems.problem import Point
-from geolr_jax.solvers.descent import Step, is_curved
-from geolr_jax.solvers.host_loop import Method
+from geolr_jax.solvers.descent import Method, Step, is_curved
+from geolr_jax.solvers.hessians import inverse_factor
 
 MEMORY = 20
 
@@ -34,10 +31,8 @@ class Preconditioner(NamedTuple):
         """For ridges between these two, which are nearly multiples of each other."""
         l2 = np.sqrt(np.maximum(weakest, 1e-6 * strongest) * strongest)
         floor = 10 * FLOAT32_NOISE * hessian.diagonal().max()
-        factor, failed = dpotrf(hessian + np.diag(l2 + floor))
-        if failed or not np.isfinite(factor).all():
+        if (basis := inverse_factor(hessian + np.diag(l2 + floor))) is None:
             return None
-        basis = dtrtri(factor, overwrite_c=True)[0]
         if np.any(strongest > 2 * weakest):
             basis = basis @ np.linalg.eigh(basis.T * l2 @ basis)[1]
         return cls(hessian, basis, (1 - l2 @ basis**2).clip(0), basis**2)
@@ -99,7 +94,7 @@ def method(preconditioner: Preconditioner | None, shares: Any = 1.0) -> Method:
         decrease = np.vecdot(gradient, r)
         return Step(-r, decrease, decrease / 2, None)
 
-    def learn(oracle: Oracle, pairs: Pairs, s: np.ndarray, y: np.ndarray) -> Pairs:
+    def learn(oracle: Oracle, pairs: Pairs, s: np.ndarray, y: np.ndarray, _: Any) -> Pairs:
         # A strong penalty shrinks the margins, and so scales the loss's curvature as a whole.
         planes = oracle.scaling.by_plane(s)
         modelled = planes if preconditioner is None else _times(planes, preconditioner.hessian)

@@ -24,21 +24,21 @@ def exact(
         hessian = Curvature.of(matrix)
     else:
         hessian = stage.curvature(point.theta).plus(stiffness)
-    method = newton.method(breakpoints, damping) if direct else conjugate_gradients.METHOD
+    method = newton.method(damping) if direct else conjugate_gradients.METHOD
     if stage.loss.unit_normal:
         hessian = sphere.tangent_curvature(stage, point, hessian)
         point = sphere.tangent_point(stage, point)
         method = method._replace(radius=lambda theta: norm(theta) / 2)
     if not direct:
         step = conjugate_gradients.step(hessian, point, breakpoints, damping)
-        return method, descent.begin(method, step, point), hessian
+        return method, descent.begin(stage, method, step, point, passes=0), hessian
     if stage.loss.unit_normal:
         matrix = jax.vmap(hessian.times)(jnp.eye(theta.size, dtype=theta.dtype))
     if stage.loss.unit_normal or not stage.loss.convex:
         matrix = newton.convexified(matrix, breakpoints.orthant(point.theta, point.gradient).free)
     return (
         method,
-        descent.begin(method, matrix, point),
+        descent.begin(stage, method, matrix, point, passes=0),
         hessian._replace(diagonal=jnp.diagonal(matrix)),
     )
 

@@ -9,21 +9,22 @@ from jax.scipy.linalg import cho_factor, cho_solve
 
 from geolr_jax.operators.blocks import dot
 from geolr_jax.problems.orthants import Breakpoints
-from geolr_jax.problems.problem import Point
+from geolr_jax.problems.problem import Point, Problem
 from geolr_jax.solvers import active_set
-from geolr_jax.solvers.descent import Method, Step
+from geolr_jax.solvers.descent import Method, Step, is_curved
 from geolr_jax.solvers.factoring import member_by_member
 
 
-def method(breakpoints: Breakpoints, damping: Array | float) -> Method:
+def method(damping: Array | float) -> Method:
     """`damping` inflates the diagonal by that share, so that collinear columns can be solved."""
 
-    def propose(hessian: Array, point: Point, guess: Array) -> Step:
-        return _step(damped(hessian, damping), point, breakpoints, guess)
+    def propose(problem: Problem, hessian: Array, point: Point, guess: Array) -> Step:
+        return _step(damped(hessian, damping), point, Breakpoints.of(problem), guess)
 
-    def learn(hessian: Array, s: Array, y: Array) -> Array:
+    def learn(_: Problem, hessian: Array, s: Array, y: Array, accepted: Array) -> Array:
         gained, lost = bfgs_terms(dot(damped(hessian, damping), s), s, y)
-        return hessian + jnp.outer(gained, gained) - jnp.outer(lost, lost)
+        updated = hessian + jnp.outer(gained, gained) - jnp.outer(lost, lost)
+        return jnp.where(accepted & is_curved(s, y), updated, hessian)
 
     return Method(propose, learn)
 

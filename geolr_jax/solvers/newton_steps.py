@@ -7,16 +7,15 @@ import numpy as np
 from geolr_jax.problems.oracle import Oracle
 from geolr_jax.problems.problem import Point
 from geolr_jax.solvers import active_set, newton
-from geolr_jax.solvers.descent import Step, is_curved
+from geolr_jax.solvers.descent import Method, Step, is_curved
 from geolr_jax.solvers.hessians import Hessians, curve_upwards
-from geolr_jax.solvers.host_loop import Method
 from geolr_jax.trees import put
 
 MOST_UPDATES = 10
 MOST_FACES = 100  # A step that needs more has a singular Hessian, and ends the walk.
 
 
-def by_own_hessians(in_float32: bool) -> Method:
+def by_own_hessians(oracle: Oracle, in_float32: bool) -> Method:
     """The memory is the Hessians."""
 
     def propose(oracle: Oracle, hessians: np.ndarray, point: Point, guess: Any) -> Step:
@@ -24,7 +23,7 @@ def by_own_hessians(in_float32: bool) -> Method:
             hessians = _convexified(oracle, hessians, point)
         return _step(oracle, Hessians.of(oracle, hessians, in_float32), point, guess)
 
-    return Method(propose)
+    return Method(propose, may_stretch=not oracle.has_breakpoints)
 
 
 def _convexified(oracle: Oracle, hessians: np.ndarray, point: Point) -> np.ndarray:
@@ -56,7 +55,7 @@ def by_bfgs(hessian: np.ndarray, in_float32: bool) -> Method:
     def propose(oracle: Oracle, updates: BfgsUpdates, point: Point, guess: Any) -> Step:
         return _step(oracle, matrices(oracle, updates), point, guess)
 
-    def learn(oracle: Oracle, updates: BfgsUpdates, s: np.ndarray, y: np.ndarray) -> BfgsUpdates:
+    def learn(oracle: Oracle, updates: BfgsUpdates, s: Any, y: Any, _: Any) -> BfgsUpdates:
         expected = matrices(oracle, updates).times(s)
         learns = is_curved(s, y) & is_curved(s, expected) & (updates.learnt < MOST_UPDATES)
         for place, vector in enumerate(newton.bfgs_terms(expected, s, y)):

@@ -20,7 +20,7 @@ from geolr_jax.problems.orthants import Breakpoints
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
 from geolr_jax.programs import Computation, Keyed
-from geolr_jax.solvers.descent import choose
+from geolr_jax.trees import choose
 
 type Dataset = tuple[Rows, Rows | None]  # To train on, and held out. Each is one block.
 

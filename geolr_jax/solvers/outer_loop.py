@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems.problem import Point, Problem
+from geolr_jax.problems.problem import Problem, Trial
 from geolr_jax.solvers import (
     conjugate_gradients,
     descent,
@@ -21,9 +21,10 @@ from geolr_jax.solvers import (
     models,
     sphere,
 )
-from geolr_jax.solvers.descent import Iterate, Method, choose, is_near
+from geolr_jax.solvers.descent import Iterate, Method, is_near
 from geolr_jax.solvers.state import APPROACH, RETURN, TOL, Limits, Precision, State
 from geolr_jax.solvers.status import RUNNING, Status
+from geolr_jax.trees import choose
 
 MOST_DIRECT = 512  # Coordinates. Beyond them, forming the Hessian may not pay.
 LARGEST_HESSIAN = 4096
@@ -64,7 +65,7 @@ def advance(problem: Problem, state: State, limits: Limits, direct: bool) -> Sta
 
     # A last Newton step gains many digits, unless the damping holds it back. Then BFGS goes on.
     goal, passes = jnp.where(flat, tol**1.5, tol), limits.max_steps - state.steps
-    last = _walk(stage, method, first, lambda iterate: near(iterate, goal), passes, direct)
+    last = _descend(stage, method, first, lambda iterate: near(iterate, goal), passes, direct)
     progressed = flat | (last.point.value < first.point.value) | (state.blur != 1)
     progressed |= (last.moves > 0) & (not loss.smooth)  # Reaching a kink may gain nothing yet.
     moved = state._replace(
@@ -94,7 +95,7 @@ def advance(problem: Problem, state: State, limits: Limits, direct: bool) -> Sta
     return _limited(state, _rescue(stage, state, moved, last.point.value, limits), limits)
 
 
-def _walk(
+def _descend(
     stage: Problem,
     method: Method,
     first: Iterate,
@@ -108,22 +109,18 @@ def _walk(
     if barred := line_search.may_be_barred(stage):
         first = first._replace(length=line_search.best_length(stage, first))
 
-    def evaluate(theta: Array, _: Point) -> Point:
-        point = stage.evaluate(theta)
-        return sphere.tangent_point(stage, point) if loss.unit_normal else point
+    def evaluate(stage: Problem, iterate: Iterate) -> Trial:
+        point, size = stage.evaluate(iterate.ahead), abs(iterate.point.value) + (not loss.smooth)
+        point = sphere.tangent_point(stage, point) if loss.unit_normal else point
+        return Trial(point, 64 * jnp.finfo(size.dtype).eps * size)
 
-    def keep_going(iterate: Iterate) -> Array:
+    def goes_on(_: Problem, iterate: Iterate, __: None) -> Array:
         rejections = iterate.passes - iterate.moves
         enough = done(iterate) | (iterate.moves == moves) | barred & (rejections > 0)
-        return (
-            (rejections < MAX_REJECTIONS)
-            & (iterate.passes < passes)
-            & jnp.isfinite(iterate.step.gap)
-            & ((iterate.moves == 0) | ~enough)
-        )
+        within_limits = (rejections < MAX_REJECTIONS) & (iterate.passes < passes)
+        return within_limits & ((iterate.moves == 0) | ~enough)
 
-    noise = 64 * float(jnp.finfo(first.point.value.dtype).eps)
-    return descent.descend(evaluate, method, first, keep_going, noise, 0 if loss.smooth else 1)
+    return descent.descend(stage, method, first, evaluate, goes_on)
 
 
 def _limited(before: State, after: State, limits: Limits) -> State:

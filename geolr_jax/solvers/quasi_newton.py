@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.problems.derivatives import Derivatives
-from geolr_jax.problems.oracle import Oracle
-from geolr_jax.solvers import host_loop, newton_steps
-from geolr_jax.solvers.descent import Iterate, is_near
+from geolr_jax.problems.oracle import Oracle, trials
+from geolr_jax.solvers import descent, newton_steps
+from geolr_jax.solvers.descent import Iterate, Method, is_near
 from geolr_jax.solvers.exact_newton import MOST_CHECKS, NEAR, Outcome
 from geolr_jax.solvers.hessians import HELD_CELLS, Hessians
-from geolr_jax.solvers.host_loop import Method
 from geolr_jax.solvers.state import FINEST_TOL, Limits
 from geolr_jax.trees import put, take
 
@@ -64,11 +63,9 @@ def solve(oracle: Oracle, iterate: Iterate, plan: Plan, limits: Limits) -> Outco
         return ~(due & (iterate.moves > 0) | lags) & (iterate.passes < most - 1)
 
     wanted = Derivatives(value=not plan.in_float32)
-    iterate = host_loop.descend(oracle, plan.method, iterate, far, wanted, plan.in_float32)
+    iterate = descent.descend(oracle, plan.method, iterate, far, wanted, plan.in_float32)
     outcome = Outcome.of(oracle, iterate, np.zeros(plan.by_sample.size, bool))
-    near = is_near(iterate.step.gap, iterate.point.value, 1e3 * tol + 1e-7) & (
-        iterate.passes < most
-    )
+    near = iterate.is_near(1e3 * tol + 1e-7) & (iterate.passes < most)
     members = np.flatnonzero((plan.by_ridge | plan.by_sample) & near)
     by_sample = oracle.samples[plan.by_sample]
     sampled = by_sample.size if oracle.loss.params else np.unique(by_sample).size
@@ -87,7 +84,7 @@ def _checked(
     by_ridge, by_sample = plan.by_ridge[members], plan.by_sample[members]
     proven, sampled = np.zeros(members.size, bool), None
     if by_sample.any():
-        sampled = plan.sampled(members, host_loop.ahead(oracle, iterate))
+        sampled = plan.sampled(members, oracle.feasible(iterate.ahead))
         by_sample = by_sample & sampled.sound
     last_by_sample = iterate.passes + MOST_CHECKS
 
@@ -115,8 +112,8 @@ def _checked(
         ended = holds & is_near(gap, value, max(tol * plan.polish, FINEST_TOL))
         return ~ended & hopeful & (iterate.passes < most)
 
-    iterate = host_loop.descend(
-        oracle, plan.method, host_loop.unvalued(iterate), unproven, Derivatives(), False
+    iterate = descent.descend(
+        oracle, plan.method, iterate.without_value(), trials(Derivatives(), False), unproven
     )
     return Outcome.of(oracle, iterate, proven)
 

@@ -11,11 +11,11 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.blocks import dot
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
-from geolr_jax.solvers.descent import choose
 from geolr_jax.solvers.discriminants import Discriminant, of_all_rows, of_near_rows
 from geolr_jax.solvers.outer_loop import NARROWING
 from geolr_jax.solvers.state import Precision, State
 from geolr_jax.solvers.status import Status
+from geolr_jax.trees import choose
 
 PROBES = [2.0**power for power in range(-40, 41)]
 SINGLE_COLUMNS = 2
