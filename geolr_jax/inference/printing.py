@@ -1,6 +1,6 @@
 """An inference as a page: what was fitted, the table, the tests, and what is missing."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -8,16 +8,12 @@ from geolr_jax.inference.estimates import Estimates, has_baseline
 from geolr_jax.inference.intervals import Test
 from geolr_jax.inference.validity import NAMES, NO_PROFILE
 from geolr_jax.inputs.categories import level_name
-from geolr_jax.inputs.tabular import Page
-
-if TYPE_CHECKING:
-    from geolr_jax.inference.results import Inference
 
 FEW_CLUSTERS = 30
 
 
-def page(inference: "Inference", estimates: Estimates) -> Page:
-    fit, sample = inference.fit, estimates.sample
+def heading(estimates: Estimates, level: float, weights_are: str) -> list[str]:
+    fit, sample = estimates.fit, estimates.sample
     labels = [repr(label) for label in fit.classes.tolist()]
     if len(labels) == 2:
         classes = f"The positive label is {labels[1]}, against {labels[0]}."
@@ -26,19 +22,22 @@ def page(inference: "Inference", estimates: Estimates) -> Page:
     else:
         classes = "Each class has its own plane."
     firth = " with Firth's correction" * fit.recipe.firth
-    heading = [f"Loss {fit.loss}{firth}, on {sample.size:,} observations. {classes}"]
-    heading += references(estimates)
-    if inference.weights_are == "repeats":
-        heading.append(f"Weights count as repeats of the {sample.counts.size:,} rows.")
+    lines = [f"Loss {fit.loss}{firth}, on {sample.size:,} observations. {classes}"]
+    lines += references(estimates)
+    if weights_are == "repeats":
+        lines.append(f"Weights count as repeats of the {sample.counts.size:,} rows.")
     if sample.is_weighted:
-        kind = "Class weights" if inference.weights_are == "repeats" else "Weights"
-        heading.append(f"{kind} count as sampling weights.")
+        kind = "Class weights" if weights_are == "repeats" else "Weights"
+        lines.append(f"{kind} count as sampling weights.")
     if not estimates.obstacle:
-        heading.append(_method(estimates, inference.level))
-    columns = inference.to_dict()
-    columns = {n: c for n, c in columns.items() if n not in ("odds_lower", "odds_upper")}
-    notes = reasons(estimates) + [NO_PROFILE] * (NAMES[NO_PROFILE] in columns["note"])
-    return Page(heading, legible(columns), _measures(inference) + list(dict.fromkeys(notes)))
+        lines.append(_method(estimates, level))
+    return lines
+
+
+def notes(estimates: Estimates, columns: dict[str, Any]) -> list[str]:
+    """Explain each value that is missing from the table, giving each reason once."""
+    failed_profile = [NO_PROFILE] * (NAMES[NO_PROFILE] in columns["note"])
+    return list(dict.fromkeys(reasons(estimates) + failed_profile))
 
 
 def references(estimates: Estimates) -> list[str]:
@@ -47,12 +46,12 @@ def references(estimates: Estimates) -> list[str]:
 
 
 def reasons(estimates: Estimates) -> list[str]:
-    notes = list(dict.fromkeys(filter(None, estimates.in_table_order(estimates.why))))
+    lines = list(dict.fromkeys(filter(None, estimates.in_table_order(estimates.why))))
     if estimates.fit.separation and not estimates.obstacle:
-        notes.append("The other weights are those of the rows that are not separated.")
+        lines.append("The other weights are those of the rows that are not separated.")
     if 0 < (groups := estimates.sample.cluster_count) < FEW_CLUSTERS and not estimates.obstacle:
-        notes.append(f"With only {groups} groups, clustered errors tend to be too small.")
-    return notes
+        lines.append(f"With only {groups} groups, clustered errors tend to be too small.")
+    return lines
 
 
 def legible(columns: dict[str, Any]) -> dict[str, Any]:
@@ -77,23 +76,20 @@ def _method(estimates: Estimates, level: float) -> str:
     return f"Errors are {kind}. Intervals are Wald's, at {percent}."
 
 
-def _measures(inference: "Inference") -> list[str]:
-    measures = {
-        "Log-likelihood": (inference.log_likelihood, ",.2f"),
-        "AIC": (inference.aic, ",.2f"),
-        "BIC": (inference.bic, ",.2f"),
-        "McFadden's R²": (inference.pseudo_r2, ".3f"),
+def measures(
+    log_likelihood: float | None, aic: float | None, bic: float | None, pseudo_r2: float | None
+) -> list[str]:
+    named = {
+        "Log-likelihood": (log_likelihood, ",.2f"),
+        "AIC": (aic, ",.2f"),
+        "BIC": (bic, ",.2f"),
+        "McFadden's R²": (pseudo_r2, ".3f"),
     }
-    known = [
-        f"{name} {value:{form}}" for name, (value, form) in measures.items() if value is not None
-    ]
-    lines = [f"{'; '.join(known)}."] * bool(known)
-    if inference.errors == "model":
-        return lines + _test("Likelihood-ratio", inference.lr_test)
-    return lines + _test("Wald", inference.wald_test)
+    known = [f"{name} {value:{form}}" for name, (value, form) in named.items() if value is not None]
+    return [f"{'; '.join(known)}."] * bool(known)
 
 
-def _test(name: str, test: Test | None) -> list[str]:
+def overall_test(name: str, test: Test | None) -> list[str]:
     if test is None:
         return []
     return [f"{name} test of all weights: χ²({test.df}) = {test.statistic:,.2f}, p {_p(test.p)}."]

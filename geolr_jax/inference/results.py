@@ -183,7 +183,15 @@ class Inference(Paged):
         return sentences(self._estimates, self.level)
 
     def _page(self) -> Page:
-        return printing.page(self, self._estimates)
+        heading = printing.heading(self._estimates, self.level, self.weights_are)
+        columns = {n: c for n, c in self.to_dict().items() if n not in ("odds_lower", "odds_upper")}
+        footer = printing.measures(self.log_likelihood, self.aic, self.bic, self.pseudo_r2)
+        if self.errors == "model":
+            footer += printing.overall_test("Likelihood-ratio", self.lr_test)
+        else:
+            footer += printing.overall_test("Wald", self.wald_test)
+        footer += printing.notes(self._estimates, columns)
+        return Page(heading, printing.legible(columns), footer)
 
     def _level(self, level: float | None) -> float:
         return self.level if level is None else level

@@ -70,9 +70,13 @@ def report(
         printable=printable,
         metric=METRICS[settings["metric"]].title,
         scores=Image.of(ablations.ablation(result), "Held-out scores of each loss and penalty"),
-        tables={each: printing.columns(result, each) for each in result.conditions},
+        tables={
+            each: printing.columns(result.rows, result.settings, each) for each in result.conditions
+        },
         colors={name: style.color(name) for name in settings["losses"]},
-        notes=printing.footer(result, by_condition=len(result.conditions) <= 2),
+        notes=printing.footer(
+            result.rows, result.settings, by_condition=len(result.conditions) <= 2
+        ),
         planes={} if X is None else _planes(result, X, y),
         curves=losses and Image.of(margins.losses(losses), "Each loss against the margin"),
         settings={name: _shown(value) for name, value in settings.items() if name != "command"},

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from math import comb
 from textwrap import fill
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from geolr_jax.fitting.results import describe
 from geolr_jax.inference.metrics import METRICS
@@ -11,51 +11,52 @@ from geolr_jax.inputs.tabular import printable, text_table
 from geolr_jax.solvers.status import Status
 from geolr_jax.studies.ablation.conditions import CLEAN, KINDS, Condition
 
-if TYPE_CHECKING:
-    from geolr_jax.studies.ablation.result import Ablation
-
 type Rows = list[dict[str, Any]]
 type Columns = dict[str, list[str]]
 
 
-def report(result: "Ablation", in_full: bool) -> str:
-    settings, blocks = result.settings, []
+def tables(
+    rows: Rows, settings: dict[str, Any], conditions: list[Condition], in_full: bool
+) -> list[str]:
+    """Tabulate every measure under each condition, or else the main metric by corruption level."""
+    blocks = []
     if in_full:
-        for condition in result.conditions:
-            rows = _under(result, condition)
-            blocks.append(f"Trained {condition}\n{text_table(_scores(rows), most=None)}")
-            blocks.append(text_table(_others(rows, settings), most=None))
+        for condition in conditions:
+            own = _under(rows, condition)
+            blocks.append(f"Trained {condition}\n{text_table(_scores(own), most=None)}")
+            blocks.append(text_table(_others(own, settings), most=None))
     else:
         metric = settings["metric"]
-        for name in dict.fromkeys(each.corruption for each in result.conditions[1:]):
+        for name in dict.fromkeys(each.corruption for each in conditions[1:]):
             heading = f"{METRICS[metric].title}, by the share of {KINDS[name].title}"
-            blocks.append(f"Held-out {heading}\n{_by_level(result.rows, name, metric)}")
-    blocks.append("\n".join(footer(result, in_full)))
-    interrupted = ["Interrupted: these are the rows that were finished."] * (not result.complete)
-    finding, losses = result.finding, len(result.settings["losses"])
+            blocks.append(f"Held-out {heading}\n{_by_level(rows, name, metric)}")
+    return blocks
+
+
+def conclusion(finding: str, losses: int) -> str:
     if losses > 2 and "cannot tell" in finding:
         finding += (
             f" That allows for all {comb(losses, 2)} pairs; fewer losses are told apart sooner."
         )
-    return "\n\n".join([*blocks, *interrupted, fill(printable(finding), 80)])
+    return fill(printable(finding), 80)
 
 
-def columns(result: "Ablation", condition: Condition) -> Columns:
-    """Every measure, as text."""
-    rows = _under(result, condition)
-    return _scores(rows) | _others(rows, result.settings)
+def columns(rows: Rows, settings: dict[str, Any], condition: Condition) -> Columns:
+    """Format every measure under one condition as text."""
+    own = _under(rows, condition)
+    return _scores(own) | _others(own, settings)
 
 
-def footer(result: "Ablation", by_condition: bool) -> list[str]:
-    folds, seeds = result.settings["folds"], len(result.settings["seeds"])
+def footer(rows: Rows, settings: dict[str, Any], by_condition: bool) -> list[str]:
+    folds, seeds = settings["folds"], len(settings["seeds"])
     lines = [f"Mean ± standard error over {folds} folds{f' × {seeds} seeds' * (seeds > 1)}."]
-    if unconverged := _unconverged(result.rows, by_condition):
+    if unconverged := _unconverged(rows, by_condition):
         lines += ["Folds that did not all converge:", *unconverged]
     return lines
 
 
-def _under(result: "Ablation", condition: Condition) -> Rows:
-    return [row for row in result.rows if Condition.of(row) == condition]
+def _under(rows: Rows, condition: Condition) -> Rows:
+    return [row for row in rows if Condition.of(row) == condition]
 
 
 def _labels(rows: Rows) -> Columns:

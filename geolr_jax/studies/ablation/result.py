@@ -68,7 +68,15 @@ class Ablation(Tabular):
 
     def details(self) -> str:
         """Every measure under every condition, as text."""
-        return printing.report(self, in_full=True)
+        return self._report(in_full=True)
 
     def __repr__(self) -> str:
-        return printing.report(self, in_full=len(self.verdicts) <= 2)
+        return self._report(in_full=len(self.verdicts) <= 2)
+
+    def _report(self, in_full: bool) -> str:
+        blocks = printing.tables(self.rows, self.settings, self.conditions, in_full)
+        blocks.append("\n".join(printing.footer(self.rows, self.settings, by_condition=in_full)))
+        if not self.complete:
+            blocks.append("Interrupted: these are the rows that were finished.")
+        blocks.append(printing.conclusion(self.finding, len(self.settings["losses"])))
+        return "\n\n".join(blocks)
