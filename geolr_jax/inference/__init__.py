@@ -1,1 +1,1 @@
-"""Reading a fitted plane: how sure its weights are, and how well it does on rows."""
+"""Standard errors, tests and influence for a fit, and metrics of its predictions."""

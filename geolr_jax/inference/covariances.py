@@ -14,7 +14,7 @@ from geolr_jax.inference.samples import Sample
 from geolr_jax.operators.row_blocks import RowBlocks
 
 FLATTEST = 1e-13
-BLOCK = 2**22  # Rows × planes × columns of the root that are held at once.
+BLOCK = 2**22  # This caps the rows × planes × root columns that are in memory at once.
 
 
 class Flat(Exception):
@@ -22,7 +22,7 @@ class Flat(Exception):
 
 
 class Response(NamedTuple):
-    """A row moves some planes' γ by `bread` times its slopes ⊗ its features, and its weight."""
+    """The influence function: a row moves γ by `bread` @ (slopes ⊗ features), times its weight."""
 
     bread: np.ndarray
     slopes: np.ndarray
@@ -30,19 +30,28 @@ class Response(NamedTuple):
 
 @dataclass(frozen=True)
 class Covariance:
-    """Of γ, as a square root, so that no digits cancel in the errors of its combinations."""
+    """The covariance of γ, which holds each plane's weights and then its score at `origin`.
+
+    It is stored as a square root, so that no digits cancel in the errors of linear combinations.
+    """
 
     root: np.ndarray  # (planes, d + 1, any)
     origin: np.ndarray
     null: np.ndarray
 
     def error(self, gradients: np.ndarray) -> np.ndarray:
-        """Of functions with gradients (..., planes, d + 1). NaN if the rows leave one open."""
+        """Return delta-method standard errors for gradients of shape (..., planes, d + 1).
+
+        The error is NaN for a function that the data do not identify.
+        """
         errors = np.linalg.norm(np.tensordot(gradients, self.root, 2), axis=-1)
         return np.where(self.leaves_open(gradients).any(axis=-1), np.nan, errors)
 
     def row_errors(self, X: Any, slopes: np.ndarray) -> np.ndarray:
-        """Of each row's functions with these slopes in its scores: (rows, functions, planes)."""
+        """Return delta-method standard errors for functions of each row's scores.
+
+        `slopes` holds their derivatives in the scores, with shape (rows, functions, planes).
+        """
         n, roots, errors = X.shape[0], self.root.mT, np.empty(slopes.shape[:2])
         if not n:
             return errors
@@ -61,14 +70,14 @@ class Covariance:
 
     @property
     def terms(self) -> np.ndarray:
-        """(d + 1, d + 1): the gradient of each weight, and of the intercept."""
+        """The (d + 1, d + 1) Jacobian of the weights and the intercept with respect to γ."""
         terms = np.eye(self.origin.size + 1)
         terms[-1, :-1] = -self.origin
         return terms
 
     @property
     def of_terms(self) -> np.ndarray:
-        """The root, for the user's weights and intercepts."""
+        """The square root of the covariance of the user's weights and intercepts."""
         root = self.root.copy()
         root[:, -1] -= self.origin @ root[:, :-1]
         root[:, self.leaves_open(self.terms)] = np.nan
@@ -78,7 +87,7 @@ class Covariance:
 def covariance(
     fit: Fit, likelihood: Likelihood, sample: Sample, errors: str, expected: bool
 ) -> Covariance:
-    """At the likelihood's θ = 0."""
+    """Return the covariance at θ = 0, which must be the likelihood's optimum."""
     design, planes = likelihood.design, len(likelihood.scores)
     if errors == "model":
         inner = np.linalg.cholesky(_inverse(likelihood.information(likelihood.scores, expected)))
@@ -100,7 +109,10 @@ def covariance(
 
 
 def small_sample_factor(sample: Sample, errors: str, weights: int) -> float:
-    """On the variance: n / (n − k), or with G clusters G / (G − 1) · (n − 1) / (n − k)."""
+    """Return HC1's factor on the variance.
+
+    It is n / (n − k), or with G clusters G / (G − 1) · (n − 1) / (n − k).
+    """
     if errors != "hc1":
         return 1
     n, groups = sample.size, sample.cluster_count
@@ -124,7 +136,7 @@ def _response(fit: Fit, part: Likelihood, w: np.ndarray, expected: bool) -> Resp
     curvature = part.information(part.scores, expected)
     if not fit.loss.unit_normal:
         return Response(_in_gamma(part, _inverse(curvature)), slopes)
-    # Along the sphere, whose own bend adds to the loss's.
+    # Restrict the Hessian of the Lagrangian to the tangent space of the unit sphere.
     stretch = fit.scale[:, None] * part.design.basis[:-1]
     outward, gradient = (fit.scale * w) @ stretch, part.design.pull(part.weight * slopes)[0]
     curvature -= (gradient @ outward) / (outward @ outward) * stretch.T @ stretch
@@ -135,7 +147,10 @@ def _response(fit: Fit, part: Likelihood, w: np.ndarray, expected: bool) -> Resp
 
 
 def _between_means(part: Likelihood, w: np.ndarray, scale: np.ndarray) -> Response:
-    """That plane is a function of the two class means, and a row moves its own class's."""
+    """Return the influence function of a linear loss's plane.
+
+    That plane depends only on the two class means, and each row moves the mean of its own class.
+    """
     moving, sides = part.design.basis.any(axis=1), np.array([1 - part.labels, part.labels], float)
     features = np.zeros_like(part.design.basis)  # [x − origin, 1] = features @ z
     features[moving] = np.linalg.inv(part.design.basis[moving]).T

@@ -19,9 +19,9 @@ from geolr_jax.operators.row_blocks import RowBlocks
 from geolr_jax.probabilities import log_probabilities
 from geolr_jax.problems.derivatives import elementwise
 
-NUDGE = 1e-4  # Of a score. A central difference over it is the slope to about nine digits.
+NUDGE = 1e-4  # A central difference over this step in a score is accurate to about nine digits.
 
-type Move = dict[int, Any]  # For some features, the change in each row.
+type Move = dict[int, Any]  # This maps a feature's index to its change in each row.
 
 
 class Change(NamedTuple):
@@ -29,12 +29,12 @@ class Change(NamedTuple):
 
     column: int
     level: Any
-    start: Move  # From the rows as they are.
+    start: Move  # This moves the observed rows to where the step begins.
     step: Move
 
     @property
     def feature(self) -> int:
-        """The first that it moves: of a numeric column, its own."""
+        """The first feature that the step moves, which for a numeric column is its own."""
         return next(iter(self.step))
 
 
@@ -74,7 +74,7 @@ class MarginalEffects(Paged):
 
 
 class Effects:
-    """Means over the sample, weighted as in the fit."""
+    """Computes effects as means over the sample, with the fit's row weights."""
 
     def __init__(self, estimates: Estimates) -> None:
         self.fit, self.covariance, data = estimates.fit, estimates.covariance, estimates.sample.data
@@ -115,12 +115,12 @@ class Effects:
         return column if change.level is None else f"{column}[{level_name(change.level)}]"
 
     def shift(self, move: Move) -> np.ndarray:
-        """Of the scores."""
+        """Return the change in the scores when the features change by `move`."""
         parts = (np.outer(change, self.w[:, index]) for index, change in move.items())
         return sum(parts, np.zeros(self.scores.shape))
 
     def of(self, change: Change, span: float = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each class: the effect on its probability, on its mean log, and the first's error.
+        """Return each class's effect on probability and on log-probability, and the first's error.
 
         For a numeric column they are slopes, or the rates over a span from each row's value.
         """
@@ -134,7 +134,7 @@ class Effects:
         return chance, log, np.where(error > 0, error, np.nan)
 
     def _slopes(self, feature: int) -> Move:
-        """Of each feature in this one."""
+        """Return the derivative of every feature with respect to this one."""
         encoding, slopes = self.fit.encoding, {feature: np.ones(self.share.size)}
         for index in self.products.get(feature, ()):
             others = list(term := encoding.terms[index])
@@ -175,7 +175,7 @@ def marginal_effects(estimates: Estimates, level: float) -> MarginalEffects:
 
 
 def arbitrary(estimates: Estimates, change: Change) -> str:
-    """Why the rows leave this effect open, if they do."""
+    """Return the reason why the data do not identify this effect, or "" if they do."""
     features, covariance = list(change.step), estimates.covariance
     why = estimates.why[..., features][np.isnan(estimates.estimate[..., features])]
     if not why.size:
@@ -188,7 +188,7 @@ def arbitrary(estimates: Estimates, change: Change) -> str:
 
 
 def log_slopes(loss: MarginLoss, scores: np.ndarray, classes: int) -> np.ndarray:
-    """Of the log of the link, before the classes' probabilities are scaled to sum to 1."""
+    """Return the derivative of the log inverse link, before the probabilities are normalised."""
     if classes > 2 and loss.softmax:
         return np.ones_like(scores)
     link: Any = loss.log_probability or (lambda score: jnp.log(loss.probability(score)))  # type: ignore[misc]

@@ -27,7 +27,7 @@ def has_baseline(fit: Fit) -> bool:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimates:
-    """On the last axis of each array are a plane's weights, and then its intercept."""
+    """The last axis of each array holds a plane's weights, and then its intercept."""
 
     fit: Fit
     errors: str
@@ -45,7 +45,7 @@ class Estimates:
 
     @cached_property
     def shown(self) -> np.ndarray:
-        """The terms that were estimated: not a missing intercept, nor softmax's first class."""
+        """A mask of the estimated terms. It omits an absent intercept and softmax's baseline."""
         shown = np.ones(joined(*self.fit.plane).shape, bool)
         shown[..., -1] = self.fit.recipe.fit_intercept
         if has_baseline(self.fit):
@@ -85,13 +85,13 @@ class Estimates:
         return why
 
     def reasons(self, missing: np.ndarray) -> np.ndarray:
-        """`why`, in the order of the table. What is missing without one had its profile fail."""
+        """Return `why` in table order. Any other missing value is put down to a failed profile."""
         failed = (self.why == "") & missing
         return self.in_table_order(np.where(failed, validity.NO_PROFILE, self.why))
 
     @cached_property
     def estimate(self) -> np.ndarray:
-        """A weight that the rows leave open is arbitrary, and so is not given."""
+        """The weights and intercepts, with NaN for those that the data do not identify."""
         arbitrary = np.isin(self.why, [validity.SEPARATED, validity.COLLINEAR]) & self.shown
         return np.where(arbitrary, np.nan, joined(*self.fit.plane))
 

@@ -19,7 +19,7 @@ SUMMARY += ("average_precision", "log_loss", "brier", "calibration_error")
 
 
 class Calibration(NamedTuple):
-    """Bins of about equal weight."""
+    """The predicted and observed frequencies of a class, in bins of about equal weight."""
 
     predicted: np.ndarray
     observed: np.ndarray
@@ -35,8 +35,8 @@ class Evaluation(Paged):
     """
 
     classes: np.ndarray
-    _rows: Predictions  # Of one fit, and all with weight.
-    _cutoff: Any = 0.0  # Or one for each row.
+    _rows: Predictions  # These come from one fit, and every row has positive weight.
+    _cutoff: Any = 0.0  # This may also hold a cutoff for each row.
 
     @property
     def loss(self) -> MarginLoss:
@@ -162,7 +162,10 @@ class Evaluation(Paged):
         return [1] if self.classes.size == 2 else np.flatnonzero(self.confusion.sum(1)).tolist()
 
     def _of_classes(self, name: str) -> float:
-        """Among several, a class that is never predicted has precision 0."""
+        """Return the positive class's measure, or with more classes the mean over those present.
+
+        In that mean, a class that is never predicted has precision 0.
+        """
         values = self.by_class[name][self._judged]
         return float(values[0] if self.classes.size == 2 else np.nan_to_num(values).mean())
 

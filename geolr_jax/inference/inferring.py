@@ -1,4 +1,4 @@
-"""`infer`: from a fit and its rows to the errors that are valid for them."""
+"""`infer`, which chooses and computes the standard errors that are valid for a fit."""
 
 from dataclasses import replace
 from typing import Any

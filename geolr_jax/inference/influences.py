@@ -1,4 +1,4 @@
-"""How far each row turns the plane."""
+"""The approximate effect on a fit of deleting each row."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ from geolr_jax.inputs.tabular import Tabular, text_table
 from geolr_jax.operators.containers import is_sparse
 from geolr_jax.operators.precision import on_float64_device
 
-MOST_CHANGES = 2**25  # Rows × weights that are kept, unless X itself has as many cells.
+MOST_CHANGES = 2**25  # This caps the rows × weights that are kept, unless X itself is as large.
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -20,7 +20,7 @@ class Predictions:
     scores: np.ndarray  # (fits, rows), or with several classes (fits, rows, classes).
     labels: np.ndarray
     weight: np.ndarray
-    of_folds: bool = False  # Then a class may be one that the training rows lacked.
+    of_folds: bool = False  # If True, the training rows may have lacked a class.
 
     @classmethod
     def of(cls, fits: Fits, rows: Dataset, of_folds: bool = False) -> "Predictions":
@@ -42,7 +42,7 @@ class Predictions:
 
     @cached_property
     def surprise(self) -> np.ndarray:
-        """−log of the probability that each row's own class was given."""
+        """The negative log of the probability predicted for each row's true class."""
         if self.loss.probability is None:
             return np.full(self.scores.shape[:2], np.nan)
         if self.classes == 2:
@@ -50,7 +50,7 @@ class Predictions:
         return -self.log_probabilities[:, np.arange(self.labels.size), self.labels]
 
     def ranks(self, label: int) -> np.ndarray:
-        """What orders the rows by how much they look like that class; of two, the positive."""
+        """Return scores that rank the rows for a class; with two classes, for the positive one."""
         if self.classes == 2:
             return self.scores
         ranks = self.scores if self.loss.probability is None else self.log_probabilities
@@ -124,7 +124,10 @@ def auc(p: Predictions) -> np.ndarray:
 
 
 def log_loss(p: Predictions) -> np.ndarray:
-    """A fold leaves out the classes that it never saw: every setting would score infinity."""
+    """Return the mean log-loss.
+
+    A fold omits the classes that it never trained on, or every setting would score infinity.
+    """
     if not p.of_folds or p.classes == 2:
         return p.mean(p.surprise)
     seen = ~np.isneginf(p.scores[:, np.arange(p.labels.size), p.labels])
@@ -142,8 +145,8 @@ def brier(p: Predictions) -> np.ndarray:
 class Metric(NamedTuple):
     measure: Callable[[Predictions], np.ndarray]
     title: str
-    complement: str | None = None  # The title of 1 − it, where higher is better.
-    pools: str = "rows"  # It is a mean over "rows" or "classes", or it needs their "ranks".
+    complement: str | None = None  # If higher is better, this is the title of 1 − the metric.
+    pools: str = "rows"  # The metric is a mean over "rows" or "classes", or needs "ranks".
 
     @property
     def needs_probabilities(self) -> bool:
@@ -154,7 +157,7 @@ class Metric(NamedTuple):
         return self.complement or self.title
 
     def as_cost(self, values: np.ndarray) -> np.ndarray:
-        """Turned so that lower is better."""
+        """Convert the metric's values so that lower is better."""
         return 1 - values if self.complement else values
 
 
@@ -170,13 +173,13 @@ METRICS = {
 
 
 def default_costs(p: Predictions) -> tuple[str, np.ndarray]:
-    """The title of the default metric, as a cost, and each row's part in it."""
+    """Return the title of the default metric as a cost, and each row's cost."""
     costs = 1.0 - p.right if p.loss.probability is None else p.surprise
     return as_metric(None, p.loss).cost_title, costs
 
 
 def as_metric(name: str | None, loss: MarginLoss) -> Metric:
-    """By default log-loss, or accuracy for a loss that gives no probabilities."""
+    """Look up a metric. The default is log-loss, or accuracy for a loss without probabilities."""
     if name is None:
         name = "accuracy" if loss.probability is None else "log_loss"
     if name not in METRICS:

@@ -1,4 +1,4 @@
-"""Rows' predictions by fits that did not train on them."""
+"""Predictions for rows by fits that did not train on them."""
 
 from dataclasses import dataclass
 from typing import Any

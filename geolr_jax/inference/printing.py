@@ -1,4 +1,4 @@
-"""An inference as a page: what was fitted, the table, the tests, and what is missing."""
+"""The text around an inference's table: what was fitted, the tests, and why values are missing."""
 
 from typing import Any
 
@@ -55,7 +55,7 @@ def reasons(estimates: Estimates) -> list[str]:
 
 
 def legible(columns: dict[str, Any]) -> dict[str, Any]:
-    """Without the columns that are empty, and with few digits where more would say nothing."""
+    """Drop the empty columns, and round z and p for display."""
     columns = {n: c for n, c in columns.items() if any(v == v and v != "" for v in c)}
     if "p" in columns:
         columns["z"] = ["–" if np.isnan(z) else f"{z:.2f}" for z in columns["z"]]

@@ -1,4 +1,4 @@
-"""Tests and intervals from the likelihood itself, with all other weights refitted."""
+"""Profile-likelihood tests and intervals, which fix one weight and refit all the others."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +12,7 @@ from geolr_jax.fitting.likelihoods import Likelihood, Minimum
 
 MOST_TRIES = 100
 CLOSE = 1e-5
-SMALL = 2**16  # Rows × weights².
+SMALL = 2**16  # Further minima are sought only if rows × weights² is at most this.
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Profile:
         return self.likelihood(self.likelihood.zero)[0]
 
     def null_value(self, offset: Any, intercept: bool) -> float:
-        """With every weight at 0."""
+        """Return the least objective of the null model, in which every weight is 0."""
         design, scores = self.likelihood.design, np.zeros_like(self.likelihood.scores)
         if offset is not None:
             scores += offset - intercept * offset.mean(axis=-1, keepdims=True)
@@ -38,13 +38,19 @@ class Profile:
         return null.minimum(null.zero, np.kron(np.eye(len(scores[null.free])), level).T).value
 
     def rise(self, term: np.ndarray, change: float) -> float:
-        """In twice the value, once the term with this gradient in γ has changed by so much."""
+        """Return the likelihood-ratio statistic for moving a term from its estimate by `change`.
+
+        `term` is the term's gradient with respect to γ.
+        """
         way, within, _ = self._ways(term)
         found = self.likelihood.minimum(change * way, within)
         return self._rise(self._or_lower(found, within))
 
     def reach(self, term: np.ndarray, estimate: float, z: float) -> float:
-        """The change, of the sign of z, at which the rise is z². Newton's method on its root."""
+        """Return the change in the term, with the sign of z, at which `rise` equals z².
+
+        It is found by safeguarded Newton's method on the square root of `rise`.
+        """
         way, within, se = self._ways(term)
         # Firth's profile can fall again, and an interval must hold 0 if the test accepts that.
         holds_zero = (
@@ -63,18 +69,19 @@ class Profile:
             better = change + (z - root) * root / slope if slope > 0 else np.inf
             if abs(root - z) < CLOSE * z:
                 return sign * better
-            high = high if high - low > 1e-6 * low else np.inf  # It stood on a higher branch.
+            # If the bracket has collapsed, its upper end came from a worse local minimum.
+            high = high if high - low > 1e-6 * low else np.inf
             fallback = 2 * change if np.isinf(high) else (low + high) / 2
             change = better if low < better < min(high, 4 * change) else fallback
         return np.nan
 
     def _rise(self, found: Minimum) -> float:
-        """NaN if the refit failed, or beats what was taken for the optimum."""
+        """Return twice the objective's increase, or NaN if the refit failed or beat the fit."""
         rise = 2 * (found.value - self.least)
         return max(rise, 0) if found.reached and rise > -1e-6 else np.nan
 
     def _or_lower(self, found: Minimum, within: np.ndarray) -> Minimum:
-        """Firth's objective can have several minima. On small data, others are sought."""
+        """On small data, look for a lower minimum, since Firth's objective can have several."""
         rows = self.likelihood
         if (
             not (rows.firth and within.size and rows.is_delicate)
@@ -96,7 +103,11 @@ class Profile:
         return self.likelihood.information(self.likelihood.scores, expected=False)
 
     def _ways(self, term: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """The cheapest move that adds 1 to the term, the moves that keep it, and its error."""
+        """Return three things for a term, from the quadratic approximation of the objective.
+
+        They are the cheapest step that adds 1 to the term, a basis of the steps that leave it
+        unchanged, and its standard error.
+        """
         gradient = (term[self.likelihood.free] @ self.likelihood.design.basis).ravel()
         way = np.linalg.solve(self._information, gradient)
         return way / (way @ gradient), null_space(gradient[None]), np.sqrt(way @ gradient)

@@ -1,4 +1,4 @@
-"""What `infer` finds: the estimates, and what follows from them all together."""
+"""The result of `infer`: estimates, intervals, and tests of the model as a whole."""
 
 from dataclasses import dataclass
 from functools import cached_property

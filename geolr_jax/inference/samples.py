@@ -1,4 +1,4 @@
-"""How rows stand for observations, and so which errors are right."""
+"""How rows map to observations, which decides the kind of standard error that is valid."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,9 +14,9 @@ from geolr_jax.inputs.options import WEIGHTS_ARE
 
 @dataclass(frozen=True)
 class Sample:
-    """A row is `counts` observations, each of which weighs `factors`."""
+    """Each row stands for `counts` observations, each with the sampling weight `factors`."""
 
-    data: Dataset  # Its rows with weight, which is the product of the two.
+    data: Dataset  # Only rows of positive weight are kept. A weight is count × factor.
     counts: np.ndarray
     factors: np.ndarray
     clusters: np.ndarray | None
@@ -30,7 +30,7 @@ class Sample:
         if np.any(counts != counts.round()):
             raise ValueError("With weights_are='repeats', sample_weight must be whole numbers.")
         factors = data.weight[0, used] / counts[used]
-        if not batch.options.firth:  # Whose penalty alone depends on the weights' scale.
+        if not batch.options.firth:  # Only Firth's penalty depends on the scale of the weights.
             factors = factors / factors.max()
         if (ids := group_ids(groups, used.size)) is not None:
             ids = np.unique(ids[used], return_inverse=True)[1]
@@ -55,7 +55,7 @@ class Sample:
 
     @property
     def is_weighted(self) -> bool:
-        """Then the weighted loss is no likelihood."""
+        """Whether there are sampling weights, under which the loss is not a likelihood."""
         return not np.allclose(self.factors, 1, rtol=1e-12, atol=0)
 
     @property

@@ -1,4 +1,4 @@
-"""A fit in plain words. They say what goes with what, and nothing of cause."""
+"""Sentences that describe a fit. They state associations, and make no causal claim."""
 
 from typing import Any
 
@@ -65,7 +65,7 @@ def _sentence(estimates: Estimates, level: float, effects: Effects, change: Chan
 def _doubt(estimates: Estimates, level: float, change: Change, effect: float, error: float) -> str:
     if estimates.obstacle:
         return f" It has no test ({validity.NAMES[estimates.obstacle]})."
-    if estimates.fit.classes.size == 2 and len(change.step) == 1:  # As the table has it.
+    if estimates.fit.classes.size == 2 and len(change.step) == 1:  # Use the table's p-value.
         unsure = not estimates.p[change.feature] < 1 - level
     elif np.isnan(error):
         return " It has no test."
@@ -79,12 +79,12 @@ def _spread(effects: Effects, change: Change) -> float:
 
 
 def _round_step(values: np.ndarray) -> float:
-    """A power of ten near the column's spread."""
+    """Return a power of ten near the column's standard deviation."""
     step = 10.0 ** np.floor(np.log10(2 * values.std() or 1))
     return max(step, 1.0) if np.all(values == values.round()) else step
 
 
 def _ratio(ratio: Any) -> str:
-    """With two digits of its distance from 1."""
+    """Format a ratio so that its distance from 1 shows two significant digits."""
     digits = int(np.clip(1 - np.floor(np.log10(abs(ratio - 1) + 1e-9)), 2, 6))
     return f"{ratio:.{digits}f}" if 0.1 < ratio < 10 else f"{ratio:.3g}"

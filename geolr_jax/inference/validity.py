@@ -56,7 +56,7 @@ NAMES = {
 
 
 def obstacle(fit: Fit, sample: Sample) -> str:
-    """What leaves every weight without a p-value, if anything does."""
+    """Return the reason why no weight has a p-value, or "" if there is none."""
     factor, *bounds = fit.recipe.restrictions
     first = int(fit.classes.size > 2 and fit.loss.softmax)  # Softmax's first class is held at 0.
     if np.any((fit.l1 + fit.l2) * factor):
@@ -72,7 +72,10 @@ def obstacle(fit: Fit, sample: Sample) -> str:
 
 
 def rests_on_few_groups(design: Design, terms: np.ndarray, sample: Sample) -> np.ndarray:
-    """For each term: whether the groups' shares in its variance make three equal ones or fewer."""
+    """Flag each term whose variance comes from effectively three clusters or fewer.
+
+    The effective number is (Σ s)² / Σ s², where s is a cluster's share in the variance.
+    """
     if sample.clusters is None:
         return np.zeros(len(terms), bool)
     shares = (
@@ -83,7 +86,7 @@ def rests_on_few_groups(design: Design, terms: np.ndarray, sample: Sample) -> np
 
 
 def overlapping(fit: Fit, sample: Sample) -> Sample:
-    """The rows that separation leaves in doubt. In the limit, the others tell nothing."""
+    """Keep the rows on the separating plane. In the limit, the others carry no information."""
     if not fit.separation:
         return sample
     w, b = fit.separation.plane

@@ -17,15 +17,17 @@ from geolr_jax.plots import style
 from geolr_jax.plots.models import Model, by_name, lines_of
 from geolr_jax.probabilities import predicted
 
-FAR = 8  # Times the upper quartile of deviations. A row beyond would squeeze all the others.
-UNASKED = sentinel("UNASKED")  # The offset, in a picture that takes none.
+# A row is far beyond this many upper quartiles of the deviations. Drawing it would squeeze the
+# rest.
+FAR = 8
+UNASKED = sentinel("UNASKED")  # This is the offset of a picture that takes none.
 
 
 @dataclass(frozen=True)
 class Scene:
     points: Any  # (rows, inputs): the features before any products.
     titles: list[str]
-    scale: np.ndarray  # Of every feature: the length that counts as 1.
+    scale: np.ndarray  # For each feature, this is the length that counts as 1.
     labels: np.ndarray
     classes: list[str]
     weight: np.ndarray
@@ -38,7 +40,7 @@ class Scene:
     def of(
         cls, fits: Any, X: Any, y: Any, sample_weight: Any = None, offset: Any = UNASKED
     ) -> Scene:
-        """The first fit says how to read the rows. Those of weight 0 are left out."""
+        """Encode the rows as the first fit does, and leave out those of weight 0."""
         named = by_name(fits)
         for each in named.values():
             if isinstance(each, Fit):
@@ -118,7 +120,7 @@ def titles_of(encoding: Encoding) -> list[str]:
 
 
 def sample(labels: np.ndarray, most: int) -> np.ndarray:
-    """About so many rows, at random but always the same. A rare class gets over its share."""
+    """Draw about `most` rows with a fixed seed, oversampling rare classes."""
     if labels.size <= most:
         return np.arange(labels.size)
     counts = np.bincount(labels)
@@ -127,7 +129,7 @@ def sample(labels: np.ndarray, most: int) -> np.ndarray:
 
 
 def spaced(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most so many, at even steps from the first."""
+    """Return at most `most` rows, evenly spaced from the first."""
     return rows[:: max(1, ceil(rows.size / most))]
 
 

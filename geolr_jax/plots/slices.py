@@ -14,14 +14,15 @@ from geolr_jax.plots.scenes import padded
 
 class Slice(NamedTuple):
     titles: list[str]
-    planes: Callable[[np.ndarray], Plane]  # At places, of the shape (count, axes).
-    places: Callable[[Plane], np.ndarray]  # Of planes: the nearest in the slice.
+    planes: Callable[[np.ndarray], Plane]  # This maps coordinates of shape (count, axes) to planes.
+    # This maps planes to the nearest coordinates in the slice.
+    places: Callable[[Plane], np.ndarray]
     limits: np.ndarray  # (axes, 2)
     note: str = ""
 
 
 def chosen(fit: Fit, tracks: list[Plane], X: Any, weights: Sequence[Any] | None) -> Slice:
-    """Where the fit has at most two degrees of freedom, the slice holds them all."""
+    """Choose the slice to draw. It covers a fit with at most two degrees of freedom in full."""
     mean = np.asarray(X.mean(axis=0, dtype=float)).ravel()
     spread = _spread(X, mean) if fit.recipe.fit_intercept else _spread(X, 0 * mean)
     names, planes = fit.terms + fit.intercept_terms, np.size(fit.intercept)
@@ -65,7 +66,7 @@ def chosen(fit: Fit, tracks: list[Plane], X: Any, weights: Sequence[Any] | None)
 
 
 def _by_angle(fit: Fit, visited: Plane, mean: np.ndarray, spread: np.ndarray, moves: bool) -> Slice:
-    """A unit normal in two dimensions is an angle. Its plane also has a distance from the mean."""
+    """Parametrise a 2-D plane by the angle of its unit normal and its distance from the mean."""
 
     def planes(places: np.ndarray) -> Plane:
         angle = np.radians(places[:, 0])

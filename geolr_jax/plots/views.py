@@ -1,4 +1,4 @@
-"""A scene of any dimension, seen in two."""
+"""Projects a scene of any dimension onto two axes."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,17 +13,17 @@ from geolr_jax.plots.models import Model
 from geolr_jax.plots.scenes import Scene, sample, titles_of
 from geolr_jax.probabilities import predicted
 
-MOST_ROWS = 5000  # That decide which direction is widest.
+MOST_ROWS = 5000  # At most this many rows are used to find the direction of most variance.
 APART = 1e-9  # Normals closer than this, in radians, are one direction.
 
 
 def flat(scene: Scene) -> Scene:
-    """In its own two columns, or else projected."""
+    """Return the scene as it is if it has two columns, and otherwise its projection."""
     return scene if scene.points.shape[1] == 2 else projected(scene)
 
 
 def projected(scene: Scene) -> Scene:
-    """Along the first normal, and the widest direction left.
+    """Project onto the first normal, and the direction of most variance orthogonal to it.
 
     That is sought among the normals of the named models, if they differ. So two planes, or
     three classes, are seen edge on, and every point is on its true side.
@@ -56,7 +56,7 @@ def projected(scene: Scene) -> Scene:
     models, guess = [], np.linalg.lstsq(covariances @ axes.T, covariances)[0].T
     for model, (w, b) in zip(scene.models, planes, strict=True):
         seen = w * scale @ axes.T
-        # What the view lacks of a score is guessed from the two coordinates, by least squares.
+        # The part of a score outside the view is estimated from the two axes by least squares.
         seen = seen + (w * scale - seen @ axes) @ guess
         plane = Plane(seen, b + w @ mean - seen @ start)
         models.append(model._replace(plane=plane, encoding=Encoding(None, 2)))
@@ -89,7 +89,7 @@ class _Standardized:
         return (self.X.T @ along - self.mean * along.sum()) / self.scale / along.size
 
     def widest(self, span: np.ndarray, taken: np.ndarray | None) -> np.ndarray:
-        """The direction of most variance across `taken`; within the span, if that has room."""
+        """Find the direction of most variance orthogonal to `taken`, in the span if possible."""
         has_room = len(span) > (taken is not None)
 
         def allowed(direction: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ class _Standardized:
         return direction / np.linalg.norm(direction) * np.sign(max(direction, key=abs))
 
     def most_telling(self, normals: list[np.ndarray], first: np.ndarray | None) -> np.ndarray:
-        """Two directions from which these models' scores are best guessed; one of them `first`."""
+        """Return the two directions that best predict these models' scores, including `first`."""
         sizes = [np.sqrt(sum(w @ self.covariance_times(w) for w in own)) or 1 for own in normals]
         every = np.vstack([own / size for own, size in zip(normals, sizes, strict=True)])
         if first is not None:
@@ -120,7 +120,7 @@ class _Standardized:
         return _basis(np.vstack([ways[1] if first is None else first, ways[0]]))
 
     def described(self, direction: np.ndarray, names: list[str]) -> str:
-        """By the features that account for most of the variance along it."""
+        """Name a direction by the features that account for most of the variance along it."""
         shares = np.abs(direction * self.covariance_times(direction))
         top = np.argsort(-shares, kind="stable")[:2]
         top = top[shares[top] >= shares[top[0]] / 4]
@@ -140,7 +140,10 @@ def _on_features(model: Model, richest: Model) -> Plane:
 
 
 def _normals(plane: Plane) -> np.ndarray:
-    """Of several classes, only the differences between those that can be predicted matter."""
+    """Return a plane's normals. With several classes, centre those that can be predicted.
+
+    Only the differences between those classes affect a prediction.
+    """
     if plane.w.ndim == 1:
         return plane.w[None]
     present = plane.w[np.isfinite(plane.b)]

@@ -1,4 +1,4 @@
-"""What a threshold is chosen for, and the one that serves it best."""
+"""The criteria for choosing a decision threshold, and the search for the best one."""
 
 from dataclasses import dataclass
 from numbers import Real
@@ -37,7 +37,7 @@ class Aim:
         return curve.precision >= (self.precision or 0) - 1e-12
 
     def cutoff(self, curve: Curve) -> float:
-        """Midway to the next score. Infinite if no precision is enough."""
+        """Return the best cutoff, midway between two scores, or ∞ if none is precise enough."""
         if self.precision is not None:
             if not (met := self.is_precise(curve)).any():
                 return np.inf
@@ -52,14 +52,15 @@ class Aim:
         return float(levels[best[best.size // 2] + np.arange(2)].mean())
 
     def cutoffs_by_fold(self, held_out: Predictions, rows: np.ndarray, folds: list[Fold]) -> Any:
-        """For each prediction, of that row, the cutoff that the other folds' rows would choose."""
+        """Choose each prediction's cutoff on the other folds. `rows` holds their row numbers."""
         cutoffs = np.full(rows.size, np.nan)
         for fold in folds:
             others = ~np.isin(rows, fold.test)
             if np.unique(held_out.labels[others]).size < 2:
                 raise ValueError("To choose a fold's threshold, the others must have both classes.")
             waiting = np.flatnonzero(~others & np.isnan(cutoffs))
-            own = waiting[np.unique(rows[waiting], return_index=True)[1]]  # Of its own repeat.
+            # A row has one prediction per repeat, so take the first that has no cutoff yet.
+            own = waiting[np.unique(rows[waiting], return_index=True)[1]]
             parts = held_out.scores[0], held_out.labels == 1, held_out.weight
             cutoffs[own] = self.cutoff(Curve.of(*(part[others] for part in parts)))
         return cutoffs

@@ -14,7 +14,7 @@ from geolr_jax.solvers.status import Status
 from geolr_jax.studies.resamples import Resampler
 from geolr_jax.trees import take
 
-BLOCK = 2**22  # Predictions held at once.
+BLOCK = 2**22  # This caps the predictions that are in memory at once.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +28,8 @@ class Bootstrap(Tabular):
     fits: Fits  # (resamples,)
     level: float
     _drawn: str
-    _mostly_zero: np.ndarray  # Such a column is 0 where it is constant, so the intercept is spared.
+    # If a resample makes such a column constant, it is 0 and does not affect the intercept.
+    _mostly_zero: np.ndarray
     _resampler: Resampler
 
     def counts(self, resample: int) -> np.ndarray:
@@ -78,7 +79,7 @@ class Bootstrap(Tabular):
 
     @cached_property
     def _estimates(self) -> np.ndarray:
-        """The coefficients and then the intercept. NaN where a resample says nothing of one."""
+        """Each resample's coefficients and intercept, with NaN for those it does not identify."""
         fits, fit = self.fits, self.fit
         unpenalised = (fit.l1 + fit.l2) * fit.recipe.restrictions.factor.min(axis=0) == 0
         silent = fits._constant & ~fit._constant & unpenalised
@@ -95,7 +96,10 @@ class Bootstrap(Tabular):
 
     @cached_property
     def _deviations(self) -> np.ndarray:
-        """A separated fit stands in for infinity, so its own value says nothing of the spread."""
+        """The standard deviations over resamples.
+
+        A separated fit's finite weights stand in for infinite ones, so they measure no spread.
+        """
         estimates, fit, status = self._estimates, self.fit, self.fits.status
         deviations = np.ma.masked_invalid(estimates).std(axis=0, ddof=1).filled(np.nan)
         loose = (fit.l1 + fit.l2) * fit.recipe.restrictions.factor == 0
@@ -114,7 +118,7 @@ class Bootstrap(Tabular):
         ends, known = np.full((2, flat.shape[1]), np.nan), ~np.isnan(flat).all(axis=0)
         ends[:, known] = np.nanquantile(flat[:, known], tails, axis=0)
 
-        # A separated fit stands in for infinity, so an end that falls on one is not finite.
+        # An endpoint that falls on a diverging weight of a separated fit is really infinite.
         order, counts = np.argsort(flat, axis=0), np.sum(~np.isnan(flat), axis=0)
         for end, tail, side, outward in zip(ends, tails, (-1, 1), (np.floor, np.ceil), strict=True):
             members = order[outward(tail * (counts - 1)).astype(int), np.arange(counts.size)]

@@ -61,7 +61,7 @@ def bootstrap(
     weight = batch.data.weight[0]
     ids = group_ids(batch.data.of_all_rows("groups", groups), weight.size)
     resampler = Resampler.of(weight, ids, weights_are, batch.options.seed)
-    # Only a compiled pass over rows that stay on accelerators can use counts that do too.
+    # Counts can stay on an accelerator only if the rows do too, and are read by compiled code.
     X, placement = batch.data.features.values, batch.placement
     stays = placement.accelerated and not (is_streamed(X) or hosts_of(X).many or is_sparse(X))
     resampler = resampler._replace(on_device=stays and resampler.repeats is None)

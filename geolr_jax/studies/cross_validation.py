@@ -125,7 +125,7 @@ def validated(
 
 
 def _solved(grid: Grid, samples: list[Fold], refits: Refits, progress: bool | None) -> Fits:
-    """(samples, settings). The samples that share an X are one batch."""
+    """Return fits of shape (samples, settings). Samples that share an X are solved as one batch."""
 
     def training(numbers: np.ndarray, data: Dataset, chosen: np.ndarray) -> Dataset:
         return data.within(np.stack([samples[s].counts(data.labels.size) for s in numbers[chosen]]))

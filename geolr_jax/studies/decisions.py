@@ -1,4 +1,4 @@
-"""From held-out predictions to scores, a threshold, or probabilities."""
+"""Evaluation, threshold choice and calibration, from held-out predictions."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,7 +22,8 @@ from geolr_jax.studies.grids import Grid
 from geolr_jax.studies.validation import Validation
 
 FOLDS = 5
-RIDGE = 0.04  # On the summed loss: a prior of 5 log-odds per median deviation of the scores.
+# This L2 strength on the summed loss is a prior of 5 log-odds per median deviation of the scores.
+RIDGE = 0.04
 
 
 class Given(NamedTuple):
@@ -143,7 +144,7 @@ def _fit_of(model: Any) -> Fit:
 
 
 def _predictions(fit: Fit, model: Any, rows: Given) -> tuple[Predictions, np.ndarray]:
-    """Of the rows that have weight and a score, and which those are. Each repeat has its own."""
+    """Return the predictions and positions of scored rows of positive weight, over all repeats."""
     data = Dataset.like(fit, rows.X, rows.y, rows.offset, rows.sample_weight, True, rows.mesh)
     offset = None if data.offset is None else data.offset.T
     if isinstance(model, Validation):
@@ -200,7 +201,7 @@ def _held_out(
 
 
 def _cross_validated(batch: Batch, X: Any, folds: Any, groups: Any, seed: int) -> CrossValidation:
-    """The batch's one problem. Each fold learns its encoding from X anew."""
+    """Cross-validate the batch's single problem. Each fold learns its own encoding from X."""
     data, options = batch.data, replace(batch.options, init=None, seed=seed)
     if data.encoding.is_learnt:
         data = replace(data, source=Source(X, options, stacked=False, known=data.encoding))

@@ -40,18 +40,18 @@ class Refits:
 
     @property
     def places(self) -> np.ndarray:
-        """Of each fold, among results that come group by group."""
+        """The position of each fold in results that are ordered by group."""
         return np.concatenate(self.groups).argsort()
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, Dataset]]:
-        """Each group with its rows, which are made anew so that only one copy exists."""
+        """Yield each group with its dataset, encoded on demand so that only one copy exists."""
         for group in self.groups:
             encoding = self.encodings[group[0]]
             is_common = self._effect(encoding) == self._effect(self.data.encoding)
             yield group, self.data if is_common else self.data.encoded_by(encoding)
 
     def labelled(self, fits: Fits) -> Fits:
-        """Fits of the shape (folds, settings), each with its fold's encoding."""
+        """Attach each fold's encoding to fits of shape (folds, settings)."""
         fits = replace(fits, encoding=self.data.encoding)
         if all(encoding == fits.encoding for encoding in self.encodings):
             return fits
@@ -59,7 +59,7 @@ class Refits:
         return FoldFits(**vars(fits), encodings=encodings)
 
     def _effect(self, encoding: Encoding) -> Any:
-        """Encodings with the same effect give the same X."""
+        """Return a key that is equal for encodings that give the same X."""
         if (source := self.data.source) is None:
             return None
         fills = [encoding.fills[at] for at in source.with_gaps] if encoding.fills else []
@@ -89,7 +89,7 @@ class FoldFits(Fits):
 
 
 def by_encoding(fits: Fits) -> Iterator[tuple[np.ndarray, Fits]]:
-    """The members of a flat batch that share one, and their fits."""
+    """Yield the indices and fits of each set of members of a flat batch that share an encoding."""
     ids = list(map(id, fits.encodings)) if isinstance(fits, FoldFits) else [0] * len(fits)
     for members in rows_by_id(np.unique(ids, return_inverse=True)[1]):
         yield members, fits[members]

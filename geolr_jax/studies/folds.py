@@ -14,13 +14,13 @@ from geolr_jax.operators.out_of_core import Remote
 
 
 class Fold(NamedTuple):
-    """Rows by their positions. Only those with weight are tested on."""
+    """The positions of a fold's test and training rows. Test rows all have positive weight."""
 
     test: np.ndarray
     train: np.ndarray | None = None  # None stands for all others.
 
     def counts(self, n: int) -> np.ndarray:
-        """How often each row is trained on; a mask if none is twice."""
+        """Return how often each row is trained on, as a mask if no row is repeated."""
         if self.train is None:
             mask = np.ones(n, bool)
             mask[self.test] = False
@@ -32,7 +32,7 @@ class Fold(NamedTuple):
 def as_folds(
     folds: Any, data: Dataset, rng: np.random.Generator, groups: Any = None, repeats: int = 1
 ) -> list[Fold]:
-    """From a count of stratified folds, a fold id for each row, a splitter, or its splits."""
+    """Make folds from a count (stratified), a fold id for each row, a splitter, or its splits."""
     used, groups = data.weight[0] > 0, data.of_all_rows("groups", groups)
     ids = group_ids(groups, used.size)
     if isinstance(folds, Integral):
@@ -105,7 +105,7 @@ def _require_apart(index: int, fold: Fold, used: np.ndarray, ids: np.ndarray | N
 
 
 def independent_folds(folds: list[Fold]) -> float:
-    """How many the test rows would make without overlap. Repeats bring no new rows."""
+    """Return the number of disjoint folds that the test rows would fill. Repeats add nothing."""
     tested = np.zeros(1 + max(fold.test.max(initial=0) for fold in folds), bool)
     for fold in folds:
         tested[fold.test] = True

@@ -24,15 +24,16 @@ from geolr_jax.studies.scales import Scales
 from geolr_jax.trees import take
 
 SIZE = 50
-TALL = 10  # Rows per column.
+TALL = 10  # Data with at least this many rows per column count as tall.
 FLAT = 0.02  # The scores' standard deviation at the start of an L2 grid.
-CLEARANCE = 1e-7  # Past the strength at which the last weight vanishes, for rounding errors.
-PROBES, ROUNDS = 9, 3  # Of a search for that strength. They find it to about 2%.
+# An L1 grid starts this far above the strength that zeroes every weight, to allow for rounding.
+CLEARANCE = 1e-7
+PROBES, ROUNDS = 9, 3  # These let the search find that strength to about 2%.
 
 
 @dataclass(frozen=True)
 class Grid:
-    settings: Batch  # A member for each, on all rows. Automatic strengths hold 1.
+    settings: Batch  # This has one member per setting, on all rows. Automatic strengths are 1.
     automatic: tuple[str, ...]
     depth: float | None
 
@@ -59,7 +60,7 @@ class Grid:
         return len(self.settings)
 
     def on(self, samples: int = 1, sampler: Sampler = Dataset.of_samples) -> Batch:
-        """Every setting on each sample, sample by sample."""
+        """Return a batch of every setting on every sample, ordered by sample."""
         batch = self.settings.repeated_on(np.arange(samples))
         if not self.automatic:
             return batch
@@ -70,12 +71,12 @@ class Grid:
         return replace(batch, penalty=batch.penalty._replace(**strengths))
 
     def _strengths(self, firsts: Batch) -> dict[str, np.ndarray]:
-        """Each of the shape (samples, settings)."""
+        """Return each automatic grid of strengths, with shape (samples, settings)."""
         scales, ends = Scales.of(firsts), {}
         steepness = (
             2 * abs(elementwise(MarginLoss.slope, np.zeros(1), take(firsts.loss, 0))[0]) or 1.0
         )
-        # With few rows the classes come apart under a weak penalty, so a grid stops sooner.
+        # With few rows a weak penalty lets the classes separate, so the grid stops sooner.
         rows_per_column = np.count_nonzero(self.settings.data.weight[0]) / scales.mean.shape[1]
         tall = rows_per_column >= TALL
         if "l2" in self.automatic:
@@ -99,12 +100,15 @@ def _is_auto(strength: Any) -> bool:
 
 
 def _by_default_solver(options: Options) -> Options:
-    """A grid must not depend on how far an optimiser gets."""
+    """Use the default solver, so that a grid does not depend on how far an optimiser gets."""
     return replace(options, solver="auto", tol=Options.tol, max_steps=Options.max_steps)
 
 
 def _flattening_l2(batch: Batch, scales: Scales) -> np.ndarray:
-    """So strong a ridge makes w proportional to the pull, and the scores' spread `FLAT`."""
+    """Return the L2 strength at which the scores have the standard deviation `FLAT`.
+
+    Under so strong a penalty, w is proportional to the negative gradient at 0.
+    """
     X, normals = batch.data.features.values, scales.per_l2(scales.pull)
     centers = batch.options.fit_intercept * np.vecdot(normals, scales.mean[:, None])
     squares = np.zeros(centers.shape)
@@ -120,7 +124,7 @@ def _flattening_l2(batch: Batch, scales: Scales) -> np.ndarray:
 
 
 def _emptying_l1(batch: Batch, ample: np.ndarray) -> np.ndarray:
-    """The weakest L1 that leaves the fewest weights. `ample` is surely enough."""
+    """Return the weakest L1 strength that leaves the fewest weights. `ample` is an upper bound."""
     loss, (_, lower, upper) = batch.loss, batch.restrictions
     if loss.unit_normal or not (loss.convex and loss.smooth) or np.any((lower > 0) | (upper < 0)):
         return _searched_l1(batch, ample)
@@ -140,7 +144,10 @@ def _strongest_urge(batch: Batch) -> np.ndarray:
 
 
 def _searched_l1(batch: Batch, ample: np.ndarray) -> np.ndarray:
-    """Where a slope cannot tell, as at a kink, on a sphere or among local optima, fits do."""
+    """Search for that strength by fitting.
+
+    The gradient does not give it for a loss with a kink, a unit normal or local optima.
+    """
     high, low, members = ample, 1e-5 * ample, np.arange(len(batch))
     probes = batch.take(members.repeat(PROBES))
     for _ in range(ROUNDS):

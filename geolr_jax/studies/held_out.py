@@ -61,7 +61,7 @@ def held_out_loss(
 
 
 def _in_order(fits: Fits, names: np.ndarray, targets: Any) -> Any:
-    """A table's targets are matched by name, if the fits know theirs."""
+    """Reorder a table's targets to match the fits' target names, if they have any."""
     if (wanted := getattr(fits, "names", None)) is None:
         return targets
     if lacking := set(wanted.tolist()) - set(known := names.tolist()):
@@ -72,7 +72,7 @@ def _in_order(fits: Fits, names: np.ndarray, targets: Any) -> Any:
 def measured(
     fits: Fits, folds: list[Fold], scored: np.ndarray, data: Dataset, metric: Metric
 ) -> np.ndarray:
-    """The metric of each fold and setting. NaN for a fold that is not `scored`."""
+    """Return the metric for each fold and setting, with NaN for a fold that is not `scored`."""
     values = np.full(fits.objective.shape, np.nan)
 
     def measure(fold: int) -> np.ndarray:
@@ -94,7 +94,7 @@ def measured(
 def _in_one_pass(
     fits: Fits, folds: list[Fold], scored: np.ndarray, data: Dataset, metric: Metric
 ) -> np.ndarray:
-    """A mean over rows adds up from its parts."""
+    """Accumulate a metric that is a weighted mean, in one pass over blocks of rows."""
     X, (count, settings) = data.features.values, fits.objective.shape
     sums = np.zeros((count, data.classes.size, 1 + settings))
     for fold, rows, scores in _scores(fits, folds, scored, X, data.offset):
@@ -113,7 +113,7 @@ def _in_one_pass(
 def _setting_by_setting(
     fits: Fits, folds: list[Fold], scored: np.ndarray, data: Dataset, metric: Metric
 ) -> np.ndarray:
-    """Ranks need all of a fold's scores at once, so each setting takes a pass."""
+    """Compute a rank metric in one pass per setting, since it needs all of a fold's scores."""
 
     def measure(setting: int) -> Iterator[float]:
         found = _test_scores(fits[:, setting], folds, scored, data.features.values, data.offset)
@@ -127,7 +127,7 @@ def _setting_by_setting(
 def out_of_fold(
     fits: Fits, folds: list[Fold], rows: Iterable[tuple[np.ndarray, Any]], offset: Any
 ) -> OutOfFold:
-    """Of one setting. `rows` pairs a mask of folds to score with the X that they see.
+    """Collect one setting's out-of-fold scores. `rows` pairs each mask of folds with their X.
 
     A fold that tests a row again begins a new repeat.
     """
@@ -149,7 +149,7 @@ def out_of_fold(
 def _test_scores(
     fits: Fits, folds: list[Fold], scored: np.ndarray, X: Any, offset: Any
 ) -> dict[int, np.ndarray]:
-    """Of one setting: those of each scored fold's test rows."""
+    """Return the scores of each scored fold's test rows, for one setting."""
     shape, chosen = fits.intercept.shape[1:], np.flatnonzero(scored).tolist()
     found = {fold: np.zeros((folds[fold].test.size, *shape)) for fold in chosen}
     for fold, rows, scores in _scores(fits, folds, scored, X, offset):
@@ -160,7 +160,7 @@ def _test_scores(
 def _scores(
     fits: Fits, folds: list[Fold], scored: np.ndarray, X: Any, offset: Any
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """In one pass over this process's rows: a fold, some of its test rows, and their scores."""
+    """Yield a fold, a block of its test rows and their scores, in one pass over the local rows."""
     by_fold = {int(fold): fits[fold].on_features() for fold in np.flatnonzero(scored)}
     for stretch, cells in parts(X):
         for fold, own in by_fold.items():

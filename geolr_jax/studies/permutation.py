@@ -1,4 +1,4 @@
-"""Whether the features tell anything about the labels, by fitting shuffled labels."""
+"""A permutation test of whether the features carry any information about the labels."""
 
 from dataclasses import dataclass, replace
 from typing import Any

@@ -12,7 +12,7 @@ from geolr_jax.programs import MEDIUM, compiled
 from geolr_jax.settings import own_settings
 from geolr_jax.threads import in_threads
 
-DEVICE_DRAWS = 2**24  # At once.
+DEVICE_DRAWS = 2**24  # This caps the draws that a device makes at once.
 MOST_REPEATS = 2**62
 RUN, RUN_DRAWS = 32, 2**18  # The most resamples, and draws, that share a random stream.
 
@@ -25,10 +25,10 @@ class Resampler(NamedTuple):
     """Draws units, which are rows or whole groups, with replacement."""
 
     seed: int
-    unit: np.ndarray  # Of each row. Rows without weight have the number `units`, never drawn.
+    unit: np.ndarray  # This is each row's unit. Rows of weight 0 get `units`, which is never drawn.
     units: int
-    repeats: np.ndarray | None  # How many like observations each unit stands for.
-    on_device: bool = False  # Then JAX draws, and so other resamples than NumPy would.
+    repeats: np.ndarray | None  # This counts the identical observations in each unit.
+    on_device: bool = False  # If True, JAX draws the resamples, which then differ from NumPy's.
 
     @classmethod
     def of(
@@ -48,7 +48,7 @@ class Resampler(NamedTuple):
         return cls(seed, unit, units, weight[used].astype(np.int64))
 
     def counts(self, indices: np.ndarray) -> Any:
-        """How often each row is in each of those resamples, given in rising order."""
+        """Return how often each row occurs in each resample. `indices` must be increasing."""
         if self.on_device:
             with own_settings():
                 return _drawn_on_device(jax.random.key(self.seed), indices, self.unit, self.units)
@@ -87,7 +87,7 @@ class Permuter(NamedTuple):
     """Shuffles the rows that have weight, within their groups."""
 
     seed: int
-    group: np.ndarray  # Of each row. One without weight is alone in its own.
+    group: np.ndarray  # This is each row's group. A row of weight 0 has a group to itself.
     by_group: np.ndarray
 
     @classmethod

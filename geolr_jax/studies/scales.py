@@ -1,4 +1,4 @@
-"""What the columns of each sample measure, so that grids and corruptions suit any units."""
+"""Column statistics of each sample, which let grids and corruptions suit any units."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,12 +11,13 @@ from geolr_jax.trees import take
 
 
 class Scales(NamedTuple):
-    """Of each member of a batch. Sizes are 0 for a weight that no penalty reaches."""
+    """Column statistics for each member of a batch. Sizes are 0 for an unpenalised weight."""
 
     mean: np.ndarray  # (members, d)
-    spread: np.ndarray  # About the mean, or about 0 without an intercept. 0 if constant.
-    deviation: np.ndarray  # About the mean in any case, unless that is 0.
-    pull: np.ndarray  # (members, planes, d): how fast log-loss falls along each weight, from 0.
+    # This is the RMS about the mean, or about 0 without an intercept. It is 0 if constant.
+    spread: np.ndarray
+    deviation: np.ndarray  # This is the standard deviation, or `spread` where that is 0.
+    pull: np.ndarray  # (members, planes, d): the negative gradient of log-loss at w = 0.
     unit: np.ndarray  # (members, planes, d): the size of a weight of 1, before its factor.
     factor: np.ndarray  # (planes, d)
 
@@ -36,11 +37,11 @@ class Scales(NamedTuple):
         return cls(origin + moments.mean, spread, deviation, pull, unit, batch.restrictions.factor)
 
     def per_l1(self, values: np.ndarray) -> np.ndarray:
-        """Values for each weight, over the slope of a unit L1 penalty on it."""
+        """Divide each weight's value by the slope of a unit L1 penalty on that weight."""
         return _over(values, self.factor * self.unit)
 
     def per_l2(self, values: np.ndarray) -> np.ndarray:
-        """The same, over the curvature of a unit L2 penalty."""
+        """Divide each weight's value by the curvature of a unit L2 penalty on that weight."""
         return _over(values, self.factor * self.unit**2)
 
     @property

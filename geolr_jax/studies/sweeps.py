@@ -19,7 +19,7 @@ from geolr_jax.inputs.tabular import Tabular, text_table
 from geolr_jax.losses import MarginLoss
 
 RATES = tuple(np.geomspace(1e-3, 1, 7))
-TRACKED = 2**24  # Coefficients × epochs × runs that are held at once.
+TRACKED = 2**24  # This caps the coefficients × epochs × runs that are in memory at once.
 FEWEST = 8
 
 
@@ -136,7 +136,7 @@ def sweep(
     parts = []
     with progress_bar(len(makers) * runs.shape[1], "runs", progress) as advance:
         for maker in makers.values():
-            for rate, seed in np.array_split(runs, _slab_count(batch, regime, runs.shape[1]), 1):
+            for rate, seed in np.array_split(runs, _chunk_count(batch, regime, runs.shape[1]), 1):
                 own = regime._replace(optimizer=maker, rates=rates[rate], seeds=drawn[seed])
                 chunk = batch.repeated_on(np.zeros(rate.size, int))
                 fits, trajectory, gap = run_batch(chunk, own._replace(advance=advance))
@@ -170,7 +170,7 @@ def _as_makers(given: Any) -> dict[str, Any]:
     return {str(name): maker for name, maker in given.items()}
 
 
-def _slab_count(batch: Batch, regime: Regime, runs: int) -> int:
+def _chunk_count(batch: Batch, regime: Regime, runs: int) -> int:
     n = batch.data.labels.size
     epochs = batch.options.max_steps / -(-n // (regime.batch_size or n)) + 1
     return -(-runs // max(FEWEST, int(TRACKED / epochs / np.prod(batch.data.coef_shape))))

@@ -1,4 +1,4 @@
-"""What cross-validation and leave-one-out find: a loss for each setting, and rows' predictions."""
+"""The result that cross-validation and leave-one-out share: losses and held-out predictions."""
 
 from dataclasses import dataclass
 from typing import Any

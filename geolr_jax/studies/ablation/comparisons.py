@@ -17,11 +17,12 @@ RISK = 0.05
 LABELS = ("loss", "penalty", "corruption", "level")
 AVERAGED = (*METRICS, "angle", "norm", "nonzeros")
 
-type Trials = list[dict[str, Any]]  # Of one row: a record for each seed and fold.
+# These are one result row's records, one for each seed and fold.
+type Trials = list[dict[str, Any]]
 
 
 class Overlap(NamedTuple):
-    """How much the folds of all seeds share."""
+    """How much the folds of all seeds overlap, which widens the intervals."""
 
     independent: float
     distinct: int
@@ -40,7 +41,7 @@ class Overlap(NamedTuple):
         if self.distinct < 2 or not np.isfinite(mean):
             return mean, np.nan, np.nan
         spread = differences.std(ddof=1)
-        if spread < 1e-12 < abs(mean):  # Folds can agree exactly only to within one row.
+        if spread < 1e-12 < abs(mean):  # A test fold cannot resolve less than one row.
             spread = 1 / self.tested
         error = spread * np.sqrt(1 / self.distinct + self.tested / self.trained)
         margin = stdtrit(self.distinct - 1, 1 - risk / 2) * error
@@ -72,13 +73,17 @@ def summary(trials: Trials, baseline: Trials | None, overlap: Overlap) -> dict[s
 
 
 def verdict(cells: list[Trials], metric: str, overlap: Overlap) -> dict[str, list[str]]:
-    """Under one condition: a loss is worse if the best cell beats it with every penalty."""
+    """Split the losses into best and worse, under one condition.
+
+    A loss is worse if, with every penalty, it is significantly behind the best loss and penalty.
+    """
     costs = [(t[0]["loss"], METRICS[metric].as_cost(_values(t, metric))) for t in cells]
     costs = [(loss, cost) for loss, cost in costs if np.isfinite(cost).all()]
     costs.sort(key=lambda cell: cell[1].mean())
     losses = list(dict.fromkeys(trials[0]["loss"] for trials in cells))
     losses = [loss for loss in losses if loss in dict(costs)]
-    risk = RISK / max(1, len(losses) * (len(losses) - 1) / 2)  # Any pair might have stood out.
+    # This is Bonferroni's correction over all pairs of losses.
+    risk = RISK / max(1, len(losses) * (len(losses) - 1) / 2)
     close = {loss for loss, cost in costs if not overlap.interval(cost - costs[0][1], risk)[1] > 0}
     return {
         "best": [loss for loss in losses if loss in close],

@@ -43,7 +43,7 @@ CLEAN = Condition("none", 0.0)
 
 
 def as_conditions(corruptions: Any) -> list[Condition]:
-    """The clean one first. From "all", names, or a dict from name to levels."""
+    """Parse "all", names, or a dict from name to levels. The clean condition comes first."""
     if isinstance(corruptions, str):
         corruptions = list(KINDS) if corruptions == "all" else [corruptions]
     if not isinstance(corruptions, Mapping):
@@ -67,7 +67,7 @@ def as_conditions(corruptions: Any) -> list[Condition]:
 
 
 def described(conditions: list[Condition]) -> str:
-    """Such as "on clean rows and with 5% or 10% labels flipped"."""
+    """Describe the conditions, as in "on clean rows and with 5% or 10% labels flipped"."""
     phrases = ["on clean rows"] * (CLEAN in conditions)
     for name, kind in KINDS.items():
         if levels := [each.percent for each in conditions if each.corruption == name]:

@@ -1,4 +1,4 @@
-"""Damage done to training rows. A level's damage is part of every higher level's."""
+"""Corruptions of the training rows. Each level includes the corruption of all lower levels."""
 
 __lazy_modules__ = ["scipy"]
 
@@ -20,7 +20,7 @@ MOST_NOISE_CELLS = 2**29
 class Damage(NamedTuple):
     """Rows to add, and for each level and fold the inner fold of every row, or −1."""
 
-    source: np.ndarray  # Of each added row: the row whose weight and offset it has.
+    source: np.ndarray  # Each added row takes its weight and offset from this row.
     X: Any
     labels: np.ndarray
     own: np.ndarray  # (levels, folds, rows)
@@ -37,7 +37,7 @@ def _other_labels(labels: np.ndarray, data: Dataset, rng: np.random.Generator) -
 
 
 def flip(data: Dataset, draw: Draw, levels: list[float]) -> Damage:
-    """A copy with another label takes a row's place, so that its true one can still be tested."""
+    """Flip labels by training on relabelled copies, so that the originals can still be tested."""
     rng = stream(draw.seed, "flip")
     order = rng.permutation(np.flatnonzero(data.weight[0]))
     counts = np.array([_count(level, order.size) for level in levels])
@@ -80,7 +80,8 @@ def outliers(
 def _center_and_sources(data: Dataset, draw: Draw, fold: int) -> tuple[np.ndarray, np.ndarray]:
     """The point that outliers move away from, and the rows that would end on their class's side.
 
-    The side is that of the class means, so no loss has a say. Zeros stay where most are zeros.
+    The class means define the sides, so that they do not depend on any loss. A column that is
+    mostly zero is centred at 0, which keeps its zeros.
     """
     rows, scales = np.flatnonzero(draw.inner[fold] >= 0), draw.scales
     X, labels, spread = data.features.values[rows], data.labels[rows], scales.spread[fold]
@@ -96,7 +97,8 @@ def imbalance(data: Dataset, draw: Draw, levels: list[float]) -> Damage:
     own = np.tile(draw.inner, (len(levels), 1, 1))
     for fold, inner in enumerate(draw.inner):
         totals = np.bincount(data.labels, data.weight[0] * (inner >= 0))
-        too_rare = np.bincount(data.labels, inner >= 0) < INNER_FOLDS  # To have any row dropped.
+        # Such a class has no row to spare.
+        too_rare = np.bincount(data.labels, inner >= 0) < INNER_FOLDS
         rarest = np.where(too_rare, np.inf, totals).argmin()
         rows = np.flatnonzero((data.labels == rarest) & (inner >= 0))
         rows = stream(draw.seed, "imbalance", fold).permutation(rows)

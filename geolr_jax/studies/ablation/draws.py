@@ -23,7 +23,7 @@ class Draw:
     seed: int
     folds: list[Fold]
     inner: np.ndarray  # (folds, rows): each training row's inner fold, and −1 for any other row.
-    scales: Scales  # Of each fold's clean training rows.
+    scales: Scales  # These are measured on each fold's clean training rows.
     refits: Refits  # The encodings that those rows give.
 
     @classmethod
@@ -53,12 +53,12 @@ class Draw:
 
 
 def stream(seed: int, purpose: str, fold: int = 0) -> np.random.Generator:
-    """One for each use, so that nothing drawn depends on what else the ablation holds."""
+    """Return a separate generator for each purpose, so that no draw depends on any other."""
     return np.random.default_rng([seed, crc32(purpose.encode()), fold])
 
 
 def _require_classes(batch: Batch, train: np.ndarray, folds: list[Fold]) -> None:
-    """Two must be in every fold. A rarer one is scored where it occurs."""
+    """Require two classes with enough rows in every fold. Others are scored where they occur."""
     rows = [batch.data.labels == label for label in range(batch.data.classes.size)]
     scarce = [
         (own.sum(), name)

@@ -61,7 +61,7 @@ def rules(saved: dict[str, Any]) -> Iterator[Rule]:
 
 
 def _of_settings() -> Iterator[Rule]:
-    """Those that describe the study. The options of its fits are only shown."""
+    """Check the settings that describe the study. The fit options are only displayed."""
     yield from map(record, ("losses", "corruptions"))
     yield from (count(name, least=1) for name in ("rows", "columns", "folds"))
     yield Rule("seeds", "a list of whole numbers", list_of(is_count))

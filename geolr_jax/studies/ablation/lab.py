@@ -28,7 +28,7 @@ from geolr_jax.trees import take
 
 class Cell(NamedTuple):
     template: Batch
-    kinds: list[str]  # Of penalty.
+    kinds: list[str]  # These are the kinds of penalty to try.
 
     @property
     def loss(self) -> MarginLoss:
@@ -97,7 +97,7 @@ class Lab:
     ) -> Trials:
         (name, kind, condition), fits, seed = key, outcome.fits[index], draw.seed
         if condition.corruption != "noise":
-            # Without its findings, which would keep the rows.
+            # Drop the lazy diagnostics, which would keep the data in memory.
             first = replace(fits[0], loss=self.cells[name].loss, _separation=None, _collinear=None)
             first = replace(first, encoding=draw.refits.encodings[0])
             self.fits.setdefault((name, kind, *condition), first)

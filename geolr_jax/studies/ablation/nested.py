@@ -16,7 +16,7 @@ from geolr_jax.studies.ablation import corruption
 from geolr_jax.studies.ablation.conditions import CLEAN, Condition
 from geolr_jax.studies.ablation.draws import INNER_FOLDS, Draw
 
-MOST_WEIGHTS = 2**25  # Samples × rows over one matrix.
+MOST_WEIGHTS = 2**25  # This caps the samples × rows that share one matrix.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Nested:
 
 
 def sharing(conditions: list[Condition], draw: Draw) -> list[list[Condition]]:
-    """The conditions, in runs that can use one matrix. Noise adds columns, so it shares none."""
+    """Group the conditions that can share a matrix. Noise adds columns, so it shares none."""
     by_rows = [each for each in conditions if each.corruption != "noise"]
     most = max(1, MOST_WEIGHTS // (draw.inner.size * (1 + INNER_FOLDS)))
     runs = [by_rows[start : start + most] for start in range(0, len(by_rows), most)]
@@ -40,7 +40,10 @@ def sharing(conditions: list[Condition], draw: Draw) -> list[list[Condition]]:
 def nest(
     data: Dataset, draw: Draw, conditions: list[Condition], distance: float, most_noise: float
 ) -> Nested:
-    """All levels of noise get the columns of `most_noise`, and so share compiled programs."""
+    """Build the nested folds under these conditions.
+
+    Every noise level is padded to the width of `most_noise`, so that they share compiled programs.
+    """
     if conditions[0].corruption == "noise":
         width = corruption.noise_count(data, most_noise)
         extra = corruption.noise(data, draw, conditions[0].level, width)
@@ -65,7 +68,10 @@ def nest(
 def _damaged(
     data: Dataset, draw: Draw, conditions: list[Condition], distance: float
 ) -> tuple[Dataset, np.ndarray]:
-    """The matrix, and each row's inner fold in each outer one: clean, then in each condition."""
+    """Return the extended matrix, and each row's inner fold for each condition and outer fold.
+
+    The clean condition comes first.
+    """
     makers: dict[str, Any] = {
         "flip": corruption.flip,
         "outliers": partial(corruption.outliers, distance=distance, clump=False),

@@ -1,4 +1,4 @@
-"""What is saved with a result, so that it can be made again."""
+"""The settings and versions that are saved with a result, so that it can be reproduced."""
 
 import math
 import platform
@@ -46,7 +46,7 @@ def of_folds(folds: Any, count: int, groups: Any) -> dict[str, Any]:
 
 
 def of_options(options: Options, unused: tuple[str, ...]) -> dict[str, Any]:
-    """Values for each row are only said to be given."""
+    """Record the options. Per-row arrays are recorded only as "given"."""
     used = {f.name: getattr(options, f.name) for f in fields(options) if f.name not in unused}
     used |= {name: "given" for name in BY_ROW if used[name] is not None}
     used["mesh"] = None if options.mesh is None else "given"
@@ -58,7 +58,7 @@ def of_loss(loss: MarginLoss) -> dict[str, Any]:
 
 
 def plain(value: Any) -> Any:
-    """As strict JSON holds it. What it cannot hold becomes text."""
+    """Convert a value to strict JSON types. Anything that JSON cannot hold becomes text."""
     if hasattr(value, "keys"):
         return {str(key): plain(value[key]) for key in value.keys()}  # noqa: SIM118
     if hasattr(value, "__array__"):

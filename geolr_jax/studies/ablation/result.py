@@ -1,4 +1,4 @@
-"""What an ablation found, and its file."""
+"""The result of `ablate`, and its JSON file."""
 
 import json
 from dataclasses import dataclass, field, fields

@@ -1,4 +1,4 @@
-"""Times fits without their compilation, which would fall on whichever came first."""
+"""Times fits without compilation, which would otherwise be charged to whichever ran first."""
 
 import time
 from collections.abc import Callable, Iterator

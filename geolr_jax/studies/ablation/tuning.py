@@ -28,8 +28,8 @@ class Outcome(NamedTuple):
 
 
 def candidates(scales: Scales, key: str, standardize: bool) -> np.ndarray:
-    """(folds, values), from the simplest model on, so that a tie goes to the simplest."""
-    extra = 0 if standardize else 3  # Columns in mixed units need a longer ladder.
+    """Return a grid of shape (folds, values), simplest model first so that it wins any tie."""
+    extra = 0 if standardize else 3  # Columns in mixed units need a longer grid.
     narrowest, widest = getattr(scales, f"{key}_range")
     if key == "width":
         return np.geomspace(widest, narrowest / 9, 3 + extra, axis=1)
@@ -42,7 +42,8 @@ def candidates(scales: Scales, key: str, standardize: bool) -> np.ndarray:
 @dataclass
 class Tuner:
     template: Batch  # One member, with the loss and the options.
-    nested: list[tuple[np.ndarray, Nested]]  # For some outer folds, the rows as they encode them.
+    # Each entry pairs some outer folds with the rows in their encoding.
+    nested: list[tuple[np.ndarray, Nested]]
     scales: Scales
     fit_count: int = field(default=0, init=False)
 
@@ -55,7 +56,7 @@ class Tuner:
         zero, loss = np.zeros(self.samples.shape[:2]), self.template.loss
         base, by_width = {"l1": zero, "l2": zero}, None
         if loss.unit_normal and not loss.linear:
-            # The width is chosen first. Its fits then spare those with L1 a search of their own.
+            # The width is chosen first, so that its fits can warm-start those with a penalty.
             base, by_width = self._tuned(base, "width")
         for kind in kinds:
             setting, inner = base, None
@@ -68,7 +69,7 @@ class Tuner:
     def _tuned(
         self, setting: Setting, key: str, start: Fits | None = None
     ) -> tuple[Setting, Outcome]:
-        """Add the value of `key` with the best mean of the criteria. Also gives its inner fits."""
+        """Choose `key` by the mean of `CRITERIA`. Return the new setting and its inner fits."""
         grid = candidates(self.scales, key, self.template.options.standardize)
         trials = {name: value[:, :, None, None] for name, value in setting.items()}
         trials[key] = grid[:, None, :]
