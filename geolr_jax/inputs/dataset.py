@@ -40,14 +40,10 @@ class Dataset:
         cls, X: Any, y: Any, options: Options, stacked: bool = False, anywhere: bool = False
     ) -> "Dataset":
         """Unless the caller can use it `anywhere`, X is brought into memory."""
-        source, index = Source(X, options, stacked), index_of(X)
-        with source.hosts.together():
-            require_aligned(index, y=y, sample_weight=options.sample_weight, offset=options.offset)
-        *_, n, d = source.shape
-        if n == 0 or d == 0:
-            raise ValueError(f"X is empty: it has {n} rows and {d} columns.")
-        of_all = partial(processes.of_all_rows, source.hosts, source.own.stop - source.own.start)
-        y, sample_weight = of_all("y", y), of_all("sample_weight", options.sample_weight)
+        source = Source(X, options, stacked)
+        own, given = source.own.stop - source.own.start, (y, options.sample_weight, options.offset)
+        rows = _RowArguments(source.hosts, X, source.shape, own, *given)
+        y, n = rows.y, rows.count
         if not stacked and np.ndim(y) == 2 and np.shape(y)[1] == n > 1:
             raise ValueError(
                 "y must hold one label per row. For many targets, call fit_many or path."
@@ -61,17 +57,15 @@ class Dataset:
             )
         labels, classes = as_labels(y, options.positive, stacked)
         require_rows("y", labels.shape[-1:], n)
-        weight, used = np.broadcast_to(1.0, n), np.ones(n, bool)
-        if sample_weight is not None:
-            weight = as_nonnegative(sample_weight, "sample_weight", 1 + stacked)
-            require_rows("sample_weight", weight.shape[-1:], n)
+        weight, used = rows.weight(stacked), np.ones(n, bool)
+        if options.sample_weight is not None:
             _require_classes(labels, weight, "sample_weight")
             used = np.atleast_2d(weight).any(axis=0)
         encoding, features = source.encoded(used)
         features = features if anywhere else features.in_memory()
         if source.hosts.many:
             processes.require_own_rows(features.values, labels)
-        offset = of_all("offset", options.offset, -1 - (classes.size > 2))
+        offset = rows.gathered("offset", options.offset, -1 - (classes.size > 2))
         offset = as_offset(offset, n, classes.size, stacked)
         count = batch_size(
             X=source.shape[:-2],
@@ -80,8 +74,8 @@ class Dataset:
             offset=() if offset is None else offset.shape[: -1 - (classes.size > 2)],
         )
         weight = np.broadcast_to(weight, (count, n))
-        rows = labels, classes, offset, weight, np.arange(count), index
-        data = cls(features, encoding, *rows, source if encoding.is_learnt else None)
+        parts = labels, classes, offset, weight, np.arange(count), rows.index
+        data = cls(features, encoding, *parts, source if encoding.is_learnt else None)
         if (size := np.prod(data.coef_shape)) > MOST_COEFFICIENTS:
             raise ValueError(
                 f"A fit would have {size:,} weights; the limit is {MOST_COEFFICIENTS:,}."
@@ -101,25 +95,20 @@ class Dataset:
     ) -> "Dataset":
         """One sample of new rows, with the encoding and classes of a fit or of other data."""
         with (hosts := Hosts.of(mesh)).together():
-            require_aligned(index := index_of(X), y=y, sample_weight=sample_weight, offset=offset)
             features, classes = known.encoding.features(X), known.classes
+        own = features.values.shape[0]
         if hosts.many:
-            of_all = partial(processes.of_all_rows, hosts, features.values.shape[0])
-            y, sample_weight = of_all("y", y), of_all("sample_weight", sample_weight)
-            offset = offset if np.isscalar(offset) else of_all("offset", offset, 0)
             features = features._replace(values=Divided(features.values, hosts))
+        rows = _RowArguments(hosts, X, features.values.shape, own, y, sample_weight, offset)
         features = features if anywhere else features.in_memory()
-        n = features.values.shape[0]
+        y, n = rows.y, rows.count
         if np.shape(y) != (n,):
             raise ValueError(f"y must have one label per row, {n}, not the shape {np.shape(y)}.")
-        if not n:
-            raise ValueError("X is empty: it has no rows.")
-        weight = np.ones(n) if sample_weight is None else sample_weight
-        weight = as_nonnegative(weight, "sample_weight", 1)
-        require_rows("sample_weight", weight.shape, n)
+        weight = np.ascontiguousarray(rows.weight(stacked=False))
+        offset = offset if np.isscalar(offset) else rows.gathered("offset", offset, 0)
         offset = as_offset(offset, n, classes.size, stacked=False)
-        rows = among(y, classes), classes, offset, weight[None], np.arange(1), index
-        return cls(features, known.encoding, *rows)
+        parts = among(y, classes), classes, offset, weight[None], np.arange(1), rows.index
+        return cls(features, known.encoding, *parts)
 
     @property
     def signs(self) -> np.ndarray:
@@ -236,6 +225,41 @@ class Dataset:
         )
         X, labels, offset = (change(part) if varies else part for part, varies in parts)
         return replace(self.with_X(X), labels=labels, offset=offset)
+
+
+class _RowArguments:
+    """Checks the arguments that have a value per row, and gathers them from all processes.
+
+    `shape` is that of all processes' X together, and `own` is this process's number of rows.
+    """
+
+    def __init__(
+        self,
+        hosts: Hosts,
+        X: Any,
+        shape: tuple[int, ...],
+        own: int,
+        y: Any,
+        sample_weight: Any,
+        offset: Any,
+    ) -> None:
+        self.index = index_of(X)
+        with hosts.together():
+            require_aligned(self.index, y=y, sample_weight=sample_weight, offset=offset)
+        *_, self.count, d = shape
+        if self.count == 0 or d == 0:
+            raise ValueError(f"X is empty: it has {self.count} rows and {d} columns.")
+        self.gathered = partial(processes.of_all_rows, hosts, own)
+        self.y = self.gathered("y", y)
+        self._weight = self.gathered("sample_weight", sample_weight)
+
+    def weight(self, stacked: bool) -> np.ndarray:
+        """The checked `sample_weight`, or a read-only view of ones if none was given."""
+        if self._weight is None:
+            return np.broadcast_to(1.0, self.count)
+        weight = as_nonnegative(self._weight, "sample_weight", 1 + stacked)
+        require_rows("sample_weight", weight.shape[-1:], self.count)
+        return weight
 
 
 def compact(values: Any) -> Any:
