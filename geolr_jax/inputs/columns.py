@@ -15,8 +15,8 @@ from geolr_jax.inputs.checks import distinct_values, is_missing, quoted, suggest
 from geolr_jax.inputs.features import Features
 from geolr_jax.inputs.levels import EXACT_INTEGERS, TRUTHS
 from geolr_jax.inputs.tabular import Tabular, text_table
-from geolr_jax.operators.containers import is_sparse, unmasked, where_it_is
-from geolr_jax.operators.out_of_core import Remote
+from geolr_jax.operators.containers import is_sparse, unmasked
+from geolr_jax.operators.out_of_core import Remote, where_it_is
 from geolr_jax.operators.stored import Stored, mapped
 
 

@@ -15,8 +15,8 @@ from geolr_jax.inputs.encoding import Encoding, read
 from geolr_jax.inputs.features import Features
 from geolr_jax.inputs.options import Options
 from geolr_jax.inputs.processes import agreed, require_same_options
-from geolr_jax.operators.containers import densely, is_sparse, where_it_is
-from geolr_jax.operators.out_of_core import Divided, Resident, Streamed, parts
+from geolr_jax.operators.containers import densely, is_sparse
+from geolr_jax.operators.out_of_core import Divided, Resident, Streamed, parts, where_it_is
 
 
 class Source:

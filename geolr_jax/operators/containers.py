@@ -5,11 +5,9 @@ __lazy_modules__ = ["jax", "jax.numpy"]
 import sys
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from geolr_jax.operators.out_of_core import Resident
 from geolr_jax.settings import own_settings
 
 
@@ -26,7 +24,7 @@ def on_host(values: Any) -> np.ndarray:
     if not hasattr(values, "detach"):
         return np.asarray(unmasked(values))
     with own_settings():
-        return np.asarray(_adopted(values))
+        return np.asarray(from_dlpack(values))
 
 
 def unmasked(values: Any) -> Any:
@@ -39,25 +37,8 @@ def unmasked(values: Any) -> Any:
     return np.where(values.mask, missing, values.data)
 
 
-def where_it_is(X: Any) -> Any:
-    """A JAX or DLPack array as a `Resident`, or as NumPy's if the host has it. Others unchanged."""
-    if isinstance(X, np.ndarray) or not (hasattr(X, "__dlpack__") and hasattr(X, "shape")):
-        return X
-    with own_settings():
-        X = X if isinstance(X, jax.Array) else _adopted(X)
-        if not X.is_fully_addressable:
-            raise ValueError("Pass each process's own rows, not an array that spans processes.")
-        device, *others = X.devices()
-        if not others and device.platform == "cpu" and device == device.client.local_devices()[0]:
-            return np.asarray(X)
-        # On a mesh with explicit axes, indexing would have to name every result's sharding.
-        if isinstance(old := X.sharding, jax.NamedSharding) and old.mesh.explicit_axes:
-            mesh = jax.sharding.Mesh(old.mesh.devices, old.mesh.axis_names)
-            X = jax.device_put(X, jax.NamedSharding(mesh, old.spec))
-    return Resident(X)
-
-
-def _adopted(X: Any) -> Any:
+def from_dlpack(X: Any) -> Any:
+    """Another library's tensor as a JAX array. Call it within `own_settings()`."""
     if "sparse" in str(getattr(X, "layout", "")):
         raise ValueError("A sparse tensor cannot be read. Pass a SciPy sparse matrix.")
     if hasattr(X, "detach"):  # PyTorch exports no tensor with a gradient, and JAX takes no gaps.

@@ -14,6 +14,7 @@ import numpy as np
 
 from geolr_jax.forks import require_unforked
 from geolr_jax.hosts import Hosts
+from geolr_jax.operators.containers import densely, from_dlpack
 from geolr_jax.operators.precision import require_float64
 from geolr_jax.settings import own_settings
 
@@ -129,6 +130,24 @@ class Resident(Remote):
         return np.asarray(self.array, dtype)
 
 
+def where_it_is(X: Any) -> Any:
+    """A JAX or DLPack array as a `Resident`, or as NumPy's if the host has it. Others unchanged."""
+    if isinstance(X, np.ndarray) or not (hasattr(X, "__dlpack__") and hasattr(X, "shape")):
+        return X
+    with own_settings():
+        X = X if isinstance(X, jax.Array) else from_dlpack(X)
+        if not X.is_fully_addressable:
+            raise ValueError("Pass each process's own rows, not an array that spans processes.")
+        device, *others = X.devices()
+        if not others and device.platform == "cpu" and device == device.client.local_devices()[0]:
+            return np.asarray(X)
+        # On a mesh with explicit axes, indexing would have to name every result's sharding.
+        if isinstance(old := X.sharding, jax.NamedSharding) and old.mesh.explicit_axes:
+            mesh = jax.sharding.Mesh(old.mesh.devices, old.mesh.axis_names)
+            X = jax.device_put(X, jax.NamedSharding(mesh, old.spec))
+    return Resident(X)
+
+
 def cells_of(X: Any) -> Any:
     """An array to compute with, where it is. Use it within `own_settings()`."""
     return X.array if isinstance(X, Resident) else X
@@ -150,10 +169,7 @@ class Streamed(Remote):
         return cut(len(self), self.chunk_rows)
 
     def read(self, rows: Any) -> np.ndarray:
-        cells = self.fetch(rows)
-        return (cells.toarray() if hasattr(cells, "toarray") else cells).astype(
-            self.dtype, copy=False
-        )
+        return densely(self.fetch(rows)).astype(self.dtype, copy=False)
 
     def astype(self, dtype: Any) -> "Streamed":
         return Streamed(self.shape, self.fetch, np.dtype(dtype))
@@ -177,7 +193,7 @@ class Divided(Remote):
         )
         self.dtype = np.dtype(types[0] if len(set(types)) == 1 else float)
         if any(streaming) and not isinstance(own, Streamed):
-            own = Streamed(own.shape, lambda rows, own=own: _dense(own[rows]))  # type: ignore[misc]
+            own = Streamed(own.shape, lambda rows, own=own: _off_device(own[rows]))  # type: ignore[misc]
         self.own = own if own.dtype == self.dtype else own.astype(self.dtype)
         self.edges = np.cumsum([0, *counts])
         self.shape, self.first = (int(self.edges[-1]), own.shape[1]), self.edges[self.hosts.rank]
@@ -207,7 +223,7 @@ def is_streamed(X: Any) -> bool:
     return isinstance(own_rows(X), Streamed)
 
 
-def _dense(cells: Any) -> Any:
+def _off_device(cells: Any) -> Any:
     return np.asarray(cells) if isinstance(cells, Resident) else cells
 
 
