@@ -6,6 +6,7 @@ import numpy as np
 
 from geolr_jax.diagnostics.findings import Separation
 from geolr_jax.diagnostics.null_spaces import SMALL, null_parts_of_gram, sparsest
+from geolr_jax.diagnostics.separation import RecessionCone
 from geolr_jax.geometry import Plane
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.operators.out_of_core import cells_of, hosts_of, parts
@@ -21,12 +22,9 @@ def separation(
     data: Dataset, origin: np.ndarray, scaling: Scaling, may_move: np.ndarray, far: Any, near: Any
 ) -> Separation | None:
     """The direction in which one sample's fit has run, from θ `near` to θ `far`, if it holds."""
-    low, high = (
-        np.where(np.isinf(end) & may_move, end, 0) for end in (scaling.lower, scaling.upper)
-    )
-    ways = scaling.coefficients(np.stack([far, far - near]).clip(low, high)).reshape(
-        2, scaling.planes, -1
-    )
+    cone = RecessionCone.of(may_move, scaling.lower, scaling.upper)
+    ways = scaling.coefficients(cone.project(np.stack([far, far - near])))
+    ways = ways.reshape(2, scaling.planes, -1)
     if scaling.planes > 1:
         ways -= ways[:, :1]
     gain = scaling.by_plane(scaling.gain)

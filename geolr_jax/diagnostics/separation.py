@@ -7,6 +7,8 @@ If not, non-negative least squares decides, or a linear programme where there ar
 
 __lazy_modules__ = ["scipy", "scipy.optimize"]
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog, nnls
@@ -24,6 +26,30 @@ class _NeedsProgramme(Exception):
     pass
 
 
+class RecessionCone(NamedTuple):
+    """The directions in which bounds and penalties let the coefficients grow without limit."""
+
+    rises: np.ndarray  # Whether each coefficient may go to +∞.
+    falls: np.ndarray  # Whether it may go to −∞.
+
+    @classmethod
+    def of(cls, unpenalised: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> "RecessionCone":
+        return cls(unpenalised & np.isinf(upper), unpenalised & np.isinf(lower))
+
+    @property
+    def movable(self) -> np.ndarray:
+        return self.rises | self.falls
+
+    @property
+    def signs(self) -> np.ndarray:
+        """+1 or −1 where a coefficient may move in only that direction, and 0 elsewhere."""
+        return 1 * self.rises - self.falls
+
+    def project(self, direction: np.ndarray) -> np.ndarray:
+        """The direction, with 0 for each entry whose sign is not allowed."""
+        return direction.clip(np.where(self.falls, -np.inf, 0), np.where(self.rises, np.inf, 0))
+
+
 class Suspect:
     """One member of a batch, at the farthest plane that its solver reached."""
 
@@ -33,10 +59,10 @@ class Suspect:
         factor, lower, upper = batch.restrictions_given(np.isin(range(data.planes), data.labels))
         loose = factor * sum(take(batch.penalty, member)) == 0
         intercept = np.full((data.planes, 1), fit_intercept)
-        rises, falls = (np.hstack([loose & np.isinf(end), intercept]) for end in (upper, lower))
-        self.allowed = 1 * rises - falls  # The one sign that bounds allow, or 0.
+        cone = RecessionCone.of(loose, lower, upper)
+        self.cone = RecessionCone(*(np.hstack([side, intercept]) for side in cone))
 
-        margins, w = Margins.of(data, fit_intercept, rises | falls), np.atleast_2d(plane.w)
+        margins, w = Margins.of(data, fit_intercept, self.cone.movable), np.atleast_2d(plane.w)
         theta = np.column_stack([w, plane.b + w @ margins.origin])
         scores = margins.Z @ theta.T + (0 if data.offset is None else np.atleast_2d(data.offset).T)
         self.heard = elementwise(
@@ -44,7 +70,7 @@ class Suspect:
         )
         self.spreads = np.sqrt(((margins.Z**2).mean(axis=0) - margins.Z.mean(axis=0) ** 2).clip(0))
         self.margins = margins.equilibrated(self.heard)
-        self.theta = self._allow(theta * self.margins.sizes * self.margins.movable)
+        self.theta = self.cone.project(theta * self.margins.sizes * self.margins.movable)
 
     def is_separated(self, programme: bool) -> bool | None:
         """None where only a linear programme can tell, and none may run."""
@@ -59,20 +85,17 @@ class Suspect:
         if (way := self._way(programme=True)) is None:
             return None
         complete = way is self.theta or bool(np.all(margins.signs(way) > 0))
-        if not (complete or self.allowed.any()):  # Its part that moves no margin is arbitrary.
+        if not (complete or self.cone.signs.any()):  # Its part that moves no margin is arbitrary.
             way = way - margins.null_parts(np.ones_like(self.heard), way)[0]
         if len(way) > 1:  # Against the first class that is present.
             present = np.isin(range(len(way)), margins.own)[:, None]
             way = present * (way - way[margins.own.min()])
-        if not (complete or self.allowed.any()):
+        if not (complete or self.cone.signs.any()):
             way = sparsest(way, margins.null_space(), self.spreads / margins.sizes)
         if not complete:
             way[np.abs(way) < NEGLIGIBLE * np.abs(way).max()] = 0
         way = (way[0] if len(way) == 1 else way) / margins.sizes
         return Plane(way[..., :-1], way[..., -1] - way[..., :-1] @ margins.origin), complete
-
-    def _allow(self, way: np.ndarray) -> np.ndarray:
-        return np.where(way * self.allowed < 0, 0, way)
 
     def _way(self, programme: bool) -> np.ndarray | None:
         margins = self.margins
@@ -81,7 +104,7 @@ class Suspect:
         own, probe, fixed = margins.null_parts(self.heard, self.theta)
         if not (free := margins.signs(probe) != 0).any():
             return None
-        if np.array_equal(margins.signs(own := self._allow(own)), free):
+        if np.array_equal(margins.signs(own := self.cone.project(own)), free):
             return own
         if margins.movable.sum() <= SMALL:
             return self._projection(fixed, free)
@@ -91,8 +114,8 @@ class Suspect:
 
     def _projection(self, fixed: np.ndarray, free: np.ndarray) -> np.ndarray | None:
         """Project the sum of the margins not yet raised onto the directions that lower none."""
-        margins, way = self.margins, np.zeros(self.allowed.shape)
-        allowed, rows = self.allowed[margins.movable], margins.rows(free)
+        margins, way = self.margins, np.zeros(self.cone.signs.shape)
+        allowed, rows = self.cone.signs[margins.movable], margins.rows(free)
         walls = np.vstack([densely(rows), np.diag(allowed)[allowed != 0]])
         walls = null_parts(margins.rows(fixed), walls)
         walls /= np.linalg.norm(walls, axis=1, keepdims=True).clip(1e-300)
@@ -112,7 +135,7 @@ class Suspect:
     def _programme(self, fixed: np.ndarray, free: np.ndarray) -> np.ndarray | None:
         """Raise as many free margins as possible by at least 1, and move no fixed one."""
         movable, count = self.margins.movable, free.sum()
-        allowed, way = self.allowed[movable], np.zeros(movable.shape)
+        allowed, way = self.cone.signs[movable], np.zeros(movable.shape)
         ends = np.where(np.column_stack([allowed > 0, allowed < 0]), 0, [-np.inf, np.inf])
         result = linprog(
             np.append(0 * allowed, np.full(count, -1.0)),
