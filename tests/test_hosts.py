@@ -58,6 +58,7 @@ FLOAT32 = ["float32 threshold", "float32 calibrated", "float32 bootstrap"]
 def test_both_get_the_fit_of_all_rows(found, name):
     first, second, alone = (each[name] for each in found)
     assert first.device == "4 × cpu in 2 processes, by rows"
+    assert first._hardware == (False, True)
     assert np.array_equal(first.coef, second.coef)
     assert (first.encoding, first.classes.tolist()) == (alone.encoding, alone.classes.tolist())
     np.testing.assert_allclose(first.scale, alone.scale, rtol=1e-12)

@@ -139,6 +139,12 @@ def test_the_device_is_kept_with_the_model(tmp_path):
     assert geo.load(tmp_path / "model.json").device == "4 × cpu, by rows"
 
 
+@pytest.mark.parametrize("where", [{"device": "cpu"}, {"device": "cpu:1"}, {"mesh": MESH}])
+def test_a_loaded_model_is_refitted_where_a_fresh_one_is(where, tmp_path):
+    geo.save(fit := geo.fit(X, y, **where), tmp_path / "model.json")
+    assert geo.load(tmp_path / "model.json")._hardware == fit._hardware
+
+
 def test_float32_is_the_exact_fit_of_the_rounded_rows():
     fit, rounded = geo.fit(X, y, dtype=np.float32), X.astype(np.float32).astype(float)
     assert_alike(fit, geo.fit(rounded, y))

@@ -103,6 +103,22 @@ def test_format_1_keeps_opening():
     assert (fit.predict(new).tolist(), fit.target) == (["well", "ill"], "outcome")
 
 
+@pytest.mark.parametrize(
+    ("device", "hardware"),
+    [
+        ("cpu", (True, False)),
+        ("cpu:1", (False, False)),
+        ("gpu (NVIDIA H100)", (False, False)),
+        ("4 × cpu, by rows", (False, False)),
+        ("4 × cpu in 2 processes, by rows", (False, True)),
+    ],
+)
+def test_a_loaded_model_knows_where_it_was_fitted(device, hardware, again):
+    loaded = again(replace(geo.fit(X, Y), device=device))
+    assert type(loaded.device) is str
+    assert (loaded.device, loaded._hardware) == (device, hardware)
+
+
 def test_a_damaged_or_newer_file_is_refused(tmp_path):
     whole = Path(__file__).with_name("model_format_1.json").read_text()
     saved, path = json.loads(whole), tmp_path / "model.json"

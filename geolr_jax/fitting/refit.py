@@ -58,14 +58,14 @@ def posed(
     data = Dataset.like(fit, X, y, offset, sample_weight, anywhere, mesh)
     data = replace(data, features=data.features.astype(fit.recipe.dtype))
     placed = mesh is not None or fit.recipe.firth or isinstance(data.features.values, Resident)
-    device = "cpu" if fit.device == "cpu" and not placed else None
+    device = "cpu" if fit._hardware.default_cpu and not placed else None
     options = fit.recipe.options(l1=fit.l1, l2=fit.l2, init=fit, device=device, mesh=mesh)
     return Batch.over(data, fit.loss, options, stacked=False)
 
 
 def spans_processes(fit: Fit) -> bool:
     """Whether this process has probably seen only some of its rows."""
-    return "processes" in fit.device and jax.process_count() > 1
+    return fit._hardware.many_processes and jax.process_count() > 1
 
 
 def is_at_home(fit: Fit, batch: Batch) -> bool:

@@ -17,11 +17,13 @@ from geolr_jax.inputs.features import Features
 from geolr_jax.inputs.indexes import index_of, require_aligned
 from geolr_jax.inputs.tabular import Tabular
 from geolr_jax.losses import MarginLoss
+from geolr_jax.operators.placements import Hardware
 from geolr_jax.probabilities import log_probabilities, predicted, score_at, threshold_at
 from geolr_jax.solvers.status import Status
 from geolr_jax.trees import take
 
-COMMON = ("classes", "encoding", "recipe", "device")  # To all members of a batch.
+# The fields that all members of a batch share.
+COMMON = ("classes", "encoding", "recipe", "device", "_hardware")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +43,7 @@ class _Planes:
     encoding: Encoding
     recipe: Recipe
     device: str  # What ran it, such as "cpu".
+    _hardware: Hardware
     _constant: np.ndarray
     _has_loose: Any  # Some weight has no penalty.
     _collinear: Any  # Each a `Deferred`, or None.

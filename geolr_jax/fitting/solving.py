@@ -125,6 +125,7 @@ def unsolved(engine: Engine) -> Fits:
         encoding=batch.data.encoding,
         recipe=batch.recipe,
         device=str(engine.placement),
+        _hardware=engine.placement.hardware,
         _constant=gain == 0,
         _has_loose=(batch.penalty.l1 + batch.penalty.l2) * batch.restrictions.factor.min() == 0,
         _collinear=np.full(size, None),

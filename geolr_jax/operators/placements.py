@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax.sharding import Mesh, NamedSharding
@@ -22,6 +22,13 @@ HOST_BUDGET = 2**28  # Bytes.
 SHARE_OF_FREE = 16  # A few chunks run at once, and their sizes are only estimates.
 MOST_COPIED = 2**25  # Cells of an X that each device may get whole.
 LEAD = 256  # About how many times a CPU's work an accelerator does in the same time.
+
+
+class Hardware(NamedTuple):
+    """What a refit must know about where a fit ran. Unlike devices, it can be pickled."""
+
+    default_cpu: bool  # It ran on the first CPU device alone, which `device="cpu"` selects.
+    many_processes: bool
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,16 @@ class Placement:
     def is_host(self) -> bool:
         """One CPU, whose work NumPy may as well do."""
         return len(self.devices) == 1 and not self.accelerated
+
+    @property
+    def processes(self) -> int:
+        return len({device.process_index for device in self.devices})
+
+    @property
+    def hardware(self) -> Hardware:
+        first = self.devices[0]
+        default_cpu = self.is_host and first == first.client.local_devices()[0]
+        return Hardware(default_cpu, many_processes=self.processes > 1)
 
     @property
     def by_rows(self) -> bool:
@@ -135,8 +152,7 @@ class Placement:
         if count == 1:
             number = first.client.local_devices().index(first)
             return first.platform + f":{number}" * (number > 0) + model
-        kind = first.platform + model
-        processes = len({device.process_index for device in self.devices})
+        kind, processes = first.platform + model, self.processes
         shared = "members" if self.by_members else "rows"
         return f"{count} × {kind}{f' in {processes} processes' * (processes > 1)}, by {shared}"
 

@@ -18,6 +18,7 @@ from geolr_jax.inputs.checks import quoted
 from geolr_jax.inputs.encoding import Encoding
 from geolr_jax.inputs.user_losses import as_loss
 from geolr_jax.losses import TRAITS, Link, MarginLoss
+from geolr_jax.operators.placements import Hardware
 from geolr_jax.problems.scaling import Restrictions
 from geolr_jax.solvers.status import Status
 from geolr_jax.tables.model_parts import as_encoding, changed_traits, floats, traits_of
@@ -106,6 +107,7 @@ def _fit(saved: dict[str, Any], loss: MarginLoss | None) -> Fit:
         plane = (floats(separation[name])[()] for name in ("direction", "intercept"))
         separation = Separation(separation["kind"], tuple(separation["columns"]), *plane)
     constant, collinear = (np.isin(np.arange(d), saved[name]) for name in ("constant", "collinear"))
+    device = saved.get("device", "unknown")
     parts: dict[str, Any] = numbers | {
         "coef": coef,
         "intercept": intercept[()],
@@ -116,9 +118,10 @@ def _fit(saved: dict[str, Any], loss: MarginLoss | None) -> Fit:
         "classes": np.array(saved["classes"], saved["label_type"]),
         "encoding": as_encoding(saved["encoding"]),
         "recipe": recipe,
-        "device": saved.get("device", "unknown"),
+        "device": device,
         "target": saved["target"],
         "na": tuple(saved["na"]),
+        "_hardware": _hardware(device),
         "_constant": constant,
         "_has_loose": (numbers["l1"] + numbers["l2"]) * recipe.restrictions.factor.min() == 0,
         "_collinear": Deferred.of(collinear) if collinear.any() else None,
@@ -126,6 +129,11 @@ def _fit(saved: dict[str, Any], loss: MarginLoss | None) -> Fit:
     }
     original = saved["original"]
     return Calibrated(**parts, original=_fit(original, loss)) if original else Fit(**parts)
+
+
+def _hardware(device: str) -> Hardware:
+    """Format 1 records where a fit ran only as text, such as "4 × cpu in 2 processes, by rows"."""
+    return Hardware(default_cpu=device == "cpu", many_processes="processes" in device)
 
 
 def _of_loss(loss: MarginLoss) -> dict[str, Any]:
