@@ -14,6 +14,9 @@ from scipy.special import expit, log_softmax, softmax
 from support import simulate, three_classes
 
 import geolr_jax as geo
+from geolr_jax.fitting.likelihoods import Likelihood
+from geolr_jax.plots import views
+from geolr_jax.plots.scenes import Scene
 
 X, Y = simulate(200, 4)
 Y3, Z = three_classes(200), np.column_stack([X, np.ones(200)])
@@ -308,6 +311,48 @@ def test_no_p_value_is_given_that_is_not_valid(y, options, cause):
     assert cause in str(found)
     assert " p " not in str(found)
     assert len(found.sentences()) == 4
+
+
+@pytest.mark.parametrize("factor", [1e-200, 1e200])
+def test_the_scale_of_a_loss_does_not_change_its_sandwich(factor):
+    scaled = geo.MarginLoss(lambda margin: factor * jax.nn.softplus(-margin), convex=True)
+    assert_allclose(inferred(loss=scaled).se, inferred(errors="hc1").se, 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::geolr_jax.FitWarning")
+def test_equal_class_means_leave_the_distance_loss_flat():
+    rows = np.tile([[1.0, 2], [-1, 0], [3, -2], [1, 4]], (2, 1))
+    found = inferred(rows, np.repeat([0, 1], 4), "distance")
+    assert np.isnan(found.se).all()
+    assert set(found.to_dict()["note"]) == {"flat"}
+
+
+@pytest.mark.parametrize("kind", ["model", "hc1"])
+def test_information_that_is_not_finite_is_named(monkeypatch, kind):
+    real = Likelihood.information
+
+    def broken(self, scores, expected):
+        return real(self, scores, expected) * (np.nan if expected else 1)
+
+    monkeypatch.setattr(Likelihood, "information", broken)
+    found = inferred(errors=kind)
+    assert np.isnan(found.se).all()
+    assert "NaN or infinite" in str(found)
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_a_plane_of_any_length_is_projected_alike(size):
+    def points(size):
+        plane = geo.Plane(size * np.arange(1.0, 5), size)
+        return views.projected(Scene.of(plane, X, Y)).points
+
+    assert_allclose(points(size), points(1), 1e-6, 1e-6)
+
+
+def test_rows_whose_variance_overflows_are_not_projected():
+    planes = {str(k): geo.Plane(X[k], 0.0) for k in range(4)}
+    with pytest.raises(ValueError, match="variance overflows"):
+        geo.plots.projection(planes, 1e200 * X, Y)
 
 
 def test_printing_and_sentences():

@@ -21,6 +21,10 @@ class Flat(Exception):
     """The objective does not curve in some direction."""
 
 
+class NotFinite(Exception):
+    """The information matrix or the sandwich holds a NaN or an infinity."""
+
+
 class Response(NamedTuple):
     """The influence function: a row moves γ by `bread` @ (slopes ⊗ features), times its weight."""
 
@@ -90,7 +94,7 @@ def covariance(
     """Return the covariance at θ = 0, which must be the likelihood's optimum."""
     design, planes = likelihood.design, len(likelihood.scores)
     if errors == "model":
-        inner = np.linalg.cholesky(_inverse(likelihood.information(likelihood.scores, expected)))
+        inner = _inverse_root(likelihood.information(likelihood.scores, expected))
         root = _in_gamma(likelihood, inner)
     else:
         if planes > 1 and not fit.loss.softmax:
@@ -102,9 +106,12 @@ def covariance(
             parts = [likelihood]
         normals = np.atleast_2d(fit.coef)
         responses = [_response(fit, *each, expected) for each in zip(parts, normals, strict=False)]
-        breads, slopes = [each.bread for each in responses], [each.slopes for each in responses]
-        values, vectors = np.linalg.eigh(_meat(design, np.vstack(slopes), sample))
-        root = block_diag(*breads) @ (vectors * np.sqrt(values.clip(0)))
+        bread = block_diag(*(each.bread for each in responses))
+        slopes = np.vstack([each.slopes for each in responses])
+        # The slopes are rescaled so that their squares neither overflow nor underflow.
+        size = np.abs(slopes).max() or 1
+        values, vectors = _eigh(_meat(design, slopes / size, sample))
+        root = size * bread @ (vectors * np.sqrt(values.clip(0)))
     return Covariance(root.reshape(planes, design.origin.size + 1, -1), design.origin, design.null)
 
 
@@ -157,6 +164,8 @@ def _between_means(part: Likelihood, w: np.ndarray, scale: np.ndarray) -> Respon
     totals = sides @ part.weight
     means = part.design.pull(sides * part.weight) @ features[:-1].T / totals[:, None]
     length = np.linalg.norm((means[1] - means[0]) / scale)
+    if not length:  # With equal means, every normal has the same objective.
+        raise Flat
     turn = (np.diag(scale**-2) - np.outer(w, w)) / length
     breads = []
     for sign, mean, total in zip((-1, 1), means, totals, strict=True):
@@ -174,7 +183,20 @@ def _in_gamma(likelihood: Likelihood, columns: np.ndarray) -> np.ndarray:
 
 
 def _inverse(curvature: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(curvature)
+    root = _inverse_root(curvature)
+    return root @ root.T
+
+
+def _inverse_root(curvature: np.ndarray) -> np.ndarray:
+    """Return R such that R Rᵀ is the inverse of the matrix."""
+    values, vectors = _eigh(curvature)
     if not np.all(values > FLATTEST * values.max(initial=0)):
         raise Flat
-    return vectors / values @ vectors.T
+    return vectors / np.sqrt(values)
+
+
+def _eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if not np.isfinite(matrix).all():
+        raise NotFinite
+    values, vectors = np.linalg.eigh(matrix)
+    return values, vectors

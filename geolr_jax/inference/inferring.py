@@ -95,6 +95,8 @@ def _estimates(fit: Fit, batch: Batch, sample: Sample, errors: str, information:
         found = covariances.covariance(fit, likelihood, rows, errors, expected)
     except covariances.Flat:
         return replace(bare, obstacle=validity.FLAT)
+    except covariances.NotFinite:
+        return replace(bare, obstacle=validity.NOT_FINITE)
     factor = covariances.small_sample_factor(rows, errors, weights)
     return replace(
         bare,

@@ -9,6 +9,7 @@ from scipy.linalg import null_space
 
 from geolr_jax.fitting.designs import Design
 from geolr_jax.fitting.likelihoods import Likelihood, Minimum
+from geolr_jax.inference.covariances import FLATTEST
 
 MOST_TRIES = 100
 CLOSE = 1e-5
@@ -100,7 +101,17 @@ class Profile:
 
     @cached_property
     def _information(self) -> np.ndarray:
-        return self.likelihood.information(self.likelihood.scores, expected=False)
+        """The observed information if it is positive definite, and otherwise the expected.
+
+        Firth's estimate does not minimise the loss, so a non-convex loss can curve down there.
+        """
+        rows = self.likelihood
+        observed = rows.information(rows.scores, expected=False)
+        if np.isfinite(observed).all():
+            values = np.linalg.eigvalsh(observed)
+            if values[0] > FLATTEST * values[-1]:
+                return observed
+        return rows.information(rows.scores, expected=True)
 
     def _ways(self, term: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """Return three things for a term, from the quadratic approximation of the objective.

@@ -17,6 +17,10 @@ AT_BOUND = (
 )
 KINKED = "This loss has a kink, so its curvature gives no errors. Use geo.bootstrap."
 FLAT = "The objective is flat in some direction, so there are no errors. Use geo.bootstrap."
+NOT_FINITE = (
+    "The loss's slope or curvature is NaN or infinite at some row, so there are no errors. Use "
+    "geo.bootstrap."
+)
 TOO_FEW = "There are no more observations than weights, so nothing measures their errors."
 SEPARATED = (
     "Classes are separated, so a weight that diverges has no estimate or p-value. Use firth=True."
@@ -46,6 +50,7 @@ NAMES = {
     AT_BOUND: "bounds",
     KINKED: "kinked",
     FLAT: "flat",
+    NOT_FINITE: "not finite",
     TOO_FEW: "too few rows",
     SEPARATED: "diverges",
     COLLINEAR: "collinear",

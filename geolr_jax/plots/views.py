@@ -8,6 +8,7 @@ from scipy.linalg import orth
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from geolr_jax.geometry import Plane
+from geolr_jax.inputs.checks import LARGEST_VALUE
 from geolr_jax.inputs.encoding import Encoding
 from geolr_jax.plots.models import Model
 from geolr_jax.plots.scenes import Scene, sample, titles_of
@@ -32,6 +33,11 @@ def projected(scene: Scene) -> Scene:
     X, names = richest.features(scene.points), titles_of(richest.encoding)
     if X.shape[1] < 2:
         raise ValueError("There is only one feature, so draw it with one_feature.")
+    if not max(float(X.max()), -float(X.min())) <= LARGEST_VALUE:
+        raise ValueError(
+            f"X has a value beyond ±{LARGEST_VALUE:g}, so its variance overflows and it cannot be "
+            "projected. Drop or rescale such values."
+        )
     scale = np.pad(scene.scale, (0, max(0, X.shape[1] - scene.scale.size)), constant_values=1)
     scale, planes = scale[: X.shape[1]], [_on_features(model, richest) for model in scene.models]
     mean = np.asarray(X.mean(axis=0, dtype=float)).ravel()
@@ -43,14 +49,14 @@ def projected(scene: Scene) -> Scene:
     span = _basis(np.vstack(normals[: len(scene.named)]))
     if len(span) > 2:
         span = rows.most_telling(normals[: len(scene.named)], first)
-    across = rows.widest(span, None) if first is None else first / np.linalg.norm(first)
+    across = rows.widest(span, None) if first is None else first / _length(first)
     up = rows.widest(span, across)
     axes = np.stack([across, up])
 
     # The first coordinate is 0 on the first plane.
     start = np.zeros(2)
     if first is not None and np.isfinite(at_mean := mean @ planes[0].w + planes[0].b):
-        start[0] = at_mean / np.linalg.norm(first)
+        start[0] = at_mean / _length(first)
     points = X @ (axes / scale).T + (start - axes / scale @ mean)
     covariances = np.array([rows.covariance_times(axis) for axis in axes])
     models, guess = [], np.linalg.lstsq(covariances @ axes.T, covariances)[0].T
@@ -109,9 +115,11 @@ class _Standardized:
 
     def most_telling(self, normals: list[np.ndarray], first: np.ndarray | None) -> np.ndarray:
         """Return the two directions that best predict these models' scores, including `first`."""
+        normals = [own / (np.abs(own).max() or 1) for own in normals]
         sizes = [np.sqrt(sum(w @ self.covariance_times(w) for w in own)) or 1 for own in normals]
         every = np.vstack([own / size for own, size in zip(normals, sizes, strict=True)])
         if first is not None:
+            first = first / _length(first)
             along = self.covariance_times(first)
             if variance := first @ along:
                 every -= np.outer(every @ along / variance, first)
@@ -154,4 +162,9 @@ def _basis(normals: np.ndarray) -> np.ndarray:
     normals = normals[normals.any(axis=1)]
     if not normals.size:
         return normals
-    return orth((normals / np.linalg.norm(normals, axis=1, keepdims=True)).T, APART).T
+    return orth((normals / _length(normals)[:, None]).T, APART).T
+
+
+def _length(vectors: np.ndarray) -> np.ndarray:
+    """Return the norms along the last axis, without the overflow or underflow of squaring."""
+    return np.hypot.reduce(vectors, axis=-1)
