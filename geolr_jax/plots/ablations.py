@@ -19,7 +19,7 @@ CLEAN_DOT: dict[str, Any] = {"marker": "o"}
 CORRUPTED_DOT: dict[str, Any] = {"marker": "D", "markerfacecolor": "white", "markersize": 5}
 DASHES = {"none": "-", "l1": "--", "l2": ":"}
 
-type Cells = list[tuple[str, str]]  # Each a loss and a penalty.
+type Cells = list[tuple[str, str]]  # Each cell is a loss and a penalty.
 type Drawn = tuple[list[Axes], list[Artist]]  # The panels, and the legend's keys.
 
 
@@ -86,7 +86,7 @@ def _kinds(result: Ablation) -> list[str]:
 
 
 def _looks(cells: Cells) -> dict[Any, Any]:
-    """A marker for each loss too, for print without colour."""
+    """Style each cell. Each loss also has its own marker, for printing without colour."""
     losses = list(dict.fromkeys(loss for loss, _ in cells))
     return {
         (loss, penalty): {
@@ -108,7 +108,7 @@ def _curve_panel(ax: Axes, result: Ablation, name: str, kind: str, looks: dict[A
     ax.grid(color="0.9")
     ax.set(xlabel=KINDS[kind].title, ylabel=_title(name) if kind == _kinds(result)[0] else "")
     levels = np.unique([row["level"] for row in of_kind])
-    if np.all(np.diff(levels) > levels[-1] / 6):  # Or else their labels would collide.
+    if np.all(np.diff(levels) > levels[-1] / 6):  # Closer levels would have colliding labels.
         ax.set_xticks(levels)
     ax.xaxis.set_major_formatter(percent)
     ax.tick_params(labelbottom=True)

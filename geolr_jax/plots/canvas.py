@@ -18,7 +18,7 @@ from geolr_jax.inputs.checks import as_numbers, quoted
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 LONGEST_LEGEND = 24
-LETTER = 0.072  # Inches, in a legend.
+LETTER = 0.072  # This is the width of a letter in a legend, in inches.
 
 
 class Picture(Figure):
@@ -84,7 +84,8 @@ def finish(ax: Axes, x: str, y: str, keys: Sequence[Artist] = (), note: str = ""
             "bbox_transform": ax.transAxes + below,
         }
         if figure.get_layout_engine():
-            ax.set_anchor("S")  # Else axes of a fixed shape float, and the room is misjudged.
+            # Without an anchor, axes of fixed aspect move, and the room is misjudged.
+            ax.set_anchor("S")
             legend(ax, keys, note, inches[0], frameon=False, **outside)
         else:
             legend(ax, keys, note, inches[0] / 2, loc="best")
@@ -94,7 +95,7 @@ def finish(ax: Axes, x: str, y: str, keys: Sequence[Artist] = (), note: str = ""
 def legend(
     owner: Axes | Figure, keys: Sequence[Artist], note: str, inches: float, **place: Any
 ) -> None:
-    """In as many columns as fit that width."""
+    """Add a legend in as many columns as fit the width."""
     if (more := len(keys) - LONGEST_LEGEND) > 1:
         keys = [*keys[:LONGEST_LEGEND], key(f"and {more:,} more", linestyle="")]
     letters = max(20, int((inches - 0.5) / LETTER))
@@ -116,7 +117,7 @@ def legend(
 
 
 def color_bar(ax: Axes, shown: Any, title: str, **options: Any) -> None:
-    """As tall as the axes, whatever their shape, if a layout engine makes room for it."""
+    """Add a colour bar, which is as tall as the axes if a layout engine makes room for it."""
     if ax.figure.figure.get_layout_engine():
         options["cax"] = ax.inset_axes((1.03, 0, 0.035, 1))
     bar = ax.figure.colorbar(shown, ax=ax, **options)
@@ -125,7 +126,7 @@ def color_bar(ax: Axes, shown: Any, title: str, **options: Any) -> None:
 
 
 def as_limits(limits: Any, axes: int) -> np.ndarray:
-    """(axes, 2)"""
+    """Check the user's axis limits, and return them with shape (axes, 2)."""
     ends = np.atleast_2d(as_numbers(limits, "limits")).astype(float)
     if ends.shape != (axes, 2) or not np.all(np.isfinite(ends) & (ends[:, :1] < ends[:, 1:])):
         form = "(low, high)" if axes == 1 else "((left, right), (bottom, top))"
@@ -134,7 +135,7 @@ def as_limits(limits: Any, axes: int) -> np.ndarray:
 
 
 def percent(share: float, _: Any) -> str:
-    """For ticks."""
+    """Format a tick as a percentage."""
     return f"{100 * share:g}%"
 
 

@@ -23,7 +23,7 @@ TITLES = {
     "norm": "length of the normal",
 }
 HELD_OUT = {"objective": "validation_loss", "accuracy": "validation_accuracy"}
-SMALLEST_GAP = 1e-12  # Less is rounding.
+SMALLEST_GAP = 1e-12  # A smaller gap is only rounding error.
 
 
 def training(
@@ -78,7 +78,7 @@ def sweep(result: Sweep, *, ax: Axes | None = None) -> Figure:
 
 
 def sound_steps(run: Run) -> int:
-    """How many come before it diverges for good. Later ones would dwarf all else in a picture."""
+    """Count the steps before a run diverges for good. Later ones would dwarf the rest."""
     objective = run.trajectory.objective
     return 1 + int(
         np.flatnonzero(objective <= objective[0] + 10 * abs(objective[0])).max(initial=0)
@@ -103,7 +103,7 @@ def _thin(look: dict[str, Any]) -> dict[str, Any]:
 
 
 def _over_steps(ax: Axes, logarithmic: bool) -> None:
-    """Most happens in the first steps, so they get the most room."""
+    """Scale the step axis to give the most room to the first steps, where most happens."""
     ax.set_xscale("symlog", linthresh=1, linscale=0.3)
     ax.xaxis.set_major_formatter("{x:,.0f}")
     ax.set(xlim=(0, None), yscale="log" if logarithmic else "linear")

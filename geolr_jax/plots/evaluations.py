@@ -16,7 +16,7 @@ from geolr_jax.plots.canvas import PLAIN, color_bar, finish, key, panel, require
 from geolr_jax.plots.models import by_name, lines_of
 
 MOST_STEPS = 2000
-MOST_WRITTEN = 12  # Classes, whose cells have room for a number.
+MOST_WRITTEN = 12  # With more classes than this, a cell has no room for its number.
 IDEAL: dict[str, Any] = {"color": style.FAINT, "linestyle": ":", "zorder": 1}
 
 
@@ -78,7 +78,7 @@ def calibration(results: Any, *, bins: int = 10, ax: Axes | None = None) -> Figu
 
 
 def _lines(results: Any) -> Iterator[tuple[str, Evaluation, Any, dict[str, Any]]]:
-    """One for each evaluation, or with several classes for each of those."""
+    """Yield a line for each evaluation, or with several classes for each of its classes."""
     named = by_name(results, Evaluation, "results of geo.evaluate")
     for (name, result), look in zip(named.items(), lines_of(named), strict=True):
         if result.classes.size == 2:
@@ -98,7 +98,7 @@ def _square(ax: Axes | None) -> Axes:
 
 
 def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Evenly along its length, so that a steep start keeps its shape."""
+    """Thin a curve evenly along its length, so that a steep start keeps its shape."""
     length = np.append(0, np.nan_to_num(np.hypot(np.diff(x), np.diff(y))).cumsum())
     kept = np.searchsorted(length, np.linspace(0, length[-1], MOST_STEPS)).clip(max=x.size - 1)
     return (x, y) if x.size <= MOST_STEPS else (x[kept], y[kept])

@@ -68,7 +68,10 @@ def weight_title(fits: Any) -> str:
 
 
 def _settings(ax: Axes, fits: Fits) -> tuple[str, np.ndarray, np.ndarray]:
-    """The first setting that tells all members apart, or else their places; and its order."""
+    """Choose the x-axis, and return its title, its values and their order.
+
+    It is the first setting that tells all members apart, or else their indices.
+    """
     for name, x in fits.settings().items():
         if np.unique(x).size == x.size and (x.size > 1 or x.any()):
             if np.all(x > 0):

@@ -34,7 +34,8 @@ def distances(
     low, high = scene.extent(values[:, None])[0]
     low, high = min(low, 0), max(high, 0)
     width = (high - low) / np.clip(4 * values.size ** (1 / 3), 8, 80)
-    edges = width * np.arange(np.floor(low / width), np.ceil(high / width) + 1)  # One is at 0.
+    # One edge lies at 0.
+    edges = width * np.arange(np.floor(low / width), np.ceil(high / width) + 1)
 
     keys: list[Artist] = []
     for label, name in enumerate(scene.classes):

@@ -77,7 +77,7 @@ def surface(fit: Fit, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
 
 
 def _camera(model: Model, window: Window) -> dict[str, Any]:
-    """On the surface's low side, and off to one side, where its S shows."""
+    """Place the camera below the surface's rise and to one side, where its S shape shows."""
     rise = model.plane.w[:2] * window.size
     angle = np.arctan2(rise[1], rise[0]) + np.radians(230)
     eye = {"x": 2.3 * np.cos(angle), "y": 2.3 * np.sin(angle), "z": 0.8}
@@ -139,7 +139,8 @@ def moving_outlier(
     count = STATES // 2 + 1
     stack = np.repeat(points[None], count, axis=0)
     stack[:, row] = start + np.outer(np.linspace(0, 1, count) ** 2, end - start)
-    with warnings.catch_warnings(action="ignore", category=FitWarning):  # The legend tells.
+    # The legend reports each fit's status.
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
         batches = [
             fit_many(Features(stack, names), y, loss, **options) for loss in as_losses(losses)
         ]

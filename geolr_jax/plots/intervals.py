@@ -1,4 +1,4 @@
-"""How sure each weight is."""
+"""Confidence intervals of the weights."""
 
 from typing import Any
 

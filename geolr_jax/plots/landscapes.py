@@ -21,8 +21,9 @@ from geolr_jax.plots.models import by_name, lines_of, with_status
 from geolr_jax.plots.windows import Window
 from geolr_jax.trees import take
 
-MOST_WORK = 2**28  # Rows × planes, and a tenth of that for each column. More gets a coarser grid.
-MOST_CELLS = 2**22  # Weights of planes that exist at once.
+# Work is rows × planes, plus a tenth of that per column. Above this limit the grid is coarser.
+MOST_WORK = 2**28
+MOST_CELLS = 2**22  # This caps the weights that are in memory at once.
 ELSEWHERE = "The fit was made on other rows, weights or offsets, so it need not be lowest here."
 START: dict[str, Any] = {"marker": "X", "color": style.INK, "linestyle": "", "zorder": 3}
 
@@ -111,7 +112,7 @@ def _before_divergence(run: Run) -> Plane:
 
 
 def _objectives(batch: Batch, planes: Plane) -> np.ndarray:
-    """NaN outside the bounds."""
+    """Return the objective of each plane, or NaN for a plane outside the bounds."""
     _, lower, upper = batch.restrictions
     w = planes.w.reshape(-1, *lower.shape)
     with np.errstate(all="ignore"):
@@ -134,5 +135,5 @@ def _thinning(count: int) -> list[int]:
 
 
 def _unwrapped(track: np.ndarray, width: float) -> np.ndarray:
-    """With a gap where it leaves by one side of the picture, as an angle can, and comes back."""
+    """Break a track where it wraps around the picture, as an angle can."""
     return np.insert(track, 1 + np.flatnonzero(abs(np.diff(track[:, 0])) > 0.9 * width), np.nan, 0)

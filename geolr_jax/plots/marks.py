@@ -1,4 +1,4 @@
-"""What the pictures of planes are made of."""
+"""The parts of a picture of planes: points, boundaries, distances and shading."""
 
 from contextlib import suppress
 from typing import Any
@@ -21,11 +21,11 @@ SIDES = LinearSegmentedColormap.from_list("sides", [style.series(0), "white", st
 MOST_VECTORS = 300  # More points are saved as pixels, which keeps a PDF or SVG small.
 MOST_NAMED = 3
 RESAMPLE: dict[str, Any] = {"linewidth": 0.6, "alpha": 0.2, "zorder": 2}
-FEW_ROWS = 150  # Up to so many, there is room for each one's distance, and for coordinates.
+FEW_ROWS = 150  # With this many rows or fewer, there is room for distances and coordinates.
 
 
 def dots(ax: Axes, points: np.ndarray, label: int, count: int, wrong: bool = False) -> Any:
-    """Rows of a class, among `count` in all. Returns their style, for a legend."""
+    """Draw one class's rows, out of `count` in all, and return their style for a legend."""
     color, size = style.series(label), float(np.clip(38 / count**0.36, 2.6, 8))
     look: dict[str, Any] = {"marker": style.marker(label), "linestyle": "", "color": color}
     look |= {"markerfacecolor": "white"} if wrong else {"markeredgecolor": "white"}
@@ -62,7 +62,7 @@ def points(ax: Axes, scene: Scene, window: Window, rows: np.ndarray, cases: bool
 
 
 def _far_points(ax: Axes, scene: Scene, window: Window, rows: np.ndarray) -> list[Artist]:
-    """An arrow from the window's edge toward each. A few also get their coordinates."""
+    """Draw an arrow toward each row beyond the window. A few also get their coordinates."""
     beyond = window.beyond(scene.points)
     far = scene.points[rows[beyond[rows]]]
     if not far.size:
@@ -120,7 +120,7 @@ def normal(ax: Axes, model: Model, scene: Scene, window: Window, line: np.ndarra
 
 
 def distances(ax: Axes, model: Model, scene: Scene, rows: np.ndarray) -> None:
-    """From each row to the nearest point of the plane."""
+    """Draw a segment from each row to the nearest point of the plane."""
     at, way = scene.points[rows], model.plane.w * scene.scale[:2] ** 2
     feet = at - np.outer(model.scores(at), way / (way @ model.plane.w))
     colors = [style.series(label) for label in scene.labels[rows]]

@@ -64,7 +64,7 @@ class Model(NamedTuple):
         return np.exp(log_probabilities(self.loss, scores, max(2, np.size(self.plane.b))))
 
     def scores_at(self, probabilities: Any) -> np.ndarray:
-        """Of two classes: the inverse of the loss's link."""
+        """Return the scores that give these probabilities, for a model of two classes."""
         assert self.loss is not None
         return np.array([score_at(self.loss, each) for each in probabilities]) - self.cutoff
 
@@ -72,7 +72,7 @@ class Model(NamedTuple):
 def by_name(
     given: Any, kinds: Any = (Fit, Plane), wanted: str = "fits or planes"
 ) -> dict[str, Any]:
-    """From one, a list, a batch, or a dict whose keys are the names."""
+    """Name each result, given one, a list, a batch, or a dict whose keys are the names."""
     if isinstance(given, NamedFits):
         given = dict(zip(given.names.tolist(), given, strict=True))
     if isinstance(given, Mapping):

@@ -24,7 +24,7 @@ from geolr_jax.studies.ablation.conditions import CLEAN, Condition
 from geolr_jax.studies.ablation.result import Ablation
 
 MOST_POINTS = 1000
-MOST_LISTED = 200  # Of a setting's values, such as the features' names.
+MOST_LISTED = 200  # This caps the listed values of a setting, such as the features' names.
 PAGES = Environment(
     loader=PackageLoader(__package__, "."),
     autoescape=True,

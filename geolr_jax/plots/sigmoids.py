@@ -68,7 +68,7 @@ def draw(scene: Scene, threshold: float | None, limits: Any, ax: Axes | None) ->
 
 
 def _several_classes(ax: Axes, scene: Scene, window: Window, grid: np.ndarray) -> Figure:
-    """A curve for each, above a line of its rows."""
+    """Draw a curve for each class, above a line of its rows."""
     keys, note = _labels(ax, scene, window, -0.03 - 0.14 * scene.labels / (len(scene.classes) - 1))
     for index, model in enumerate(scene.models):
         look = {} if index < len(scene.named) else marks.RESAMPLE
@@ -120,7 +120,7 @@ def _score_heights(model: Model, grid: np.ndarray) -> np.ndarray:
 
 
 def _heights(model: Model, grid: np.ndarray) -> np.ndarray:
-    """Of the probability, or else of the score; with several classes, of each one's."""
+    """Return the probabilities on the grid, or else the scores, of each class if several."""
     if not model.gives_probabilities:
         return _score_heights(model, grid)
     probabilities = model.probabilities(grid[:, None])

@@ -12,7 +12,7 @@ from geolr_jax.plots.models import Model
 from geolr_jax.plots.scenes import Scene
 from geolr_jax.plots.windows import Window
 
-SYMBOLS = ("square", "circle", "diamond", "cross", "x")  # Those that three dimensions have too.
+SYMBOLS = ("square", "circle", "diamond", "cross", "x")  # These symbols also exist in 3-D plots.
 DASHES = dict(zip(style.DASHES, ("solid", "dash", "dot", "dashdot"), strict=True))
 MOST_POINTS = 1500
 
@@ -26,12 +26,12 @@ class State(NamedTuple):
 
 
 def text(words: str) -> str:
-    """Plotly reads tags, and also TeX between dollars and templates after a percent sign."""
+    """Escape text, in which Plotly would read tags, TeX between dollars, and % templates."""
     return escape(words, quote=False).replace("$", "&#36;").replace("%", "&#37;")
 
 
 def text_in_3d(words: str) -> str:
-    """There it reads tags but no entities, so an invisible space breaks each tag."""
+    """Break each tag with an invisible space, as in 3-D Plotly reads tags but no entities."""
     return "<br>".join(wrap(words.replace("<", "<\u200b"), 30))
 
 
@@ -58,7 +58,7 @@ def with_slider(
 def with_player(
     still: list[Trace], states: list[State], prefix: str, layout: dict[str, Any]
 ) -> go.Figure:
-    """The same as frames, which a button plays."""
+    """Build the slider's states as animation frames, which a button plays."""
     figure = with_slider(still, states, prefix, 0, layout)
     moving = list(range(len(still), len(figure.data)))
     figure.frames = [
@@ -112,7 +112,7 @@ def joined(lines: list[Any]) -> np.ndarray:
 
 
 def plane(model: Model, scene: Scene, window: Window, name: str) -> Trace:
-    """With an arrow along its normal, if it is straight."""
+    """Trace a boundary, with an arrow along its normal if it is straight."""
     lines = window.boundary(model)
     if lines and model.is_straight:
         start, tip = window.arrow(model, scene, lines[0])

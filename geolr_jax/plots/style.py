@@ -62,6 +62,6 @@ def place(point: Any) -> str:
 
 
 def short(name: Any) -> str:
-    """A long name loses its middle, as a category's level stands at the end."""
+    """Shorten a long name in the middle, since a category's level stands at its end."""
     text, half = printable(str(name)), LONGEST_NAME // 2
     return text if len(text) <= LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"

@@ -11,9 +11,9 @@ from geolr_jax.plots.models import Model
 from geolr_jax.plots.scenes import Scene, padded, sample, spaced
 
 MOST_POINTS = 2000
-MOST_FAR = 50  # Of the rows beyond the window, so many are shown even where rows are sampled.
-SIDE = 240  # Of the grid on which a curved boundary is traced.
-GOLDEN = 1j * np.pi * (3 - 5**0.5)  # The angle at which seeds pack a sunflower.
+MOST_FAR = 50  # This many rows beyond the window are shown even when rows are sampled.
+SIDE = 240  # A curved boundary is traced on a grid with this many points a side.
+GOLDEN = 1j * np.pi * (3 - 5**0.5)  # The golden angle packs points evenly in a spiral.
 SHAPES = (0.55, 0.9)  # A window's least and greatest height, over its width.
 SLIVERS = (0.25, 2.5)  # Rows of a shape beyond these do not get one scale on both axes.
 
@@ -21,7 +21,7 @@ SLIVERS = (0.25, 2.5)  # Rows of a shape beyond these do not get one scale on bo
 @dataclass(frozen=True)
 class Window:
     limits: np.ndarray  # ((left, right), (bottom, top))
-    aspect: float | None  # At which right angles look right, if the rows allow it.
+    aspect: float | None  # This makes right angles look right, if the rows allow it.
 
     @classmethod
     def on(
@@ -78,7 +78,7 @@ class Window:
         return start, start + way
 
     def ticks(self, count: int) -> np.ndarray:
-        """So many along each axis."""
+        """Return `count` evenly spaced ticks along each axis."""
         return np.linspace(self.limits[:, 0], self.limits[:, 1], count, axis=1)
 
     def grid(self, side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -105,7 +105,7 @@ class Window:
         return [line for field in fields for line in contour_generator(xs, ys, field).lines(level)]
 
     def spread(self, points: np.ndarray, cases: np.ndarray) -> np.ndarray:
-        """Held, and those that coincide set in a spiral, where each case gets its share of area."""
+        """Clamp points to the window, and spread coincident ones in a spiral, by case."""
         points = self.held(points)
         cells = np.round((points - self.limits[:, 0]) / self.size, 6)
         _, group, counts = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
