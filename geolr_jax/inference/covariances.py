@@ -195,8 +195,7 @@ def _inverse_root(curvature: np.ndarray) -> np.ndarray:
     return vectors / np.sqrt(values)
 
 
-def _eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _eigh(matrix: np.ndarray) -> Any:
     if not np.isfinite(matrix).all():
         raise NotFinite
-    values, vectors = np.linalg.eigh(matrix)
-    return values, vectors
+    return np.linalg.eigh(matrix)
