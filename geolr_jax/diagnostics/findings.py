@@ -1,4 +1,4 @@
-"""What is wrong with a fit's problem, in the user's column names. Found only when asked for."""
+"""Diagnoses of a fit's problem, in the user's column names. Each is computed on demand."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ def named(chosen: np.ndarray, names: tuple[str, ...] | None) -> tuple[Any, ...]:
 
 
 class Deferred:
-    """A finding that holds rows until it is first asked for, or pickled."""
+    """A lazy diagnosis. It holds the rows until it is first called or pickled."""
 
     def __init__(self, find: Callable[[], Any]) -> None:
         self._find: Callable[[], Any] | None = find

@@ -1,4 +1,4 @@
-"""Which directions leave margins unchanged. On the host, alike for dense and sparse rows."""
+"""Null spaces of the margin matrix, computed on the host for dense and sparse rows alike."""
 
 __lazy_modules__ = ["scipy", "scipy.optimize", "scipy.sparse.linalg"]
 
@@ -17,31 +17,31 @@ from geolr_jax.operators.sparse import shifted
 from geolr_jax.problems.scaling import ROUNDING
 from geolr_jax.solvers.divergence import probe
 
-SMALL = 1024  # Coordinates, for which a Gram matrix is diagonalised.
-MOST_COLLINEAR = 256  # Columns, among which the fewest are sought to blame for a separation.
-NULL = 1e-13  # Of its largest eigenvalue.
-NEGLIGIBLE = 1e-7  # Of a direction's largest entry.
+SMALL = 1024  # Up to this many coordinates, the Gram matrix is diagonalised.
+MOST_COLLINEAR = 256  # The most collinear columns searched for a sparse separating direction.
+NULL = 1e-13  # An eigenvalue below this share of the largest counts as 0.
+NEGLIGIBLE = 1e-7  # An entry below this share of a direction's largest counts as 0.
 SLACK = 1e-8  # A margin's change below this share of its terms is rounding error.
 
 
 @dataclass(frozen=True)
 class Margins:
-    """The matrix A that gives margins: one for each row of Z and class that rivals its own.
+    """The matrix A that maps a direction to margins: one for each row and each other class.
 
     A direction has the shape (planes, columns of Z). With one plane, class 0's score is 0.
     """
 
-    Z: Any  # [X − origin, 1], with columns divided by `sizes`, and rows by anything.
+    Z: Any  # [X − origin, 1], with columns divided by `sizes`, and rows by any positive factors.
     origin: np.ndarray
     sizes: np.ndarray
     row: np.ndarray
     own: np.ndarray
     rival: np.ndarray
-    movable: np.ndarray  # Shaped like a direction, which is 0 elsewhere.
+    movable: np.ndarray  # Marks the entries of a direction that may be nonzero.
 
     @classmethod
     def of(cls, data: Dataset, fit_intercept: bool, movable: np.ndarray) -> "Margins":
-        """Of one sample's rows, all of which have weight."""
+        """The margin matrix of one sample, all of whose rows must have positive weight."""
         X, origin = data.features.values, np.zeros(movable.shape[1] - 1)
         if fit_intercept:
             origin += (typical_sparse_row if is_sparse(X) else typical_row)(X, data.weight[0])
@@ -55,7 +55,7 @@ class Margins:
         return cls(Z, origin, sizes, row, data.labels[row], present[rival], movable & varies)
 
     def equilibrated(self, typical: Any = slice(None)) -> "Margins":
-        """With columns of like size in these margins' rows, and rows of length 1."""
+        """A copy whose columns have equal size over the `typical` margins, and rows length 1."""
         squares, counts = self.Z**2, np.bincount(self.row[typical], minlength=self.Z.shape[0])
         sizes, overall = (np.sqrt(c @ squares / max(c.sum(), 1)) for c in (counts, 0 * counts + 1))
         sizes = np.where(sizes > 0, sizes, np.where(overall > 0, overall, 1))
@@ -72,7 +72,7 @@ class Margins:
         return scores[self.row, self.own] + sign * scores[self.row, self.rival]
 
     def signs(self, way: np.ndarray) -> np.ndarray:
-        """Whether each margin rises, stays or falls."""
+        """For each margin, +1, 0 or −1 as it rises, stays or falls along this direction."""
         gains, terms = self.leads(self.Z @ way.T), self.leads(abs(self.Z) @ abs(way).T, sign=1)
         return np.sign(gains) * (np.abs(gains) > SLACK * terms)
 
@@ -87,9 +87,10 @@ class Margins:
         return sparse.hstack(parts, format="csr")
 
     def null_parts(self, fixed: np.ndarray, *ways: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Of these directions and then a probe, the parts that move none of the fixed margins.
+        """Project each direction, and then a generic probe, onto the fixed margins' null space.
 
-        Last come a few of those margins that hold the rest in place. Only they are solved with.
+        The last result marks a subset of the fixed margins that has the same null space. Only that
+        subset enters the linear algebra.
         """
         size, rng = self.movable.sum(), np.random.default_rng(0)
         vectors = np.array([*(way[self.movable] for way in ways), probe(size)])
@@ -103,7 +104,7 @@ class Margins:
                 return *parts, chosen
 
     def null_space(self) -> np.ndarray:
-        """Rows that span the moves of one plane which change no score."""
+        """Rows that span the changes to one plane which change no score."""
         ones, movable = np.ones(self.Z.shape[0], bool), self.movable.all(axis=0)
         rows = np.arange(ones.size)
         scores = replace(self, row=rows, own=ones, rival=~ones, movable=movable[None])
@@ -134,7 +135,7 @@ def sparsest(ways: np.ndarray, null: np.ndarray, spreads: np.ndarray) -> np.ndar
 
 
 def null_parts(A: Any, vectors: np.ndarray) -> np.ndarray:
-    """The part of each vector that A sends to 0. Rounding errors become exact zeros."""
+    """Project each vector onto the null space of A. Rounding errors become exact zeros."""
     if A.shape[1] <= SMALL:
         return null_parts_of_gram(densely(A.T @ A), vectors)
     tight = {"atol": 1e-15, "btol": 1e-15, "conlim": 0, "maxiter": 4 * min(A.shape) + 1}

@@ -1,4 +1,4 @@
-"""Findings about rows that are not in memory, from a single pass over them."""
+"""Separation and collinearity of out-of-core rows, found by passes over blocks of them."""
 
 from typing import Any
 
@@ -14,14 +14,15 @@ from geolr_jax.problems.scaling import Scaling
 from geolr_jax.settings import own_settings
 from geolr_jax.solvers.divergence import probe
 
-FAINT = 1e-4  # Of a direction's largest part. A smaller one may be only the ridge's trace.
-SLACK = 1e-6  # Of the most that a margin rises.
+# An entry below this share of a direction's largest may be only an effect of the tiny ridge.
+FAINT = 1e-4
+SLACK = 1e-6  # A margin may fall by this share of the largest rise, as rounding error.
 
 
 def separation(
     data: Dataset, origin: np.ndarray, scaling: Scaling, may_move: np.ndarray, far: Any, near: Any
 ) -> Separation | None:
-    """The direction in which one sample's fit has run, from θ `near` to θ `far`, if it holds."""
+    """One sample's separation, if θ `far` or the step to it from θ `near` proves one."""
     cone = RecessionCone.of(may_move, scaling.lower, scaling.upper)
     ways = scaling.coefficients(cone.project(np.stack([far, far - near])))
     ways = ways.reshape(2, scaling.planes, -1)
@@ -45,7 +46,7 @@ def separation(
 def _on_few_columns(
     data: Dataset, origin: np.ndarray, scaling: Scaling, ways: np.ndarray, among: np.ndarray
 ) -> np.ndarray:
-    """Directions that move the same margins, and blame no column for being collinear."""
+    """The sparsest directions with the same margins, so no column is blamed for collinearity."""
     gain = scaling.gain[: origin.size]
     if not 0 < (among := among[:-1] & (gain > 0)).sum() <= SMALL:
         return ways
@@ -62,7 +63,7 @@ def _on_few_columns(
 
 
 def _extreme_gains(data: Dataset, origin: np.ndarray, ways: np.ndarray) -> Any:
-    """The least and the most that each direction adds to a row's lead over a rival."""
+    """The least and the greatest change that each direction makes to any margin."""
     X, used = data.features.values, data.weight[0] > 0
     present = np.isin(range(data.classes.size), data.labels[used])
     ends = [np.full((2, len(ways)), -np.inf)]
@@ -79,7 +80,10 @@ def _extreme_gains(data: Dataset, origin: np.ndarray, ways: np.ndarray) -> Any:
 
 
 def collinear(data: Dataset, origin: np.ndarray, scaling: Scaling, among: np.ndarray) -> np.ndarray:
-    """Which features of one sample are a combination of others. `among` has the intercept last."""
+    """A mask of one sample's features that depend linearly on others.
+
+    `among` marks the candidates, with the intercept last.
+    """
     if not (among := among[:-1]).any():
         return among
     found = np.zeros(among.size, bool)
@@ -89,7 +93,7 @@ def collinear(data: Dataset, origin: np.ndarray, scaling: Scaling, among: np.nda
 
 
 def _gram(data: Dataset, origin: np.ndarray, scaling: Scaling, among: np.ndarray) -> np.ndarray:
-    """Of these standardised columns, in the rows with weight."""
+    """The Gram matrix of the standardised columns `among`, over the rows with positive weight."""
     X, used, gram = data.features.values, data.weight[0] > 0, np.zeros((among.sum(),) * 2)
     for rows, cells in parts(X):
         with own_settings():

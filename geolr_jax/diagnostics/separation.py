@@ -1,8 +1,9 @@
-"""Whether some direction raises margins and lowers none, decided from the rows.
+"""Tests for separation: whether some direction raises margins and lowers none.
 
-Rows that still pull on a fit whose objective has stopped falling balance each other, so no such
-direction can move them. The part of the fit's own plane that they leave free is usually the proof.
-If not, non-negative least squares decides, or a linear programme where there are many weights.
+Once the objective has stopped falling, the gradients of the rows whose loss is not saturated
+cancel, so no such direction can change their margins. The fit's own plane, projected onto the null
+space of those margins, is usually the proof. If not, non-negative least squares decides, or a
+linear programme where there are many weights.
 """
 
 __lazy_modules__ = ["scipy", "scipy.optimize"]
@@ -51,7 +52,7 @@ class RecessionCone(NamedTuple):
 
 
 class Suspect:
-    """One member of a batch, at the farthest plane that its solver reached."""
+    """The separation test for one member, from the farthest plane that its solver reached."""
 
     def __init__(self, batch: Batch, member: int, plane: Plane) -> None:
         data = batch.data.with_weight(batch.sample[member])
@@ -65,29 +66,32 @@ class Suspect:
         margins, w = Margins.of(data, fit_intercept, self.cone.movable), np.atleast_2d(plane.w)
         theta = np.column_stack([w, plane.b + w @ margins.origin])
         scores = margins.Z @ theta.T + (0 if data.offset is None else np.atleast_2d(data.offset).T)
-        self.heard = elementwise(
+        self.unsaturated = elementwise(
             divergence.is_heard, margins.leads(scores), take(batch.loss, member)
         )
         self.spreads = np.sqrt(((margins.Z**2).mean(axis=0) - margins.Z.mean(axis=0) ** 2).clip(0))
-        self.margins = margins.equilibrated(self.heard)
+        self.margins = margins.equilibrated(self.unsaturated)
         self.theta = self.cone.project(theta * self.margins.sizes * self.margins.movable)
 
     def is_separated(self, programme: bool) -> bool | None:
-        """None where only a linear programme can tell, and none may run."""
+        """Whether the rows are separated, or None if that needs a forbidden linear programme."""
         try:
-            return self._way(programme) is not None
+            return self._separating_direction(programme) is not None
         except _NeedsProgramme:
             return None
 
     def direction(self) -> tuple[Plane, bool] | None:
-        """One that raises every margin that any does, and whether that is all of them."""
+        """A direction that raises every margin that can be raised, and whether that is all of them.
+
+        It is None if the rows are not separated.
+        """
         margins = self.margins
-        if (way := self._way(programme=True)) is None:
+        if (way := self._separating_direction(programme=True)) is None:
             return None
         complete = way is self.theta or bool(np.all(margins.signs(way) > 0))
         if not (complete or self.cone.signs.any()):  # Its part that moves no margin is arbitrary.
-            way = way - margins.null_parts(np.ones_like(self.heard), way)[0]
-        if len(way) > 1:  # Against the first class that is present.
+            way = way - margins.null_parts(np.ones_like(self.unsaturated), way)[0]
+        if len(way) > 1:  # Report it relative to the first class that is present.
             present = np.isin(range(len(way)), margins.own)[:, None]
             way = present * (way - way[margins.own.min()])
         if not (complete or self.cone.signs.any()):
@@ -97,11 +101,11 @@ class Suspect:
         way = (way[0] if len(way) == 1 else way) / margins.sizes
         return Plane(way[..., :-1], way[..., -1] - way[..., :-1] @ margins.origin), complete
 
-    def _way(self, programme: bool) -> np.ndarray | None:
+    def _separating_direction(self, programme: bool) -> np.ndarray | None:
         margins = self.margins
         if np.all(margins.leads(margins.Z @ self.theta.T) > 0):
             return self.theta
-        own, probe, fixed = margins.null_parts(self.heard, self.theta)
+        own, probe, fixed = margins.null_parts(self.unsaturated, self.theta)
         if not (free := margins.signs(probe) != 0).any():
             return None
         if np.array_equal(margins.signs(own := self.cone.project(own)), free):
@@ -116,20 +120,20 @@ class Suspect:
         """Project the sum of the margins not yet raised onto the directions that lower none."""
         margins, way = self.margins, np.zeros(self.cone.signs.shape)
         allowed, rows = self.cone.signs[margins.movable], margins.rows(free)
-        walls = np.vstack([densely(rows), np.diag(allowed)[allowed != 0]])
-        walls = null_parts(margins.rows(fixed), walls)
-        walls /= np.linalg.norm(walls, axis=1, keepdims=True).clip(1e-300)
-        waiting = np.arange(len(walls)) < free.sum()
+        normals = np.vstack([densely(rows), np.diag(allowed)[allowed != 0]])
+        normals = null_parts(margins.rows(fixed), normals)
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
+        unraised = np.arange(len(normals)) < free.sum()
         # The last row keeps huge multipliers from building a direction out of rounding errors.
-        matrix = np.vstack([walls.T, np.full(len(walls), NEGLIGIBLE)])
-        while waiting.any():
-            target = np.append(-(waiting @ walls), 0)
-            projected = (waiting + nnls(matrix, target, maxiter=30 * len(walls))[0]) @ walls
-            raised = walls @ projected > NEGLIGIBLE * max(np.linalg.norm(projected), 1)
-            if not (raised & waiting).any():
+        matrix = np.vstack([normals.T, np.full(len(normals), NEGLIGIBLE)])
+        while unraised.any():
+            target = np.append(-(unraised @ normals), 0)
+            projected = (unraised + nnls(matrix, target, maxiter=30 * len(normals))[0]) @ normals
+            raised = normals @ projected > NEGLIGIBLE * max(np.linalg.norm(projected), 1)
+            if not (raised & unraised).any():
                 break
             way[margins.movable] += projected / np.abs(projected).max()
-            waiting &= ~raised
+            unraised &= ~raised
         return way if way.any() else None
 
     def _programme(self, fixed: np.ndarray, free: np.ndarray) -> np.ndarray | None:

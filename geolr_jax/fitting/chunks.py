@@ -1,4 +1,4 @@
-"""A large batch, solved a slab of members at a time. That bounds memory, and shows progress."""
+"""Solves a large batch in chunks of members, which bounds memory and lets progress be shown."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ from geolr_jax.operators.containers import is_sparse
 from geolr_jax.operators.out_of_core import is_streamed
 from geolr_jax.trees import as_view
 
-CHUNK_WORK = 2**31  # Cells × members: a few seconds.
+CHUNK_WORK = 2**31  # Entries of X × members in a chunk, which takes a few seconds.
 CHUNK_WEIGHTS = 2**24  # Rows × samples.
 FEWEST = 16  # Members. Fewer make poor use of a pass over X.
 
@@ -41,12 +41,12 @@ def solve_chunks(batch: Batch, sampler: Sampler, advance: Advance, lenient: bool
 
 
 def chunks(batch: Batch, sampler: Sampler = Dataset.of_samples) -> Iterator[Batch]:
-    """Equal runs of members, each with its own samples alone."""
+    """Cut the batch into equal chunks of members, each with only the samples that it uses."""
     data, count = batch.data, min(len(batch), -(-len(batch) // _chunk_size(batch)))
     if count == 1 and sampler is Dataset.of_samples:
         yield batch
         return
-    if count > 1 and not data.varying[0]:  # Or each slab's findings would keep a copy.
+    if count > 1 and not data.varying[0]:  # Otherwise each chunk's diagnoses would copy X.
         data = data.with_X(private(data.features.values))
     for members in np.array_split(np.arange(len(batch)), count):
         samples, sample = np.unique(batch.sample[members], return_inverse=True)
@@ -62,7 +62,7 @@ def _chunk_size(batch: Batch) -> int:
     cells = (16 * X.nnz + 100 * d if is_sparse(X) else n * d) * batch.data.planes + 20_000
     slow = batch.options.uses_optax or batch.options.firth or not (loss.convex and loss.smooth)
     per_sample = len(batch) // np.unique(batch.sample).size
-    if is_streamed(X):  # Each slab reads the file anew.
+    if is_streamed(X):  # Each chunk reads the file anew.
         return max(FEWEST, CHUNK_WEIGHTS // n) * per_sample
     placement = batch.placement
     work = CHUNK_WORK * placement.pace * len(placement.devices) // cells // (16 if slow else 1)

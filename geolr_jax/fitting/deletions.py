@@ -1,4 +1,4 @@
-"""Runs `solvers.deletion` over a fit's rows, a window of them at a time."""
+"""Leave-one-out estimates: runs `solvers.deletion` over a fit's rows, block by block."""
 
 from typing import Any, NamedTuple
 
@@ -25,11 +25,12 @@ from geolr_jax.trees import take
 LARGEST_HESSIAN = 8192
 MOST_WORK = 2**34  # Rows × stored cells, where each row needs a solve of its own.
 WINDOW_CELLS = 2**21
-SURE, SURE_AT_CORNERS = 1 - 1e-6, 0.5  # Leverages, below which a step is trusted.
+# A one-step estimate is trusted below this leverage. The second applies with L1 or bounds.
+MAX_LEVERAGE, MAX_LEVERAGE_NONSMOOTH = 1 - 1e-6, 0.5
 
 
 class Deletions(NamedTuple):
-    """Of each row, and then each plane. All but `scores` may be left out."""
+    """The effect of deleting each row, with axes (rows, planes). Only `scores` is required."""
 
     scores: Any
     leverage: Any = None
@@ -39,7 +40,7 @@ class Deletions(NamedTuple):
 
     @classmethod
     def joined(cls, parts: list["Deletions"]) -> "Deletions":
-        """Of each class against the rest, or of one problem. A single plane loses its axis."""
+        """Join the results of one or more one-vs-rest problems. A single plane loses its axis."""
 
         def planes(*by_part: np.ndarray) -> np.ndarray:
             values = np.concatenate(by_part, axis=1) if by_part[1:] else by_part[0]
@@ -53,10 +54,13 @@ class Deletions(NamedTuple):
 
 
 class Deleter:
-    """For a batch of one sample, of two classes or softmax. Use it under `own_settings`."""
+    """Deletes each row in turn from a binary or softmax batch with one sample.
+
+    Use it within `own_settings()`.
+    """
 
     def __init__(self, batch: Batch) -> None:
-        """Each member's `start` is its optimum."""
+        """Each member's `start` must be its optimum."""
         assert batch.start is not None
         self.batch, plane, members = batch, batch.start, np.arange(len(batch))
         self.columns = _moving_columns(batch, plane)
@@ -66,12 +70,12 @@ class Deleter:
         self.engine = engine = Engine(batch)
         self.direct = _is_direct(engine)
         state = engine.starting(members, plane)
-        if not batch.loss.smooth:  # A plane does not tell the rows' multipliers.
+        if not batch.loss.smooth:  # The rows' dual variables cannot be read off a plane.
             state = search(engine, members, plane, Limits())
         self.state = state._replace(phase=np.full_like(state.phase, RELEASED))
 
     def run(self, member: int, detail: int, advance: Advance) -> Deletions:
-        """`detail` is how many of the fields of `Deletions` are wanted."""
+        """One member's deletions. Only the first `detail` fields of `Deletions` are computed."""
         engine, batch, root = self.engine, self.batch, None
         if self.direct and not batch.loss.linear:
             root = jax.device_put(engine.bound(deletion.root, member, self.state)((), ()))
@@ -90,7 +94,8 @@ class Deleter:
             rows = np.s_[first : min(first + count, engine.n)]
             part = window((root, np.int64(start)), (count, has_breakpoints, detail))
             part, last_leverage = take(part, np.s_[first - start : rows.stop - start])
-            unsure[rows] = ~(last_leverage < (SURE_AT_CORNERS if has_breakpoints else SURE))
+            limit = MAX_LEVERAGE_NONSMOOTH if has_breakpoints else MAX_LEVERAGE
+            unsure[rows] = ~(last_leverage < limit)
             for whole, values in zip(found[:detail], part, strict=False):
                 narrowed = whole is found.w and self.columns is not None
                 whole[(rows, ..., self.columns) if narrowed else rows] = values
@@ -124,7 +129,7 @@ def _window(
 
 
 def _refit(batch: Batch, rows: np.ndarray, found: Deletions, advance: Advance) -> None:
-    """Where a row all but decides its own score, a step says little, so a fit replaces it."""
+    """Refit without each of these rows, whose leverage is too high for a one-step estimate."""
     data, planes = batch.data, batch.data.planes
 
     def without(data: Dataset, chosen: np.ndarray) -> Dataset:
@@ -144,7 +149,7 @@ def _refit(batch: Batch, rows: np.ndarray, found: Deletions, advance: Advance) -
 
 
 def _moving_columns(batch: Batch, plane: Plane) -> np.ndarray | None:
-    """Of many columns under L1, those that it has not set to 0, and a few that make up a size."""
+    """The columns that L1 has not set to 0, padded to a multiple of 128, or None to keep all."""
     d = plane.w.shape[-1]
     if d * batch.data.planes <= MOST_DIRECT or batch.loss.linear:
         return None

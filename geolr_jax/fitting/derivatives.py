@@ -20,7 +20,10 @@ from geolr_jax.programs import SMALL, compiled, keyed_loss
 def by_row(
     what: Callable[..., Array], loss: MarginLoss, labels: np.ndarray, scores: np.ndarray, *more: Any
 ) -> np.ndarray:
-    """One of the functions below, for scores of the shape (planes, rows). Rows stay last."""
+    """Evaluate one of the functions below on scores of the shape (planes, rows).
+
+    The result has the rows on its last axis.
+    """
     with on_float64_device():
         program = partial(_program, what, len(scores), keyed_loss(loss))
         return in_few_lengths(program, [labels, *scores, *more], scores[0])
@@ -51,7 +54,7 @@ def expected(scoring: Scoring, scores: Array, rows: Rows) -> Array:
 
 
 def information_slopes(scoring: Scoring, scores: Array, rows: Rows, leverages: Array) -> Array:
-    """Those of the information's log-determinant, given the rows' leverages under it."""
+    """The gradient of the information's log-determinant in the scores, given the leverages."""
 
     def trace(at: Array) -> Array:
         return jnp.vdot(expected(scoring, at, rows), leverages)

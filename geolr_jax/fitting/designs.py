@@ -14,7 +14,7 @@ from geolr_jax.operators.containers import is_sparse
 from geolr_jax.operators.origins import typical_row, typical_sparse_row
 from geolr_jax.operators.row_blocks import RowBlocks
 
-DELICATE = 1e-4  # The least eigenvalue of the scaled Gram matrix, over the largest.
+ILL_CONDITIONED = 1e-4  # The scaled Gram matrix's least eigenvalue over its largest.
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Design:
     origin: np.ndarray
     basis: np.ndarray  # (d + 1, rank): γ = basis @ θ.
     null: np.ndarray  # (d + 1, rest): the directions of γ that move no score.
-    sizes: np.ndarray  # Of the columns.
+    sizes: np.ndarray  # The columns' norms.
     log_volume: float  # The log-determinant of a Gram matrix in γ, less that in θ.
 
     @classmethod
@@ -42,8 +42,10 @@ class Design:
         directions = np.zeros((movable.size, values.size))
         directions[movable] = vectors / sizes[:, None]
         basis = directions[:, kept] / np.sqrt(values[kept])
-        delicate = plain.is_dense and np.any(values[kept] < DELICATE * values.max(initial=0))
-        orthonormal = plain.transformed(basis) if delicate else None
+        loses_digits = plain.is_dense and np.any(
+            values[kept] < ILL_CONDITIONED * values.max(initial=0)
+        )
+        orthonormal = plain.transformed(basis) if loses_digits else None
         lengths = np.zeros(movable.size)
         lengths[movable] = sizes
         volume = np.log(values[kept]).sum() + 2 * np.log(sizes).sum()
@@ -54,38 +56,38 @@ class Design:
         return self.basis.shape[1]
 
     def times(self, theta: np.ndarray) -> np.ndarray:
-        return self._strips.times(theta if self.orthonormal else theta @ self.basis.T)
+        return self._blocks.times(theta if self.orthonormal else theta @ self.basis.T)
 
     def pull(self, values: np.ndarray) -> np.ndarray:
-        return self._in_theta(self._strips.pull(values))
+        return self._in_theta(self._blocks.pull(values))
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """Σ weight ⊗ z zᵀ, of symmetric weights of the shape (planes, planes, rows)."""
         planes = len(weights)
         grams = np.empty((planes, planes, self.rank, self.rank))
         upper = np.triu_indices(planes)
-        half = self._in_theta(self._in_theta(self._strips.gram(weights[upper])).mT)
+        half = self._in_theta(self._in_theta(self._blocks.gram(weights[upper])).mT)
         grams[upper] = grams[upper[::-1]] = half
         return grams.swapaxes(1, 2).reshape(planes * self.rank, -1)
 
     def pull_by_group(self, values: np.ndarray, ids: np.ndarray) -> np.ndarray:
         """`pull` of one plane's values over each group's rows."""
-        return self._in_theta(self._strips.pull_by_group(values, ids))
+        return self._in_theta(self._blocks.pull_by_group(values, ids))
 
     def gamma(self, plane: Plane) -> np.ndarray:
-        """(planes, d + 1)"""
+        """The plane as γ, of the shape (planes, d + 1)."""
         w = np.atleast_2d(plane.w)
         return np.column_stack([w, plane.b + w @ self.origin])
 
     def determined(self, gamma: np.ndarray) -> np.ndarray:
-        """Without its part along `null`, where a huge weight could still move the scores."""
+        """γ without its part along `null`, where rounding could let a huge weight move scores."""
         return gamma - (gamma * self.sizes**2) @ self.null @ self.null.T
 
     def plane(self, gamma: np.ndarray) -> Plane:
         return Plane(gamma[..., :-1], gamma[..., -1] - gamma[..., :-1] @ self.origin)
 
     @property
-    def _strips(self) -> RowBlocks:
+    def _blocks(self) -> RowBlocks:
         return self.orthonormal or self.plain
 
     def _in_theta(self, sums: np.ndarray) -> np.ndarray:

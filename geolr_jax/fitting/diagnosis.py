@@ -1,4 +1,4 @@
-"""From the solver's flags to findings. Only flagged members ever have their rows looked at."""
+"""Turns the solver's flags into diagnoses. Only the rows of flagged members are examined."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -42,32 +42,32 @@ def diagnose(engine: Engine, members: np.ndarray, state: State) -> tuple[np.ndar
     may_move = scaling.loose(batch.penalty) | (scaling.metric == 0)
     for index, place in enumerate(flagged):
         if engine.in_memory:
-            find_way = partial(_separation, batch, index, take(planes, index))
+            find_separation = partial(_separation, batch, index, take(planes, index))
             find_columns = partial(_collinear, batch, index)
         else:
             where = batch, index, origin[index], take(scaling, index)
             ends = may_move[index], farthest[place], state.theta[place]
-            find_way = partial(_from_afar, out_of_core.separation, *where, *ends)
-            find_columns = partial(_from_afar, out_of_core.collinear, *where)
+            find_separation = partial(_on_own_sample, out_of_core.separation, *where, *ends)
+            find_columns = partial(_on_own_sample, out_of_core.collinear, *where)
         if separated[place]:
-            separations[place] = Deferred(find_way)
+            separations[place] = Deferred(find_separation)
         if state.degenerate[place] or separated[place]:  # The tiny ridge hides flatness.
             collinear[place] = Deferred(partial(find_columns, open_to[index].any(0)))
-    if hosts_of(batch.data.features.values).many:  # Later, only one process might ask.
+    if hosts_of(batch.data.features.values).many:  # All processes must take part, so do it now.
         for finding in filter(None, [*separations, *collinear]):
             finding()
     return separations, collinear
 
 
-def _from_afar(find: Callable[..., Any], batch: Batch, member: int, *arguments: Any) -> Any:
+def _on_own_sample(find: Callable[..., Any], batch: Batch, member: int, *arguments: Any) -> Any:
     return find(batch.data.of_samples(batch.sample[member]), *arguments)
 
 
 def _kept(batch: Batch, copy: bool) -> Batch:
-    """The batch with no rows but its own. A copy is safe from later changes to the user's X."""
+    """The batch with only the samples that it uses. `copy` guards against later changes to X."""
     samples, sample = np.unique(batch.sample, return_inverse=True)
     data = replace(batch.data.of_samples(samples), source=None)
-    data = data.reweighted(data.weight > 0)  # Findings depend only on which rows have weight.
+    data = data.reweighted(data.weight > 0)  # Diagnoses depend only on which rows have weight.
     if copy and not data.varying[0]:
         data = data.with_X(private(data.features.values))
     options = replace(batch.options, sample_weight=None, offset=None, init=None)
@@ -75,7 +75,7 @@ def _kept(batch: Batch, copy: bool) -> Batch:
 
 
 def _separation(batch: Batch, member: int, planes: list[Plane]) -> Separation | None:
-    """From the farthest plane that the solver reached, or else from the one that it returned."""
+    """The separation found from the solver's farthest plane, or else from the one it returned."""
     found = next(
         filter(None, (Suspect(batch, member, plane).direction() for plane in planes)), None
     )
@@ -83,7 +83,10 @@ def _separation(batch: Batch, member: int, planes: list[Plane]) -> Separation | 
 
 
 def _collinear(batch: Batch, member: int, among: np.ndarray) -> np.ndarray:
-    """Which features are a combination of others. `among` has the intercept last."""
+    """A mask of the features that depend linearly on others.
+
+    `among` marks the candidates, with the intercept last.
+    """
     if not among.any():
         return among[:-1]
     data = batch.data.with_weight(batch.sample[member])

@@ -38,7 +38,7 @@ def _solve(fits: Fits, engine: Engine, member: int) -> None:
         gamma -= gamma[0] * (data.planes > 1)
     likelihood = Likelihood.of(design, data, take(batch.loss, member), gamma, firth=True)
     found = likelihood.lowest(likelihood.zero, most_steps=batch.options.max_steps)
-    if batch.start is not None:  # It competes with the others.
+    if batch.start is not None:  # The user's start competes with the default starts.
         start = design.gamma(take(batch.start, member))[planes] * movable
         move = (start - start[0] * (data.planes > 1) - gamma)[likelihood.free]
         theta = design.pull(design.plain.times(move)).ravel()

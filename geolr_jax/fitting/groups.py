@@ -18,9 +18,9 @@ from geolr_jax.inputs.options import Options
 from geolr_jax.inputs.user_losses import as_loss
 from geolr_jax.operators.containers import densely, is_sparse
 
-SPARE_CELLS = 2**22  # So much padding costs less than compiling for another length.
+SPARE_CELLS = 2**22  # Padding by this many entries costs less than compiling for another length.
 STACK_CELLS = 2**24
-DENSE_CELLS = 2**15  # A smaller group of a sparse X is quicker dense, in a stack.
+DENSE_CELLS = 2**15  # A sparse group with fewer entries is solved faster in a dense stack.
 
 
 def fit_groups(
@@ -53,7 +53,7 @@ def fit_groups(
 
 
 def _stacks(sizes: np.ndarray, data: Dataset) -> Iterator[tuple[np.ndarray, int]]:
-    """Groups, and the length that they are padded to."""
+    """The groups of each stack, and the number of rows that they are padded to."""
     X, waiting = data.features.values, np.argsort(-sizes, kind="stable")
     while waiting.size:
         length = max(32, 1 << int(sizes[waiting[0]] - 1).bit_length())
@@ -67,7 +67,7 @@ def _stacks(sizes: np.ndarray, data: Dataset) -> Iterator[tuple[np.ndarray, int]
 
 
 def _stacked(data: Dataset, rows: np.ndarray, real: np.ndarray) -> Dataset:
-    """A sample for each line of `rows`."""
+    """A dataset with one sample for each line of `rows`. Where `real` is false, the weight is 0."""
     flat = data.of_rows(rows.ravel())
     weight, X = flat.weight.reshape(rows.shape) * real, flat.features.values
     if len(rows) == 1:

@@ -16,9 +16,9 @@ from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.losses import MarginLoss
 
 ROUNDS, STEPS = 60, 25
-FLATTEST = 1e-15  # Of the largest curvature.
-DELICATE = 0.02  # A leverage.
-SURE = 15  # A score. A plain fit that has a larger one may be on its way to infinity.
+FLATTEST = 1e-15  # Eigenvalues are raised to at least this share of the largest.
+HIGH_LEVERAGE = 0.02
+SURE = 15  # An unpenalised fit with a larger score than this may be diverging.
 CELLS = 2**22
 
 
@@ -32,7 +32,7 @@ class Minimum(NamedTuple):
 
 @dataclass(frozen=True)
 class Likelihood:
-    """Under softmax the first class's plane stays where it is, and θ is flat over the others."""
+    """The objective in θ. Under softmax, the first plane is fixed and θ holds the others, flat."""
 
     design: Design
     loss: MarginLoss
@@ -92,9 +92,10 @@ class Likelihood:
         return value, self.design.pull(self.weight * slopes).ravel()
 
     def minimum(self, theta: np.ndarray, within: Any = None, most_steps: float = np.inf) -> Minimum:
-        """From θ, along the columns of `within`, if any are given.
+        """A local minimum from θ, restricted to the span of the columns of `within` if given.
 
-        L-BFGS runs in coordinates in which the information is 1, and starts anew as that changes.
+        L-BFGS runs in coordinates in which the information is the identity, and restarts as the
+        information changes.
         """
         within, steps = np.eye(theta.size) if within is None else within, 0
         value, gradient = self(theta)
@@ -123,10 +124,11 @@ class Likelihood:
         return Minimum(theta, value, gradient, steps, False)
 
     def lowest(self, rest: np.ndarray, within: Any = None, most_steps: float = np.inf) -> Minimum:
-        """Under Firth's penalty, the best of several minima. `rest` is where the scores are least.
+        """The best of several minima under Firth's penalty. `rest` is the θ with the least scores.
 
-        The penalty rewards a plane that passes near a far row, so there can be a minimum for each
-        length of the normal. They are sought along the way to the plain fit.
+        The penalty rewards a plane that passes near an outlying row, so there can be a minimum for
+        each length of the normal. They are sought along the line from `rest` to the unpenalised
+        fit.
         """
         way = replace(self, firth=False).minimum(rest, within, 2 * STEPS).theta - rest
         if not self.is_delicate and np.abs(self.scores_at(rest + way)).max() < SURE:
@@ -141,10 +143,10 @@ class Likelihood:
 
     @cached_property
     def is_delicate(self) -> bool:
-        """Whether some row has much say in its own score."""
+        """Whether some row has a high leverage."""
         gram = self.design.gram(self.weight[None, None])
         root = np.kron(np.eye(len(self.scores[self.free]), 1), _inverse_root(gram)[1])
-        return bool(np.max(self.weight * self._leverages(root)) > DELICATE)
+        return bool(np.max(self.weight * self._leverages(root)) > HIGH_LEVERAGE)
 
     def _by_plane(self, theta: np.ndarray) -> np.ndarray:
         return theta.reshape(*theta.shape[:-1], len(self.scores[self.free]), self.design.rank)
@@ -160,7 +162,7 @@ class Likelihood:
 
 
 def _inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Its eigenvalues, and R with R Rᵀ its inverse."""
+    """The matrix's eigenvalues, and a factor R such that R Rᵀ is its inverse."""
     values, vectors = np.linalg.eigh(matrix)
     values = np.maximum(np.abs(values), FLATTEST * values.max(initial=1e-200))
     return values, vectors / np.sqrt(values)

@@ -15,8 +15,8 @@ from geolr_jax.solvers.status import Status
 from geolr_jax.trees import take
 
 # A fit of several classes has the first of these that any of its parts has.
-GRAVITY = ["overflow", "no_direction", "stalled", "max_steps", "unbounded", "separated"]
-GRAVITY += ["undecided", "missing_class", "early_stopped"]
+BY_SEVERITY = ["overflow", "no_direction", "stalled", "max_steps", "unbounded", "separated"]
+BY_SEVERITY += ["undecided", "missing_class", "early_stopped"]
 
 
 def is_one_vs_rest(batch: Batch) -> bool:
@@ -40,9 +40,10 @@ def against_the_rest(batch: Batch, label: int) -> Batch:
 
 
 def pairs_in(fits: Fits, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Two classes, and the folds that train on just those and would get another fit alone.
+    """Each pair of classes, with the folds that have only those and need a binary fit.
 
-    Alone they get one plane, on which a ridge or a bound acts otherwise than on two.
+    Fitted alone, such a fold gets one plane, on which a ridge or a bound acts differently than on
+    two.
     """
     data, softmax = batch.data, batch.loss.softmax
     if not batch.of_folds or data.planes == 1 or not (softmax or data.offset is None):
@@ -57,14 +58,14 @@ def pairs_in(fits: Fits, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]
 
 
 def between(batch: Batch, pair: np.ndarray) -> Batch:
-    """The second of two classes against the first, for members that have no other."""
+    """The binary problem of `pair[1]` against `pair[0]`, for members with no other class."""
     binary, offset = against_the_rest(batch, pair[1]), batch.data.offset
     offset = None if offset is None else offset[..., pair[1], :] - offset[..., pair[0], :]
     return replace(binary, data=replace(binary.data, offset=offset))
 
 
 def write_pair(fits: Fits, members: np.ndarray, pair: np.ndarray, binary: Fits) -> None:
-    """Give these members two planes that predict as that one does."""
+    """Give these members two planes that predict as the one plane of `binary` does."""
     sides = np.tile([-1.0, 1.0], (members.size, 1))
     if fits.loss.softmax:  # As `identified` reports them.
         sides = np.where((binary.l1 + binary.l2 > 0)[:, None], sides, sides + 1) / 2
@@ -77,7 +78,7 @@ def write_pair(fits: Fits, members: np.ndarray, pair: np.ndarray, binary: Fits) 
 
 
 def joined(parts: list[Fits], classes: np.ndarray) -> Fits:
-    """One-vs-rest fits as one. Their objectives add up."""
+    """Join one-vs-rest fits into one multiclass fit, whose objective is the sum of theirs."""
 
     def stacked(name: str) -> np.ndarray:
         return np.stack([getattr(part, name) for part in parts], axis=1)
@@ -85,7 +86,9 @@ def joined(parts: list[Fits], classes: np.ndarray) -> Fits:
     statuses = stacked("status")
     absent = statuses == Status.ONE_CLASS
     statuses[absent] = Status.MISSING_CLASS
-    status = np.select([(statuses == name).any(1) for name in GRAVITY], GRAVITY, "converged")
+    status = np.select(
+        [(statuses == name).any(1) for name in BY_SEVERITY], BY_SEVERITY, "converged"
+    )
     hopeless, names = absent.all(axis=1), parts[0].feature_names
     return replace(
         parts[0],
@@ -101,7 +104,7 @@ def joined(parts: list[Fits], classes: np.ndarray) -> Fits:
 
 
 def identified(plane: Plane, batch: Batch, present: np.ndarray) -> Plane:
-    """Softmax planes, shifted all alike, which changes nothing, into their reported form.
+    """Softmax planes in their reported form. Adding one plane to all changes no prediction.
 
     Without a penalty the first class is 0. With one, what it leaves free sums to 0. The last axes
     of `present` and the planes are the classes, and the first is the members.

@@ -25,15 +25,15 @@ from geolr_jax.solvers.state import MAX_STEPS, Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
 from geolr_jax.trees import put, take
 
-CELLS_PER_CALL = 2**30  # Cells × members × epochs in one compiled call, so that Ctrl-C is heard.
+CELLS_PER_CALL = 2**30  # Cells × members × epochs in one compiled call, so that Ctrl-C works.
 EPOCHS = (100, 20, 4, 1)  # Per check, and per call. Each divides those before it.
 NEVER = 2**31 - 1
 
 
 class Regime(NamedTuple):
-    """What `train` and `sweep` can vary, and `solver=` leaves at these defaults."""
+    """The settings that `train` and `sweep` can vary. `solver=` uses these defaults."""
 
-    optimizer: Callable[[Any], Any]  # Of the learning rate.
+    optimizer: Callable[[Any], Any]  # Builds the optimiser from a learning rate.
     rates: np.ndarray  # For each member of the batch.
     seeds: np.ndarray
     batch_size: int | None = None
@@ -50,9 +50,9 @@ class Regime(NamedTuple):
 
 
 class Descent(NamedTuple):
-    plane: Plane  # The optimiser's best.
+    plane: Plane  # The best plane that the optimiser visited.
     outcome: State  # The value, status and steps of that plane, and the optimum's flags.
-    optimum: State  # Where the default solver gets to from that plane.
+    optimum: State  # What the default solver reaches from that plane.
     history: Any  # If recorded: the planes and the `Record` of every epoch.
 
 
@@ -135,7 +135,10 @@ def _verdict(value: np.ndarray, optimum: State, ended: np.ndarray, tol: float) -
 def _optima(
     engine: Engine, members: np.ndarray, due: np.ndarray, plane: Plane, known: State
 ) -> State:
-    """Add where the default solver gets to from these planes. One optimum is found only once."""
+    """Update `known` with the optima that the default solver reaches from the `due` planes.
+
+    A problem whose optimum does not depend on the start is solved only once.
+    """
     loss, limits = engine.batch.loss, Limits(engine.batch.options.tol, MAX_STEPS)
     if not loss.convex or (loss.unit_normal and not loss.linear):
         return put(known, due, search.search(engine, members[due], take(plane, due), limits))
@@ -145,7 +148,7 @@ def _optima(
 
 
 def _once_each(engine: Engine, members: np.ndarray, solve: Callable[..., Any]) -> Any:
-    """`solve(engine, members)`, for only one of the members that have the same problem."""
+    """Call `solve(engine, members)` once for each distinct problem, and share the results."""
     batch = engine.batch.take(members)
     parts = jax.tree.leaves((batch.sample, batch.penalty, batch.loss))
     problems = np.hstack([part.reshape(members.size, -1) for part in parts])
@@ -163,7 +166,7 @@ def _run(problem: Problem, scaling: Scaling, *arguments: Any) -> Any:
 
 
 def _unscaled(scaling: Scaling, origin: np.ndarray, keep_center: bool) -> Scaling:
-    """The user's own coordinates, (w, b)."""
+    """A scaling under which θ is (w, b) in the user's own units."""
     is_weight = np.tile(np.arange(origin.shape[-1] + 1) < origin.shape[-1], scaling.planes)
     gain = np.where(is_weight, 1, scaling.gain)
     unit = np.where(scaling.gain > 0, scaling.gain, 1)
@@ -189,7 +192,7 @@ def _default_start(engine: Engine, members: np.ndarray, seeds: np.ndarray) -> Pl
 
 
 def starts_at_random(batch: Batch) -> bool:
-    """The default solver's only start for a linear loss is the answer itself."""
+    """Whether runs start at random, since for a linear loss the default start is the optimum."""
     return batch.start is None and batch.loss.unit_normal and batch.loss.linear
 
 

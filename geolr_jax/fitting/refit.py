@@ -1,4 +1,4 @@
-"""A fit holds no rows. Given them again, this rebuilds its problem and checks its optimum."""
+"""Rebuilds a fit's problem from its rows, which a fit does not hold, and checks its optimum."""
 
 from dataclasses import replace
 from typing import Any
@@ -26,7 +26,7 @@ ELSEWHERE = (
 def batch_behind(
     fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any, may_diverge: bool = False
 ) -> Batch:
-    """The fit's problem, with its plane as the start. See also `require_optimum`."""
+    """The fit's problem on its training rows, started at its plane. See also `require_optimum`."""
     batch = posed(fit, X, y, sample_weight, offset, anywhere=False)
     require_at_home(fit, batch, may_diverge)
     return batch
@@ -49,7 +49,7 @@ def posed(
     mesh: Any = None,
     anywhere: bool = True,
 ) -> Batch:
-    """The fit's problem on any rows. One that was kept off an accelerator stays off it."""
+    """The fit's problem on any rows. A fit that ran on the CPU stays off accelerators."""
     if not isinstance(fit, Fit):
         raise TypeError(f"Expected one Fit, such as fits[0] or cv.best, not {type(fit).__name__}.")
     if isinstance(fit, Calibrated):
@@ -64,35 +64,39 @@ def posed(
 
 
 def spans_processes(fit: Fit) -> bool:
-    """Whether this process has probably seen only some of its rows."""
+    """Whether the fit ran on several processes, so this one probably has only some of its rows."""
     return fit._hardware.many_processes and jax.process_count() > 1
 
 
 def is_at_home(fit: Fit, batch: Batch) -> bool:
-    """Whether the fit's plane has the fit's objective on these rows, as it has on its own."""
+    """Whether these look like the fit's training rows: its plane has the same objective on them."""
     if fit.recipe.firth:  # Its objective is known only at its optimum.
-        return _is_found_again(fit, batch)
+        return _refit_agrees(fit, batch)
     assert batch.start is not None
-    return _ties(objectives_at(batch, batch.start)[0], fit)
+    return _has_objective_of(objectives_at(batch, batch.start)[0], fit)
 
 
 def require_optimum(fit: Fit, batch: Batch) -> None:
-    """Rows can keep the objective and move the optimum, as by a column whose weight is 0."""
-    if fit.status == Status.CONVERGED and not _is_found_again(fit, batch):
+    """Refuse rows on which a refit finds another optimum.
+
+    Other rows can give the same objective at the fit's plane, as when they differ only in a column
+    whose weight is 0.
+    """
+    if fit.status == Status.CONVERGED and not _refit_agrees(fit, batch):
         raise ValueError(ELSEWHERE)
 
 
-def _is_found_again(fit: Fit, batch: Batch) -> bool:
+def _refit_agrees(fit: Fit, batch: Batch) -> bool:
     again = solve_batch(batch)[0]
     # A linear loss places its plane by definition, and Firth's objective ignores the labels' order.
     if fit.loss.linear or fit.recipe.firth:
         ours, theirs = (joined(each.coef * fit.scale, each.intercept) for each in (again, fit))
         if not np.allclose(ours, theirs, fit.recipe.slack**0.5):
             return False
-    return _ties(again.objective, fit)
+    return _has_objective_of(again.objective, fit)
 
 
-def _ties(objective: float, fit: Fit) -> bool:
+def _has_objective_of(objective: float, fit: Fit) -> bool:
     return bool(abs(objective - fit.objective) <= fit.recipe.tie(fit.objective))
 
 

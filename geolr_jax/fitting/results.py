@@ -28,7 +28,7 @@ COMMON = ("classes", "encoding", "recipe", "device", "_hardware")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Planes:
-    """What one fit and a batch share. In a batch, its axes lead every array and every result."""
+    """The fields and methods of both `Fit` and `Fits`. A batch's axes lead every array."""
 
     coef: np.ndarray  # (d,), or with more than two classes (classes, d).
     intercept: Any
@@ -39,14 +39,14 @@ class _Planes:
     l1: Any
     l2: Any
     loss: MarginLoss
-    classes: np.ndarray  # Of two, the negative and then the positive.
+    classes: np.ndarray  # With two classes, the negative one comes first.
     encoding: Encoding
     recipe: Recipe
-    device: str  # What ran it, such as "cpu".
+    device: str  # A description of where it ran, such as "cpu".
     _hardware: Hardware
     _constant: np.ndarray
     _has_loose: Any  # Some weight has no penalty.
-    _collinear: Any  # Each a `Deferred`, or None.
+    _collinear: Any  # This and `_separation` hold a `Deferred` or None for each member.
     _separation: Any
     cutoff = 0.0
 
@@ -133,7 +133,7 @@ class _Planes:
         return features, 0 if offset is None else offset
 
     def _products(self, X: Any) -> np.ndarray:
-        """Shaped like `intercept`, and then one for each row."""
+        """X times the weights, with the axes of `intercept` and then an axis of rows."""
         with np.errstate(all="ignore"):
             if X.ndim == 3:
                 products = (X @ self.coef.reshape(len(self.coef), -1, X.shape[-1]).mT).mT
@@ -208,7 +208,7 @@ class Fit(_Planes):
 class Calibrated(Fit):
     """A fit's plane, rescaled and shifted so that its scores are log-odds on held-out rows."""
 
-    original: Fit  # Whose objective, status and settings it repeats.
+    original: Fit  # The uncalibrated fit, whose objective, status and settings this one repeats.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -217,7 +217,7 @@ class Fits(_Planes, Tabular):
 
     @staticmethod
     def concatenate(parts: Sequence["Fits"]) -> "Fits":
-        """Batches of one call, along their first axis."""
+        """Join batches from the same call along their first axis."""
         each = [{k: v for k, v in vars(part).items() if k not in COMMON} for part in parts]
         return replace(parts[0], **trees.joined(each))
 
@@ -236,7 +236,7 @@ class Fits(_Planes, Tabular):
         return self._gather(np.arange(self.objective.size).reshape(shape))
 
     def lacks_a_plane(self, whole: _Planes) -> np.ndarray:
-        """For each member, whether it has none for some class that the fit on all rows has."""
+        """For each member, whether it lacks a plane for some class that `whole` has one for."""
         lost = ~np.isfinite(self.intercept) & np.isfinite(whole.intercept)
         return lost.reshape(*self.objective.shape, -1).any(axis=-1)
 

@@ -17,18 +17,18 @@ from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import Status
 from geolr_jax.trees import take
 
-CANCELLATION = 1e-6  # A variance this small beside the square about the origin has lost digits.
+CANCELLATION = 1e-6  # A variance below this share of the mean square has lost digits.
 
 
 def only(fits: Fits) -> Fit:
-    """The one member, with its findings made, so that it holds no rows."""
+    """The batch's only member, with its diagnoses computed so that it holds no rows."""
     fit = fits[0]
     _ = fit.separation, fit.collinear
     return fit
 
 
 def solve_batch(batch: Batch, lenient: bool = False) -> Fits:
-    """If `lenient`, rows that cannot be fitted give their members a status, and raise no error."""
+    """Solve every member. If `lenient`, unusable rows give a status instead of an error."""
     batch = batch.class_weighted()
     parts = [_solve_problem(part, lenient) for part in multiclass.problems_in(batch)]
     fits = multiclass.joined(parts, batch.data.classes) if parts[1:] else parts[0]
@@ -39,22 +39,22 @@ def solve_batch(batch: Batch, lenient: bool = False) -> Fits:
 
 
 def _solve_problem(batch: Batch, lenient: bool) -> Fits:
-    """Of two classes, or of one softmax."""
+    """Solve a batch whose members are binary fits, or softmax fits."""
     with batch.placement.opened():
         engine = Engine(batch, pad=not batch.options.uses_optax, lenient=lenient)
         fits, moments = unsolved(engine), engine.moments
         solvable = np.count_nonzero(moments.shares, axis=1) > 1
 
-        # A sample that lies far from the shared origin, for its spread, needs its own.
-        remote = np.any(moments.spread**2 < CANCELLATION * moments.square, axis=1)
-        remote &= solvable & engine.shared & (np.ptp(batch.sample) > 0)
-        remote |= engine.out_of_range
-        aimless = solvable & ~remote & ~_has_direction(engine)
-        if lenient or not aimless[batch.sample].all():
-            fits.status[aimless[batch.sample]] = Status.NO_DIRECTION
-            fits.coef[aimless[batch.sample]] = fits.intercept[aimless[batch.sample]] = np.nan
-            solvable &= ~aimless
-        for sample in np.intersect1d(np.flatnonzero(remote), batch.sample):
+        # A sample that lies far from the shared origin, relative to its spread, needs its own.
+        needs_origin = np.any(moments.spread**2 < CANCELLATION * moments.square, axis=1)
+        needs_origin &= solvable & engine.shared & (np.ptp(batch.sample) > 0)
+        needs_origin |= engine.out_of_range
+        no_normal = solvable & ~needs_origin & ~_has_direction(engine)
+        if lenient or not no_normal[batch.sample].all():
+            fits.status[no_normal[batch.sample]] = Status.NO_DIRECTION
+            fits.coef[no_normal[batch.sample]] = fits.intercept[no_normal[batch.sample]] = np.nan
+            solvable &= ~no_normal
+        for sample in np.intersect1d(np.flatnonzero(needs_origin), batch.sample):
             members = np.flatnonzero(batch.sample == sample)
             try:
                 alone = solve_batch(batch.take(members).alone(sample))
@@ -67,7 +67,7 @@ def _solve_problem(batch: Batch, lenient: bool) -> Fits:
             for name in vars(fits).keys() - {*COMMON, "loss"}:
                 getattr(fits, name)[members] = getattr(alone, name)
 
-        members = np.flatnonzero((solvable & ~remote)[batch.sample])
+        members = np.flatnonzero((solvable & ~needs_origin)[batch.sample])
         if batch.options.firth:
             firth.solve_into(fits, engine, members)
         elif members.size:
@@ -105,7 +105,7 @@ def require_direction(engine: Engine, members: np.ndarray) -> None:
 
 
 def unsolved(engine: Engine) -> Fits:
-    """Results as they stand for members with one class: every row is certainly of that class."""
+    """Initial results, which are final for a member with one class: it always predicts that."""
     batch, scaling = engine.batch, engine.scalings(engine.batch.sample)
     size, present = len(batch), engine.moments.shares[batch.sample] > 0
     gain, metric = scaling.gain[:, : engine.d], scaling.metric[:, : engine.d]
@@ -144,7 +144,7 @@ def record(fits: Fits, engine: Engine, members: np.ndarray, plane: Plane, state:
 
 
 def reported(engine: Engine, members: np.ndarray, plane: Plane) -> Plane:
-    """Exactly on any bound that it touches, whatever the rescaling has rounded, and identified."""
+    """The planes as reported: identified, and exactly on any bound that rounding has missed."""
     batch, w = engine.batch.take(members), plane.w
     if batch.options.bounds is not None:
         for bound in batch.restrictions[1:]:

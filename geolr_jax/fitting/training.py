@@ -67,7 +67,7 @@ def train(
 
 
 def prepared(batch: Batch, batch_size: Any, validation: Any, patience: Any) -> tuple[Batch, Regime]:
-    """The rows to train on, and how."""
+    """The batch without its validation rows, and the checked training settings."""
     require_count("patience", patience, 1)
     batch, held_out = hold_out(batch, validation)
     if batch_size is not None:

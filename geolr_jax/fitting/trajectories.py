@@ -13,9 +13,10 @@ from geolr_jax.trees import take
 
 @dataclass(frozen=True, eq=False)
 class Curves(Tabular):
-    """The start, and then one entry per epoch. With a full batch, an epoch is one step.
+    """Training curves, with an entry for the start and then one for each epoch.
 
-    Of several runs, all but `step` have their axes first. One that has ended stays where it is.
+    With a full batch, an epoch is one step. With several runs, their axes lead every field but
+    `step`, and a run that has ended repeats its last entry.
     """
 
     step: np.ndarray
@@ -26,7 +27,7 @@ class Curves(Tabular):
 
     @classmethod
     def joined(cls, parts: Sequence["Curves"], join: Callable[[list[Any]], Any]) -> Self:
-        """Batches of runs, made equally long, with `join` applied to each field."""
+        """Combine batches of runs: pad them to one length, and apply `join` to each field."""
         step = max(parts, key=len).step
         places = [np.arange(step.size).clip(max=len(part) - 1) for part in parts]
 

@@ -51,7 +51,10 @@ def warn_about(result: Fit | Fits, *further: str) -> None:
 
 
 def _redundant(fit: Fit) -> list[str]:
-    """Under a penalty such columns are normal, and it settles their weights."""
+    """Notes on collinear and constant columns. There are none if every weight is penalised.
+
+    Under a penalty such columns are normal, and it determines their weights.
+    """
     if not fit._has_loose:
         return []
     notes = []

@@ -28,7 +28,7 @@ from geolr_jax.trees import take
 
 
 class Recipe(NamedTuple):
-    """What defines a fit's problem, beside its rows, loss and strengths."""
+    """The settings that define a fit's problem, apart from its rows, loss and strengths."""
 
     fit_intercept: bool
     standardize: bool
@@ -41,11 +41,11 @@ class Recipe(NamedTuple):
 
     @property
     def slack(self) -> float:
-        """Well past the share by which two fits' objectives for one problem may differ."""
+        """A generous bound on the relative difference between two fits of the same problem."""
         return 100 * max(self.tol, Options.tol)
 
     def tie(self, objective: float) -> float:
-        """Objectives this close to that one are equal to it."""
+        """The absolute tolerance within which another objective counts as equal to this one."""
         return self.slack * max(abs(objective), SMALLEST_OBJECTIVE)
 
     def require_offset(self, offset: Any) -> None:
@@ -81,9 +81,9 @@ class Batch:
     recipe: Recipe  # As the user gave it.
     placement: Placement
     start: Plane | None = None
-    job_size: int = 1  # Members in the whole job. Its batches share compiled programs.
+    job_size: int = 1  # Members in the whole job, whose batches share compiled programs.
     of_folds: bool = False  # Each member must be the fit that its own rows would get alone.
-    found_convex: bool = False  # Only for these parameters, since the loss does not promise it.
+    found_convex: bool = False  # The loss is not declared convex, but is so for these parameters.
 
     @classmethod
     def of(cls, X: Any, y: Any, loss: Any, options: Options, stacked: bool = False) -> "Batch":
@@ -94,7 +94,10 @@ class Batch:
     def over(
         cls, data: Dataset, loss: MarginLoss, options: Options, stacked: bool, **sizes: int
     ) -> "Batch":
-        """If `stacked`, strengths and parameters may have a batch axis, paired with `sizes`."""
+        """A batch of fits to a checked dataset.
+
+        If `stacked`, strengths and parameters may have a batch axis, which must match `sizes`.
+        """
         penalty = as_penalty(options, loss, stacked)
         params = {f"params[{i}]": p.shape[:1] for i, p in enumerate(loss.params) if stacked}
         size = batch_size(
@@ -143,11 +146,11 @@ class Batch:
 
     @property
     def given_loss(self) -> MarginLoss:
-        """For results: the user's own functions and promises."""
+        """The loss as the user gave it, with its own functions and declared traits."""
         return replace(unkeyed_loss(self.loss), convex=self.loss.convex and not self.found_convex)
 
     def repeated_on(self, samples: np.ndarray) -> "Batch":
-        """Every member again on each of these samples, sample by sample."""
+        """A batch that repeats every member on each of these samples, ordered by sample."""
         members = np.tile(np.arange(len(self)), samples.size)
         size = max(self.job_size, members.size)
         return replace(self.take(members), sample=samples.repeat(len(self)), job_size=size)
@@ -161,13 +164,19 @@ class Batch:
         return replace(self, data=data, restrictions=restrictions, start=None)
 
     def alone(self, sample: int) -> "Batch":
-        """These members, all of that sample, with a second sample only if that is their ruler."""
+        """The batch with only the one sample that all its members use.
+
+        A second sample is kept if it supplies the standard deviations for `standardize`.
+        """
         kept = list(dict.fromkeys([sample, self.data.ruler[sample]]))
         data = replace(self.data.of_samples(kept), ruler=np.full(len(kept), len(kept) - 1))
         return replace(self, data=data, sample=np.zeros(len(self), int), job_size=len(self))
 
     def restrictions_given(self, present: np.ndarray) -> Restrictions:
-        """Bounds on an unpenalised softmax need the first class that is present held at 0."""
+        """The restrictions for a sample that has only the `present` classes.
+
+        Bounds on an unpenalised softmax need the first class that is present held at 0.
+        """
         if self.data.planes == 1 or self.options.bounds is None or np.any(self.penalty):
             return self.restrictions
         first = (present & (present.cumsum(axis=-1) == 1))[..., None]
@@ -181,7 +190,7 @@ class Batch:
 
     @property
     def definition(self) -> dict[str, Any]:
-        """Numbers that tell it from another batch on the same X, by what a user calls them."""
+        """The values that distinguish it from other batches on this X, keyed for error messages."""
         return {
             "the number of fits": (self.job_size, self.sample),
             "l1 or l2": self.penalty,
@@ -267,5 +276,8 @@ def _as_start(init: Any, loss: MarginLoss, data: Dataset, size: int) -> Plane | 
 
 
 def finite(plane: Plane) -> Plane:
-    """A result as a start. It has no finite plane for a class that it lacked."""
+    """The plane with 0 for each value that is not finite, so that it can be a warm start.
+
+    A fit has no finite plane for a class that its rows lacked.
+    """
     return Plane(*(np.nan_to_num(part, posinf=0, neginf=0) for part in plane))

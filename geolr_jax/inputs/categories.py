@@ -11,11 +11,11 @@ from geolr_jax.inputs.columns import Column
 from geolr_jax.inputs.levels import AMBIGUOUS, places_among
 from geolr_jax.operators.stored import pieces, rewritten
 
-FEW_LEVELS = 20  # Text with no more than these is taken for a category without question.
+FEW_LEVELS = 20  # A text column with at most this many values is always taken for a category.
 
 
 def levels_of(column: Column, used: np.ndarray, declared: bool) -> tuple[Any, ...]:
-    """Those of the rows in use, in their declared order or else sorted."""
+    """The levels that occur in the `used` rows, in their declared order or else sorted."""
     if column.is_coded:
         return tuple(compress(column.order, counts_of(column.values, len(column.order), used)))
     found = set().union(*(x[used[rows]].tolist() for rows, x in pieces(column.values)))
@@ -26,7 +26,7 @@ def levels_of(column: Column, used: np.ndarray, declared: bool) -> tuple[Any, ..
 
 
 def counts_of(codes: Any, levels: int, used: Any = True) -> np.ndarray:
-    """Of each level, among those rows. A code of −1 is none."""
+    """How often each level occurs in the `used` rows. The code −1 marks a missing value."""
     used = np.broadcast_to(used, codes.size)
     counts = [np.bincount(x[used[rows]] + 1, minlength=1 + levels) for rows, x in pieces(codes)]
     return np.sum(counts, axis=0)[1:]
@@ -39,7 +39,11 @@ def in_order(found: set[Any], order: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def coded(column: Column, levels: tuple[Any, ...], may_be_unseen: Any) -> Column:
-    """As places among these levels. A row that may have an unseen one, and does, gets the first."""
+    """The column as indices into `levels`.
+
+    An unseen level becomes the first one in the rows that `may_be_unseen` marks, and is an error in
+    the others.
+    """
     if column.is_coded and tuple(column.order) == levels:
         return column
     may_be_unseen = np.broadcast_to(may_be_unseen, column.values.size)
@@ -62,7 +66,7 @@ def coded(column: Column, levels: tuple[Any, ...], may_be_unseen: Any) -> Column
 def codes_of(
     column: Column, levels: tuple[Any, ...], may_be_unseen: Any, fill: Any = None
 ) -> np.ndarray:
-    """Each row's place among the levels. A missing value gets that of `fill`."""
+    """Each row's index into `levels`. A missing value gets the index of `fill`."""
     codes = coded(column, levels, may_be_unseen).values
     if fill is None and (codes < 0).any():
         raise ValueError(

@@ -11,7 +11,7 @@ import numpy as np
 from geolr_jax.operators.containers import on_host
 
 LARGEST_VALUE = np.float64(1e140)  # Sums of squares must not overflow.
-LONGEST_QUOTE = 80  # Letters.
+LONGEST_QUOTE = 80  # Characters.
 
 
 def quoted(value: Any) -> str:
@@ -42,7 +42,7 @@ def listing(items: Iterable[Any], most: int = 12) -> str:
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
-    """A name that comes again gets its place in the list."""
+    """The names, with its position appended to each one that repeats an earlier name."""
     distinct: list[str] = []
     for place, name in enumerate(names, start=1):
         distinct.append(f"{name} ({place})" if name in distinct else name)
@@ -50,7 +50,7 @@ def distinct_names(names: Iterable[str]) -> list[str]:
 
 
 def distinct_values(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
-    """The different ones, which need not be comparable, and each value's place among them."""
+    """The distinct values, which need not be sortable, and each value's index among them."""
     if values.dtype.kind in "biuf":
         found, places = np.unique(values, return_inverse=True)
         return found.tolist(), places
@@ -60,7 +60,7 @@ def distinct_values(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
 
 
 def is_missing(value: Any) -> bool:
-    """None, NaN and pandas' NA all fail to be a plain True here."""
+    """Whether it is None, NaN or pandas' NA. For the last two, `value == value` is not True."""
     return value is None or str(value == value) != "True"
 
 
@@ -80,7 +80,7 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
 
 
 def as_offset(offset: Any, n: int, classes: int, stacked: bool) -> np.ndarray | None:
-    """Shaped like scores, with the rows on the last axis. A batch axis may lead."""
+    """The checked offset, shaped like scores: rows on the last axis, after any batch axis."""
     if offset is None:
         return None
     values, shape = as_numbers(offset, "offset").astype(float), (n,) + (classes,) * (classes > 2)

@@ -23,9 +23,9 @@ from geolr_jax.operators.stored import Stored, mapped
 class Column(NamedTuple):
     title: str  # For messages.
     values: Any  # An array, or a `Stored` one.
-    is_categorical: bool = False  # By its type.
-    order: Sequence[Any] = ()  # Of its levels, if its type declares one.
-    is_coded: bool = False  # Its values are places in `order`, or −1 for a missing one.
+    is_categorical: bool = False  # Whether its data type is categorical.
+    order: Sequence[Any] = ()  # The order of its levels, if its type declares one.
+    is_coded: bool = False  # Its values are indices into `order`, or −1 for a missing one.
 
     @property
     def missing(self) -> np.ndarray:
@@ -37,7 +37,7 @@ class Column(NamedTuple):
         return self._replace(values=self.values[rows])
 
     def labels(self) -> np.ndarray:
-        """Its values, none of which is missing: as levels, or as whole numbers if they all are."""
+        """The values as labels: levels, or integers if all are whole. None may be missing."""
         if self.is_coded:
             levels = np.array(self.order)
             is_exact = levels.tolist() == list(self.order)  # NumPy may make long integers floats.
@@ -94,7 +94,7 @@ class Columns(Tabular):
 
     @property
     def passes(self) -> float:
-        """How many times over its cells have been read from the disk."""
+        """How many full passes over the table have been read from the disk."""
         read = sum(getattr(column.values, "values_read", 0) for column in self.columns.values())
         return read / max(1, len(self) * len(self.columns))
 
@@ -121,7 +121,7 @@ def is_table(X: Any) -> bool:
 
 
 def table_columns(X: Any, wanted: Sequence[str] | None) -> dict[str, Column]:
-    """Those named, in that order, or else all."""
+    """The `wanted` columns in that order, or all columns if none are named."""
     if isinstance(X, Columns):
         return {name: X.columns[_known(name, X.columns)] for name in wanted or X.columns}
     import narwhals as nw
@@ -157,7 +157,7 @@ def _is_long(integers: Any) -> bool:
 
 
 def _arrow_order(series: Any) -> tuple[Any, ...]:
-    """That of an ordered Arrow dictionary, which narwhals takes for an unordered one."""
+    """The levels of an ordered Arrow dictionary, which narwhals reports as unordered."""
     native = series.to_native()
     own = getattr(native.dtype, "pyarrow_dtype", None) if hasattr(native, "dtype") else native.type
     return tuple(series.to_arrow().dictionary.to_pylist()) if getattr(own, "ordered", 0) else ()
@@ -170,7 +170,7 @@ def _known(name: str, names: Any) -> str:
 
 
 def as_array(X: Any, stacked: bool, mixed: bool = False) -> Any:
-    """Any X but a table. If `mixed`, its columns keep their own kinds."""
+    """Check and convert any X but a table. If `mixed`, its columns keep their own types."""
     if isinstance(X, str | PathLike):
         raise TypeError("X must hold rows. For a file, call geo.read or geo.predict_file.")
     X = where_it_is(X.values if isinstance(X, Features) else X)
@@ -201,7 +201,7 @@ def array_columns(X: np.ndarray) -> list[Column]:
 
 
 def position(key: Any, names: Sequence[str] | None, count: int, option: str) -> int:
-    """Where a column is, given its name or its position."""
+    """The index of a column that is given by name or by position."""
     if names and str(key) in names:
         return names.index(str(key))
     if isinstance(key, Integral) and not isinstance(key, bool) and 0 <= int(key) < count:

@@ -1,4 +1,4 @@
-"""The rows of a batch, as a few samples that share what they can."""
+"""The checked rows of a batch, as one or more samples that share arrays where they can."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,23 +23,29 @@ MOST_COEFFICIENTS = 2**24
 
 @dataclass(frozen=True)
 class Dataset:
-    """S samples. X, the labels and the offset have a leading axis S only where they vary."""
+    """S samples, each a weighting of rows.
+
+    X, the labels and the offset have a leading axis S only if they differ among the samples.
+    """
 
     features: Features
     encoding: Encoding
     labels: np.ndarray  # Indices into the classes.
     classes: np.ndarray
     offset: np.ndarray | None  # Shaped like scores: (n,) or (classes, n).
-    weight: np.ndarray  # (S, n). A fold or a resample is nothing but one of these rows.
+    weight: np.ndarray  # (S, n). A fold or a resample is just one row of weights.
     ruler: np.ndarray  # (S,): the sample whose standard deviations `standardize` uses.
-    index: Any = None  # That of the user's X, if pandas gave it one.
-    source: Source | None = None  # Kept if fewer rows might get another encoding.
+    index: Any = None  # The pandas index of the user's X, if it has one.
+    source: Source | None = None  # Kept if a subset of the rows could be encoded differently.
 
     @classmethod
     def of(
         cls, X: Any, y: Any, options: Options, stacked: bool = False, anywhere: bool = False
     ) -> "Dataset":
-        """Unless the caller can use it `anywhere`, X is brought into memory."""
+        """Check the user's rows, and learn their encoding and classes.
+
+        X is brought into memory, unless `anywhere` says that the caller can use it out of core.
+        """
         source = Source(X, options, stacked)
         own, given = source.own.stop - source.own.start, (y, options.sample_weight, options.offset)
         rows = _RowArguments(source.hosts, X, source.shape, own, *given)
@@ -93,7 +99,7 @@ class Dataset:
         anywhere: bool = False,
         mesh: Any = None,
     ) -> "Dataset":
-        """One sample of new rows, with the encoding and classes of a fit or of other data."""
+        """Check new rows as one sample, with the encoding and classes of a fit or a dataset."""
         with (hosts := Hosts.of(mesh)).together():
             features, classes = known.encoding.features(X), known.classes
         own = features.values.shape[0]
@@ -112,7 +118,7 @@ class Dataset:
 
     @property
     def signs(self) -> np.ndarray:
-        """Of two classes."""
+        """The labels as −1 and +1. It applies only to two classes."""
         return 2 * self.labels - 1
 
     @property
@@ -130,18 +136,18 @@ class Dataset:
         return self.features.values.ndim == 3, self.labels.ndim == 2, offsets
 
     def of_all_rows(self, name: str, values: Any) -> Any:
-        """Something for each row, such as its group, from that for this process's rows."""
+        """Gather per-row values, such as groups, from every process's own rows."""
         with hosts_of(X := self.features.values).together():
             require_aligned(self.index, **{name: values})
         return processes.of_all_rows(hosts_of(X), own_rows(X).shape[-2], name, values)
 
     def encoding_within(self, mask: np.ndarray) -> Encoding:
-        """The one that these rows of this, the only, sample would get alone."""
+        """The encoding that the masked rows would get alone. There must be only one sample."""
         used = (mask > 0) & (self.weight[0] > 0)
         return self.source.relearnt(self.encoding, used) if self.source else self.encoding
 
     def encoded_by(self, encoding: Encoding) -> "Dataset":
-        """The same rows, under one from `encoding_within`."""
+        """The same rows, encoded again with a result of `encoding_within`."""
         if self.source is None or encoding == self.encoding:
             return self
         features = self.source.features(encoding)
@@ -152,7 +158,7 @@ class Dataset:
         return replace(self, weight=weight, ruler=np.arange(len(weight)))
 
     def within(self, masks: np.ndarray) -> "Dataset":
-        """A sample for each mask over the rows of this, the only, sample."""
+        """A dataset with one sample for each mask over the rows. This one must have only one."""
         weight = self.weight[0]
         return self.reweighted(masks if np.all(weight == 1) else masks * weight.astype(float))
 
@@ -160,7 +166,7 @@ class Dataset:
         return replace(self, features=self.features._replace(values=X))
 
     def of_samples(self, samples: Any) -> "Dataset":
-        """A single sample loses the leading axis."""
+        """A dataset of the chosen samples. An integer index drops the leading axis of X and y."""
         if len(self.weight) > 1 and len(compact(self.weight)) == 1:
             count = np.arange(len(self.weight))[samples].size
             weight = np.broadcast_to(self.weight[0], (count, self.weight.shape[1]))
@@ -177,7 +183,7 @@ class Dataset:
         )
 
     def require_usable(self) -> None:
-        """Of the only sample. A row of weight 0 may hold any finite value."""
+        """Check the X of a single sample. A row of weight 0 may hold any finite value."""
         self.features.require_usable(np.finfo(float).max)
         X, used = self.features.values, self.weight[0] > 0
         if not used.all():
@@ -190,7 +196,7 @@ class Dataset:
         return data if used.all() else data.of_rows(used)
 
     def class_factors(self, class_weight: Any) -> np.ndarray:
-        """(S, classes)"""
+        """The factor that `class_weight` gives each class, of the shape (S, classes)."""
         pairs = zip(
             np.broadcast_to(self.labels, self.weight.shape), np.asarray(self.weight), strict=True
         )
@@ -263,7 +269,7 @@ class _RowArguments:
 
 
 def compact(values: Any) -> Any:
-    """Of length 1 along the axes that only repeat it. Resamples on a device have none."""
+    """A view with each broadcast axis cut to length 1. A JAX array is returned whole."""
     return values[tuple(slice(None if step else 1) for step in getattr(values, "strides", ()))]
 
 
@@ -274,7 +280,10 @@ def _repeated(count: int, part: Any) -> Any:
 
 
 def _require_classes(labels: np.ndarray, weight: np.ndarray, name: str) -> None:
-    """In a batch, a member with one class gets a status instead."""
+    """Refuse weights that are all 0, or that leave a single fit with only one class.
+
+    In a batch, a member with one class gets a status instead.
+    """
     if not weight.any(axis=-1).all():
         raise ValueError(f"{name} is zero for every row of a fit.")
     if weight.ndim == labels.ndim == 1 and np.ptp(labels[weight > 0]) == 0:

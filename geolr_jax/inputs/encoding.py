@@ -27,8 +27,9 @@ from geolr_jax.operators.out_of_core import Streamed
 from geolr_jax.operators.stored import Stored
 from geolr_jax.threads import WORKERS, in_threads
 
-SHARED_FROM = 2**21  # Cells. Most of the time goes to touching new memory, which threads share.
-SPARSE_FROM = 2**24  # Cells. A larger encoding that is mostly zeros is built sparse.
+# Threads fill a matrix with more entries than this, since most of the time goes to page faults.
+SHARED_FROM = 2**21
+SPARSE_FROM = 2**24  # Entries. A larger encoding that is mostly zeros is built sparse.
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,14 @@ class Encoding:
     levels: dict[int, tuple[Any, ...]] = field(default_factory=dict)  # The reference is first.
     complete: int | None = None  # Without an intercept, this category keeps its reference level.
     terms: tuple[products.Term, ...] = ()
-    centers: dict[int, float] = field(default_factory=dict)  # Of features, within products.
+    centers: dict[int, float] = field(default_factory=dict)  # Subtracted from factors of products.
     unseen: str = "error"
-    fills: dict[int, Any] = field(default_factory=dict)  # For each column's missing values.
+    fills: dict[int, Any] = field(default_factory=dict)  # What replaces each column's gaps.
     unused: tuple[int, ...] = ()  # Features that a fold's training rows alone would not have.
 
     @cached_property
     def features_of(self) -> list[range]:
-        """For each column."""
+        """The range of features that each column becomes."""
         counts = (len(self._kept(c)) if c in self.levels else 1 for c in range(self.width))
         return [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
@@ -67,7 +68,7 @@ class Encoding:
 
     @cached_property
     def names(self) -> tuple[str, ...] | None:
-        """Of the features. None where they are simply an array's columns."""
+        """The features' names, or None if the features are just an array's columns."""
         if not (self.levels or self.terms):
             return self.columns
         names = []
@@ -102,7 +103,7 @@ class Encoding:
         return np.array([largest[own].max(initial=0) for own in self.features_of])
 
     def references_along(self, direction: np.ndarray) -> tuple[str, ...]:
-        """The reference levels from which this direction moves all other levels alike."""
+        """The reference levels from which this direction moves all other levels equally."""
         found = []
         for column, levels in self.levels.items():
             parts = direction[..., self.features_of[column]]
@@ -117,7 +118,7 @@ class Encoding:
         return self.levels[column][column != self.complete :]
 
     def indicated(self, source: Any, may_be_unseen: Any) -> Any:
-        """The features before any products."""
+        """The feature matrix with indicators and imputed values, but without products."""
         if not isinstance(source, list):
             return source
         n, d = source[0].values.size, self.inputs

@@ -9,7 +9,8 @@ from geolr_jax.operators.containers import is_sparse
 from geolr_jax.operators.out_of_core import Remote, cells_of, hosts_of, parts
 from geolr_jax.settings import own_settings
 
-FARTHEST = 1e9  # Times a column's ordinary deviation. Past it, the other rows' digits are lost.
+# A value this many typical deviations from its column's center costs the other rows their digits.
+FARTHEST = 1e9
 
 
 class OutOfRange(ValueError):
@@ -41,7 +42,7 @@ class Features(NamedTuple):
         return 2 * hosts_of(self.values).total(filled) > rows.sum()
 
     def astype(self, dtype: str | None) -> "Features":
-        """Float64 holds any X as it is."""
+        """The features rounded to float32 if that is asked for. Float64 needs no conversion."""
         if dtype != "float32" or self.values.dtype == dtype:
             return self
         with np.errstate(over="ignore"):
@@ -49,7 +50,7 @@ class Features(NamedTuple):
         return self._replace(values=X.astype(float) if is_sparse(X) else X)
 
     def in_memory(self) -> "Features":
-        """For work that only the host does. Rows on a disk or on other hosts are refused."""
+        """The features in host memory. Rows on a disk or in other processes are refused."""
         if not isinstance(self.values, Remote):
             return self
         return self._replace(values=np.asarray(self.values, np.result_type(self.values.dtype, "f")))
@@ -77,7 +78,7 @@ class Features(NamedTuple):
         raise OutOfRange(f"X has {cause} in {where}.{limit} Drop or replace such values.")
 
     def unresolved(self, center: np.ndarray, reach: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """The columns whose ordinary rows float64 cannot tell apart beside their farthest.
+        """A mask of the columns in which an outlier leaves float64 unable to resolve typical rows.
 
         `reach` is how far each column extends from `center`, or a little more.
         """
@@ -101,7 +102,7 @@ class Features(NamedTuple):
 
 
 def _ordinary_deviations(X: Any, center: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Each column's upper quartile of those that are not 0, in some of the rows."""
+    """Each column's upper quartile of nonzero deviations from `center`, in a subset of rows."""
     step = max(1, X.shape[-2] // (16 if X.ndim == 3 else np.clip(2**18 // X.shape[1], 32, 256)))
     deviations = abs(cells_of(X[..., ::step, :]) - center[..., None, :])
     xp = deviations.__array_namespace__()
@@ -111,7 +112,7 @@ def _ordinary_deviations(X: Any, center: np.ndarray, weight: np.ndarray) -> np.n
 
 
 def _ordinary_stored(X: Any, center: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The same, of a sparse matrix's stored cells."""
+    """`_ordinary_deviations` for the stored entries of a sparse matrix."""
     step = max(1, X.nnz // 2**16)
     some = X[step * np.flatnonzero(weight[::step])]
     deviations = np.abs(some.data - center[some.indices])

@@ -6,13 +6,16 @@ from geolr_jax.inputs.checks import quoted
 
 
 def index_of(values: Any) -> Any:
-    """Its pandas index, or None. That of a list is a method."""
+    """The pandas index of the values, or None. A list's `index` is a method, and is ignored."""
     index = getattr(values, "index", None)
     return index if hasattr(index, "equals") else None
 
 
 def require_aligned(index: Any, **by_row: Any) -> None:
-    """`index` is that of X, if it has one. A wrong length is left to the check that names it."""
+    """Refuse arguments whose pandas index differs from `index`, that of X, or from each other's.
+
+    A wrong length is left to the check that reports lengths.
+    """
     first, ours = "X", index
     for name, given in by_row.items():
         is_batch = isinstance(given, list | tuple) and given and index_of(given[0]) is not None
@@ -21,7 +24,7 @@ def require_aligned(index: Any, **by_row: Any) -> None:
                 first, ours = name, theirs
             if theirs is None or len(theirs) != len(ours) or theirs.equals(ours):
                 continue
-            # Beside a plain X, only the same labels in another order show a mistake.
+            # If X has no index, only the same labels in another order prove a mistake.
             if index is not None or set(theirs) == set(ours):
                 _refuse(name, theirs.tolist(), first, ours.tolist())
 

@@ -14,14 +14,14 @@ from geolr_jax.inputs.indexes import index_of, require_aligned
 from geolr_jax.inputs.levels import places_among
 from geolr_jax.operators.containers import on_host
 
-FEW_CLASSES = 20  # More than these must not look like a measurement.
+FEW_CLASSES = 20  # With more classes than this, y is checked for being a measurement.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Coded(NDArrayOperatorsMixin):
-    """Labels in a byte or so each. Used as an array, they are spelt out."""
+    """Labels stored as small integer codes. Used as an array, they are decoded."""
 
-    values: np.ndarray  # The different ones, each of which occurs.
+    values: np.ndarray  # The distinct labels, each of which occurs.
     codes: np.ndarray
     ordered: bool = False  # Then `values` are in a declared order, which the classes keep.
 
@@ -40,7 +40,7 @@ class Coded(NDArrayOperatorsMixin):
 
     @classmethod
     def joined(cls, parts: list["Coded"]) -> "Coded":
-        """One after another."""
+        """The parts' labels, concatenated along the last axis."""
         values = np.unique(np.concatenate([part.values for part in parts]))
         kind = np.min_scalar_type(values.size)
         codes = [np.searchsorted(values, p.values).astype(kind)[p.codes] for p in parts]
@@ -70,7 +70,7 @@ class Coded(NDArrayOperatorsMixin):
         return getattr(ufunc, method)(*arrays, **how)
 
     def __eq__(self, other: Any) -> Any:
-        """The ufunc alone would raise for a label of another type."""
+        """Compare as an array does. The ufunc would raise for a label of another type."""
         return np.asarray(self) == other
 
     def __ne__(self, other: Any) -> Any:
@@ -89,7 +89,7 @@ class Coded(NDArrayOperatorsMixin):
 
 
 def declared_order(y: Any) -> list[Any] | None:
-    """That of an ordered categorical of pandas or Arrow, or of a Polars enum."""
+    """The order of labels in an ordered pandas or Arrow categorical or a Polars enum, or None."""
     if isinstance(y, list | tuple) and y and not np.isscalar(y[0]) and np.ndim(y[0]):
         orders = [order for target in y if (order := declared_order(target))]
         if any(order != orders[0] for order in orders):
@@ -106,12 +106,12 @@ def declared_order(y: Any) -> list[Any] | None:
 
 
 def spelt_out(y: Any) -> tuple[np.ndarray, Any]:
-    """Labels, and the index that gives each row's among them."""
+    """An array of labels, and the index into it that gives each row's label."""
     return (y.values, y.codes) if isinstance(y, Coded) else (on_host(y), ...)
 
 
 def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's class, counted from 0, and the classes: in order, but a positive one last."""
+    """Each row's class index, and the classes in order, except that `positive` comes last."""
     y = y if declared_order(y) is None else Coded.of(y)
     labels, by_row = spelt_out(y)
     if len(shape := y.shape if isinstance(y, Coded) else labels.shape) not in (1, 1 + stacked):
@@ -159,7 +159,7 @@ def as_targets(table: Any, X: Any) -> tuple[np.ndarray, Any]:
 
 
 def among(y: Any, classes: np.ndarray) -> np.ndarray:
-    """Each row's place among known classes, whatever type its label has."""
+    """Each row's index into the known classes, whatever type its label has."""
     labels, by_row = spelt_out(y)
     _require_present(y, labels, "y")
     if labels.dtype.kind == classes.dtype.kind != "O" and np.isin(labels, classes).all():
@@ -172,7 +172,7 @@ def among(y: Any, classes: np.ndarray) -> np.ndarray:
 
 
 def as_groups(groups: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """The different labels, sorted, and each row's place among them."""
+    """The distinct labels, sorted, and each row's index into them."""
     labels = on_host(groups)
     if labels.shape != (n,):
         raise ValueError(
@@ -213,7 +213,7 @@ def _classes(flat: np.ndarray) -> np.ndarray:
 
 
 def _require_hard(classes: np.ndarray) -> None:
-    """Shares such as 0.2 and 0.8 would each become a class of their own."""
+    """Refuse fractional labels such as 0.2 and 0.8, which would each become a class."""
     values: Any = classes.tolist() if classes.dtype.kind in "fO" else []
     if any(label % 1 for label in values if isinstance(label, Real | Decimal)):
         raise ValueError(

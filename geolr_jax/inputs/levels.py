@@ -1,4 +1,4 @@
-"""Which known level or label a value is, whether it is text, a boolean, an integer or a float."""
+"""Matches values to known levels or labels, across text, booleans, integers and floats."""
 
 import re
 from collections import defaultdict
@@ -20,7 +20,7 @@ _is_bin = re.compile(r"[(\[][-+.\w]+, [-+.\w]+[)\]]").fullmatch
 
 
 def places_among(values: Iterable[Any], levels: Sequence[Any]) -> np.ndarray:
-    """Each value's place among the levels: UNKNOWN if it has none, AMBIGUOUS if it has several.
+    """Each value's index into the levels: UNKNOWN if none matches, AMBIGUOUS if several do.
 
     An equal level comes first. Otherwise 1, 1.0, True, "1" and "true" are one level. Two texts
     such as "01" and "1" are different codes, though the number 1 may be either.
@@ -47,7 +47,7 @@ def places_among(values: Iterable[Any], levels: Sequence[Any]) -> np.ndarray:
 
 
 def _meaning(value: Any) -> Decimal | str:
-    """The number that it stands for, with all its digits, or else its text."""
+    """The exact number that the value stands for, or else its normalised text."""
     if isinstance(value, Integral | np.bool):
         return Decimal(int(value))
     if isinstance(value, Real):
@@ -66,7 +66,10 @@ def _meaning(value: Any) -> Decimal | str:
 
 
 def _may_be(value: Any, level: Any) -> bool:
-    """Of two with one meaning. Texts must also have the same digits, unlike "1.1" and "1.10"."""
+    """Whether a value matches a level that has the same `_meaning`.
+
+    Two numeric texts must also have the same digits, so "1.1" does not match "1.10".
+    """
     if not all(isinstance(x, str) and _is_number(x.strip().lower()) for x in (value, level)):
         return True
     ours, theirs = (text.strip().lower().removesuffix(".0") for text in (value, level))

@@ -1,4 +1,4 @@
-"""The most that an option may ask for. Each is far above real use, and stops a slip of the hand."""
+"""Upper limits on options. Each is far above real use, and is there to catch typing errors."""
 
 MOST = {
     "degree": 50,
@@ -10,7 +10,7 @@ MOST = {
     "max_steps": 2**31 - 1,
 }
 MOST_FITS = 10**7  # In one cross-validation.
-MOST_WEIGHTS = 4096  # Where their information matrix is formed.
+MOST_WEIGHTS = 4096  # For methods that form the full information matrix.
 
 
 def require_room(weights: int, purpose: str) -> None:

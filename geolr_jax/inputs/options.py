@@ -117,7 +117,7 @@ def require_count(name: str, value: Any, least: int) -> None:
 
 
 def as_seeds(seeds: Any, first: int) -> np.ndarray:
-    """From the seeds themselves, or a count of them."""
+    """An array of seeds, from the seeds themselves or from a count that starts at `first`."""
     if isinstance(seeds, Integral):
         require_count("seeds", seeds, 1)
         return first + np.arange(int(seeds))

@@ -28,14 +28,14 @@ def agreed(hosts: Hosts, what: str, value: Any) -> None:
 
 
 def require_same_options(hosts: Hosts, options: Options) -> None:
-    """Those that are short. `require_same` sees the rest, once they are arrays."""
+    """Refuse scalar options that differ among processes. `require_same` checks the arrays."""
     for name in ("positive", "seed", "solver", "tol", "max_steps", "degree") if hosts.many else ():
         value = getattr(options, name)
         agreed(hosts, name, "optax" if name == "solver" and options.uses_optax else value)
 
 
 def require_same(hosts: Hosts, arrays: dict[str, Any]) -> None:
-    """Processes with different problems would add up unlike sums, or wait for each other."""
+    """Refuse arrays that differ among processes, which would give wrong sums or a deadlock."""
     sums = {
         name: [zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree)]
         for name, tree in arrays.items()
@@ -46,7 +46,7 @@ def require_same(hosts: Hosts, arrays: dict[str, Any]) -> None:
 
 
 def of_all_rows(hosts: Hosts, own: int, name: str, values: Any, axis: int = -1) -> Any:
-    """From each process's values for its `own` count of rows."""
+    """Concatenate the values of all processes. This one must have a value for its `own` rows."""
     if not hosts.many:
         return values
     given = values
@@ -64,7 +64,7 @@ def of_all_rows(hosts: Hosts, own: int, name: str, values: Any, axis: int = -1) 
 
 
 def _arrays(hosts: Hosts, name: str, array: np.ndarray) -> list[np.ndarray]:
-    """Each process's array. One of objects, as pandas gives for text, travels as a list."""
+    """Each process's array. An object array, as pandas gives for text, is sent as a list."""
     cells: Any = array
     if array.dtype == object:
         cells = [None if is_missing(cell) else cell for cell in array.flat]
@@ -92,7 +92,7 @@ def _all_labels(hosts: Hosts, own: Coded, order: list[Any] | None) -> Coded:
 
 
 def _common_order(labels: list[Any], orders: tuple[Any, ...]) -> list[int]:
-    """The labels' places, in the one order that agrees with that of every process."""
+    """The labels' indices, in the one order that agrees with that of every process."""
     remedy = "Give y the same ordered categories in all of them."
     if not all(orders):
         raise ValueError(f"y is ordered in only some of the processes. {remedy}")
@@ -112,7 +112,10 @@ def _common_order(labels: list[Any], orders: tuple[Any, ...]) -> list[int]:
 
 
 def require_own_rows(X: Divided, labels: np.ndarray) -> None:
-    """Copies would leak between folds, and narrow every interval."""
+    """Refuse processes that all passed the same rows.
+
+    Such copies would leak between folds, and narrow every interval.
+    """
     if np.ptp(counts := np.diff(X.edges)):
         return
     labels = labels.reshape(-1, counts.size, counts[0])

@@ -1,4 +1,4 @@
-"""Powers and products of columns, with which a plane can bend."""
+"""Polynomial features: powers and products of the columns."""
 
 __lazy_modules__ = ["scipy"]
 
@@ -18,7 +18,7 @@ from geolr_jax.operators.sparse import shifted
 
 type Term = tuple[int, ...]  # The features to multiply, in order. A repeat is a power.
 
-MOST_DIGITS = 7  # That a raw product may lose.
+MOST_DIGITS = 7  # A product that would lose more digits than this has its factors centred.
 MOST_TERMS = 100_000
 MOST_CELLS = 2**29
 
@@ -26,7 +26,7 @@ MOST_CELLS = 2**29
 def terms_of(
     X: Any, features_of: Sequence[range], degree: int, interactions: bool | list[Term]
 ) -> tuple[Term, ...]:
-    """The products asked for. Each of the user's columns stands for `features_of` it."""
+    """The products that the options ask for. `features_of` maps each column to its features."""
     columns = range(len(features_of))
     highest = max(degree, 2 if interactions is True else 1)
     if highest > 1:
@@ -52,9 +52,10 @@ def among(terms: Sequence[Term], X: Any, without: set[int]) -> list[Term]:
 
 
 def centers_of(X: Any, terms: Sequence[Term]) -> dict[int, float]:
-    """For features so far from 0, such as timestamps, that raw products would lose digits.
+    """The values to subtract from features so far from 0 that their products would lose digits.
 
-    Beside an intercept a center changes nothing, if every product without that feature is there.
+    Timestamps are an example. With an intercept, centring a feature does not change the model,
+    provided that each of its products is also present without that factor.
     """
     X = X.astype(np.float64)
     low, high = densely(X.min(-2)), densely(X.max(-2))

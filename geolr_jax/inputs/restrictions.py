@@ -19,7 +19,7 @@ FORMS = "bounds must be a tuple (lower, upper), a list of such pairs, or a dict 
 def as_restrictions(
     data: Dataset, loss: MarginLoss, penalty: Penalty, options: Options
 ) -> Restrictions:
-    """Each of the shape (planes, d)."""
+    """The checked penalty factors and bounds, each of the shape (planes, d)."""
     factor = _for_each(options.penalty_factor, 1.0, data, "penalty_factor")
     as_nonnegative(factor[0] if len(factor) == 1 else factor, "penalty_factor", 2)
     lower, upper = (
@@ -47,7 +47,7 @@ def as_restrictions(
 
 
 def with_more_columns(restrictions: Restrictions, d: int) -> Restrictions:
-    """Up to d in all. The new ones are penalised as usual, and have no bounds."""
+    """The restrictions padded to d columns. The new ones have the factor 1 and no bounds."""
     padding = (0, 0), (0, d - restrictions.factor.shape[1])
     pairs = zip(restrictions, Restrictions(), strict=True)
     return Restrictions(*(np.pad(part, padding, constant_values=usual) for part, usual in pairs))
@@ -74,7 +74,7 @@ def _sides(bounds: Any, data: Dataset) -> tuple[Any, Any]:
 
 
 def _for_each(given: Any, default: float, data: Dataset, option: str) -> np.ndarray:
-    """From one value, an array, or a dict by column. None stands for the default."""
+    """A (planes, d) array from one value, an array or a dict by column. None means `default`."""
     shape = data.planes, data.coef_shape[-1]
     names = {*(data.encoding.columns or ()), *(data.features.names or ())}
     keys = given.index if hasattr(given, "keys") and hasattr(given, "index") else ()

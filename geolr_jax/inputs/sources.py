@@ -20,7 +20,7 @@ from geolr_jax.operators.out_of_core import Divided, Resident, Streamed, parts, 
 
 
 class Source:
-    """Read, but not yet encoded."""
+    """The user's X after it is read, and before it is encoded."""
 
     def __init__(
         self, X: Any, options: Options, stacked: bool, known: Encoding | None = None
@@ -53,7 +53,7 @@ class Source:
             self._code(known.levels, may_be_unseen=True)
 
     def encoded(self, used: np.ndarray) -> tuple[Encoding, Features]:
-        """It is learnt from the `used` rows alone."""
+        """Learn an encoding from the `used` rows alone, and return it with all rows' features."""
         options, width, used = self.options, self.shape[-1], used[self.own]
         levels = self._levels(used)
         for at in (at for at, own in levels.items() if not own):
@@ -77,7 +77,7 @@ class Source:
         return encoding, self.features(encoding)
 
     def relearnt(self, encoding: Encoding, used: np.ndarray) -> Encoding:
-        """What fewer rows would learn, with the features of `encoding` kept in their places."""
+        """The encoding that the `used` rows would give, with features placed as in `encoding`."""
         used, absent, references = used[self.own], set[int](), set[int]()
         for at, levels in encoding.levels.items():
             own = [*compress(levels, self._counts(at, used))] or levels[:1]
@@ -92,7 +92,9 @@ class Source:
         unused, centers = (absent - harmless) | (references - complete), {}
 
         fills = {at: self._typical(at, used) for at in encoding.fills}
-        for at in (at for at, fill in fills.items() if fill is None):  # It is constant, then.
+        for at in (
+            at for at, fill in fills.items() if fill is None
+        ):  # The column is then constant.
             fills[at] = encoding.levels.get(at, [0.0])[0]
         if encoding.terms:
             counted = self._counted(encoding, used)
@@ -119,13 +121,13 @@ class Source:
         return np.flatnonzero(self.hosts.total(gaps)).tolist()
 
     def _code(self, levels: dict[int, tuple[Any, ...]], may_be_unseen: Any) -> None:
-        """Levels are looked up once, however often the rows are encoded."""
+        """Replace levels by their codes once, so that later encodings need no lookup."""
         with self.hosts.together():
             for at, own in levels.items():
                 self.held[at] = categories.coded(self.held[at], own, may_be_unseen)
 
     def _counts(self, at: int, used: np.ndarray) -> np.ndarray:
-        """Of each level of that column."""
+        """How often each level of the column `at` occurs in the `used` rows of all processes."""
         column = self.held[at]
         return self.hosts.total(categories.counts_of(column.values, len(column.order), used))
 
@@ -159,7 +161,7 @@ class Source:
         return joined
 
     def _typical(self, at: int, used: np.ndarray) -> Any:
-        """That column's median, or its commonest level. None if it has no value."""
+        """The median or the commonest level of the column `at`, or None if it has no value."""
         if (column := self.held[at]).is_coded:
             counts = self._counts(at, used)
             return column.order[int(counts.argmax())] if counts.any() else None
@@ -172,14 +174,17 @@ class Source:
         return np.concatenate(self.hosts.gathered(values))
 
     def _counted(self, encoding: Encoding, used: np.ndarray) -> Any:
-        """The features of the rows that decide on products, or of a few that stand for them."""
-        # A median of 0.5 would hide that a column is 0 or 1. One of its own values hides nothing.
+        """The features of the `used` rows, from which products and their centers are chosen.
+
+        If the rows are streamed or in several processes, a few rows of extremes stand for them.
+        """
+        # Impute with an actual value, since a median of 0.5 would hide that a column is 0 or 1.
         numeric = (at for at in encoding.fills if at not in encoding.levels)
         some = {at: next(iter(self._known(self.held[at], used)), 0.0) for at in numeric}
         encoding = replace(encoding, fills=encoding.fills | some, unused=())
         with self.hosts.together():
             X = encoding.indicated(self.held, may_be_unseen=False)
-            X = np.asarray(X, float) if isinstance(X, Resident) else X  # Products are the host's.
+            X = np.asarray(X, float) if isinstance(X, Resident) else X  # Products need the host.
             if not (self.hosts.many or isinstance(X, Streamed)):
                 return X[..., used, :]
             own = [_extremes(cells[used[rows]]) for rows, cells in parts(X) if used[rows].any()]

@@ -4,9 +4,9 @@ import numpy as np
 
 
 def stratified_order(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each row's place when the rows are shuffled and then grouped by class.
+    """Each row's position when the rows are shuffled and then grouped by class.
 
-    Dealing places out in turn gives every hand the classes' own shares.
+    Assigning the positions to folds in rotation gives every fold the overall class proportions.
     """
     rows = np.arange(labels.size, dtype=np.int32 if labels.size < 2**31 else int)
     shuffled, places = rng.permutation(rows), np.empty_like(rows)
@@ -15,19 +15,19 @@ def stratified_order(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray
 
 
 def dealt(
-    labels: np.ndarray, hands: int, rng: np.random.Generator, groups: np.ndarray | None = None
+    labels: np.ndarray, folds: int, rng: np.random.Generator, groups: np.ndarray | None = None
 ) -> np.ndarray:
-    """A hand for each row, so that hands are alike in size and classes, and groups stay whole."""
+    """Each row's fold, such that folds are alike in size and classes, and groups stay whole."""
     if groups is None:
-        return stratified_order(labels, rng) % hands
+        return stratified_order(labels, rng) % folds
     groups = np.unique(groups, return_inverse=True)[1]
     shares = np.zeros((groups.max() + 1, labels.max() + 1))
     np.add.at(shares, (groups, labels), 1 / np.bincount(labels)[labels])
-    shares += 1e-3 * shares.sum(axis=1, keepdims=True)  # So that an empty hand is the lightest.
+    shares += 1e-3 * shares.sum(axis=1, keepdims=True)  # This makes an empty fold the lightest.
 
-    # Roughly from the largest down, each group joins the hand that has least of what it brings.
-    held, hand = np.zeros((hands, shares.shape[1])), np.empty(len(shares), int)
+    # Roughly from the largest down, each group joins the fold that has least of its classes.
+    held, fold = np.zeros((folds, shares.shape[1])), np.empty(len(shares), int)
     for group in np.argsort(-shares.max(axis=1) * rng.uniform(1, 3, len(shares))):
-        hand[group] = np.argmin(held @ shares[group])
-        held[hand[group]] += shares[group]
-    return hand[groups]
+        fold[group] = np.argmin(held @ shares[group])
+        held[fold[group]] += shares[group]
+    return fold[groups]

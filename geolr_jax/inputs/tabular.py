@@ -69,7 +69,7 @@ class Paged(Tabular):
 
 
 def text_table(columns: Mapping[str, Any], most: int | None = 20, keep: Any = ()) -> str:
-    """A longer table shows evenly spaced rows, and those in `keep`."""
+    """The columns as aligned text. Beyond `most` rows, it shows a regular subset and `keep`."""
     cells, cut = _cells(columns, most, keep)
     widths = [max(map(len, column)) for column in cells]
     lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in zip(*cells, strict=True)]
@@ -97,5 +97,5 @@ def _cell(value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """With control codes escaped, as a terminal would obey them."""
+    """The text with control codes escaped, since a terminal would obey them."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -32,12 +32,12 @@ def as_loss(loss: Any) -> MarginLoss:
 
 
 def as_losses(given: Any) -> list[MarginLoss]:
-    """From one, several, or a dict by name."""
+    """A list of losses from one loss, a sequence of them, or a dict by name."""
     if isinstance(given, Mapping):
         return [replace(as_loss(loss), name=str(name)) for name, loss in given.items()]
     return list(map(as_loss, [given] if isinstance(given, str) or callable(given) else given))
 
 
 def parameters(loss: MarginLoss) -> str:
-    """Those that are single numbers, for a label."""
+    """The loss's scalar parameters as text, for a label."""
     return " ".join(f"{float(param):.3g}" for param in loss.params if not np.ndim(param))

@@ -1,1 +1,1 @@
-"""Where the rows are. Solvers see the data only as sums over blocks of rows."""
+"""Products with X, however its rows are stored. Solvers see only sums over blocks of rows."""

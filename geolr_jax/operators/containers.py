@@ -1,4 +1,4 @@
-"""Arrays of other libraries, told apart without loading one that the user has not."""
+"""Recognises and converts other libraries' arrays, without importing those libraries."""
 
 __lazy_modules__ = ["jax", "jax.numpy"]
 
@@ -20,7 +20,7 @@ def densely(X: Any) -> Any:
 
 
 def on_host(values: Any) -> np.ndarray:
-    """Labels, weights and the like, wherever they are."""
+    """Labels, weights or the like as a NumPy array, from any library or device."""
     if not hasattr(values, "detach"):
         return np.asarray(unmasked(values))
     with own_settings():
@@ -28,7 +28,7 @@ def on_host(values: Any) -> np.ndarray:
 
 
 def unmasked(values: Any) -> Any:
-    """With NaN or None for each masked value, also in a list of masked rows."""
+    """The values with NaN or None for each masked one. It also takes a list of masked rows."""
     if isinstance(values, list | tuple) and values and np.ma.isMaskedArray(values[0]):
         values = np.ma.stack(values)
     if not (np.ma.isMaskedArray(values) and values.mask.any()):
@@ -41,7 +41,8 @@ def from_dlpack(X: Any) -> Any:
     """Another library's tensor as a JAX array. Call it within `own_settings()`."""
     if "sparse" in str(getattr(X, "layout", "")):
         raise ValueError("A sparse tensor cannot be read. Pass a SciPy sparse matrix.")
-    if hasattr(X, "detach"):  # PyTorch exports no tensor with a gradient, and JAX takes no gaps.
+    # PyTorch exports no tensor that has a gradient, and JAX imports only contiguous ones.
+    if hasattr(X, "detach"):
         X = X.detach().contiguous()
     try:
         return jnp.from_dlpack(X)

@@ -21,7 +21,7 @@ BORROW_BYTES = 2**23
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dense(Matrix):
-    cells: Array  # X as it is; or flat, after `skip` cells that are never read.
+    cells: Array  # X itself, or X flattened after `skip` entries that are never read.
     origin: Array
     filled: Array | int
     skip: int = field(default=0, metadata={"static": True})
@@ -51,7 +51,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 
 def halved(X: np.ndarray, origin: np.ndarray) -> Dense:
-    """A copy in float32, with the origin subtracted first."""
+    """X − origin as a float32 matrix. The subtraction comes before the rounding."""
     cells, edges = (
         aligned_zeros(X.shape, np.float32),
         np.linspace(0, len(X), WORKERS + 1, dtype=int),
@@ -62,7 +62,7 @@ def halved(X: np.ndarray, origin: np.ndarray) -> Dense:
 
 
 def of_host(X: np.ndarray, origin: np.ndarray, padded_rows: int) -> Dense:
-    """X, or a stack of them, laid out so that a CPU borrows a large one rather than copies it."""
+    """X, or a stack of them, laid out so that the CPU backend need not copy a large one."""
     *stack, n, d = X.shape
     skip, by_column = 0, False
     if not stack and n == padded_rows and X.nbytes >= BORROW_BYTES and X.flags.forc:

@@ -1,4 +1,4 @@
-"""The row that is subtracted from all others."""
+"""The origin: a typical row that is subtracted from all rows, so that sums keep their digits."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def typical_row(X: Any, weight: Any) -> Any:
 
 
 def typical_sparse_row(X: Any, weight: np.ndarray) -> np.ndarray:
-    """The same in columns that look full and far from 0, such as a timestamp. Others keep 0."""
+    """`typical_row` for columns that look dense and far from 0, such as timestamps, else 0."""
     picked = X[_picks(weight)].tocsc()
     full = np.flatnonzero(np.diff(picked.indptr) == PICKS)
     origin = np.zeros(X.shape[1])
@@ -30,7 +30,7 @@ def typical_sparse_row(X: Any, weight: np.ndarray) -> np.ndarray:
 def _picks(weight: Any) -> Any:
     xp = weight.__array_namespace__()
     shares = (xp.arange(PICKS) + 0.5) / PICKS
-    if xp is np and weight.ndim == 1:  # Tall data must not need arrays of many times its rows.
+    if xp is np and weight.ndim == 1:  # This avoids a PICKS × n temporary array.
         used = range(weight.size) if weight.strides == (0,) else np.flatnonzero(weight)
         return np.array([used[int(share * len(used))] if len(used) else 0 for share in shares])
     rank = xp.cumsum(weight > 0, axis=-1, dtype=xp.int32)

@@ -18,12 +18,12 @@ from geolr_jax.operators.containers import densely, from_dlpack
 from geolr_jax.operators.precision import require_float64
 from geolr_jax.settings import own_settings
 
-CHUNK_CELLS = 2**21  # Read from a disk at once.
-DEVICE_CELLS, DEVICE_ROWS = 2**26, 2**20  # Worked on at once, outside a compiled pass.
+CHUNK_CELLS = 2**21  # Entries that are read from a disk at once.
+DEVICE_CELLS, DEVICE_ROWS = 2**26, 2**20  # The largest block outside a compiled pass.
 
 
 class Remote(ABC):
-    """Like a NumPy matrix, it gives some rows by `X[rows]`, and scores by `X @ W`."""
+    """An out-of-core matrix. As in NumPy, `X[rows]` gives some rows and `X @ W` gives scores."""
 
     shape: tuple[int, ...]
     dtype: Any
@@ -31,11 +31,11 @@ class Remote(ABC):
 
     @abstractmethod
     def stretches(self) -> list[slice]:
-        """This process's rows, in runs that are small enough to work on."""
+        """Slices that cut this process's rows into blocks small enough to work on."""
 
     @abstractmethod
     def read(self, rows: Any) -> Any:
-        """Rows of one stretch: a slice, or rising positions."""
+        """Rows from within one block, given as a slice or as increasing indices."""
 
     @abstractmethod
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray: ...
@@ -70,7 +70,7 @@ class Remote(ABC):
 
 
 def parts(X: Any) -> Iterator[tuple[slice, Any]]:
-    """This process's rows of any matrix, a stretch at a time."""
+    """This process's rows of any matrix, block by block, each with its slice."""
     if not isinstance(X, Remote):
         return iter([(slice(0, X.shape[0]), X)])
     return ((rows, X.read(rows)) for rows in X.stretches())
@@ -81,7 +81,7 @@ def hosts_of(X: Any) -> Hosts:
 
 
 def within(rows: np.ndarray, stretch: slice) -> slice:
-    """Where rising positions lie in the stretch."""
+    """The slice of the sorted indices `rows` that lies inside this block."""
     return slice(*np.searchsorted(rows, [stretch.start, stretch.stop]))
 
 
@@ -90,7 +90,10 @@ def cut(count: int, step: int) -> list[slice]:
 
 
 class Resident(Remote):
-    """A JAX array on its devices. Outside `own_settings()`, a bare one would fall to float32."""
+    """A JAX array on its devices, wrapped so that it is always used within `own_settings()`.
+
+    Outside that context, a bare array would fall to float32.
+    """
 
     def __init__(self, array: Any) -> None:
         require_unforked()
@@ -114,7 +117,7 @@ class Resident(Remote):
             return np.asarray(self.array @ weights.astype(float))
 
     def beside(self, X: np.ndarray) -> "Resident":
-        """Other columns of the same rows, on the same devices."""
+        """Another matrix with the same rows, placed on the same devices."""
         with own_settings():
             where = self.array.sharding
             whole_rows = where.shard_shape(self.shape)[-1] == self.shape[-1]
@@ -131,7 +134,10 @@ class Resident(Remote):
 
 
 def where_it_is(X: Any) -> Any:
-    """A JAX or DLPack array as a `Resident`, or as NumPy's if the host has it. Others unchanged."""
+    """A JAX or DLPack array as a `Resident`, or as a NumPy array if it is on the first CPU.
+
+    Any other X is returned unchanged.
+    """
     if isinstance(X, np.ndarray) or not (hasattr(X, "__dlpack__") and hasattr(X, "shape")):
         return X
     with own_settings():
@@ -149,7 +155,7 @@ def where_it_is(X: Any) -> Any:
 
 
 def cells_of(X: Any) -> Any:
-    """An array to compute with, where it is. Use it within `own_settings()`."""
+    """The underlying array of X, on its own device. Use it within `own_settings()`."""
     return X.array if isinstance(X, Resident) else X
 
 
@@ -182,11 +188,11 @@ class Streamed(Remote):
 
 
 class Divided(Remote):
-    """The rows of all processes, one after another. Each holds only its own."""
+    """The rows of all processes, concatenated. Each process holds only its own."""
 
     def __init__(self, own: Any, hosts: Hosts) -> None:
         self.hosts = hosts
-        # All must run the same programs, so one that streams makes all stream.
+        # All processes must run the same programs, so if one streams, all do.
         streams = not isinstance(own, np.ndarray | Resident)
         counts, types, streaming = zip(
             *self.hosts.gathered((own.shape[0], own.dtype.name, streams)), strict=True
@@ -232,7 +238,7 @@ def _moved(rows: Any, by: int) -> Any:
 
 
 def window(X: Any, start: int, count: int) -> Any:
-    """So many rows as one array. Those that this process lacks are 0."""
+    """`count` rows from `start` as one array. Rows that this process lacks are 0."""
     if isinstance(X, Divided):
         return window(X.own, start - X.first, count)
     low, high = (min(max(end, 0), len(X)) for end in (start, start + count))

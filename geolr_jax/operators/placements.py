@@ -19,8 +19,9 @@ from geolr_jax.threads import WORKERS, in_threads, single_threaded_blas
 
 AXIS = "shards"
 HOST_BUDGET = 2**28  # Bytes.
-SHARE_OF_FREE = 16  # A few chunks run at once, and their sizes are only estimates.
-MOST_COPIED = 2**25  # Cells of an X that each device may get whole.
+# A chunk gets 1/16 of the free memory, since several run at once and their sizes are estimates.
+SHARE_OF_FREE = 16
+MOST_COPIED = 2**25  # Entries of the largest X that is copied whole to each device.
 LEAD = 256  # About how many times a CPU's work an accelerator does in the same time.
 
 
@@ -39,12 +40,12 @@ class Placement:
     by_members: bool = False
 
     def __post_init__(self) -> None:
-        """`opened` makes a placement too, so one that a fork has copied is checked again."""
+        """Refuse to run in a forked process. `opened` builds a placement, so it checks too."""
         require_unforked()
 
     @classmethod
     def of(cls, device: Any, mesh: Any, X: Any) -> "Placement":
-        """As asked, or else where X is, or else on JAX's default device."""
+        """The requested devices, or else those that hold X, or else JAX's default device."""
         if mesh is not None:
             devices = devices_of(mesh)
         elif device is None and isinstance(X, Resident):
@@ -54,12 +55,15 @@ class Placement:
             devices = (as_device(jax.config.jax_default_device if device is None else device),)
         require_float64(devices)
         own = [device for device in devices if device.process_index == jax.process_index()]
-        # Processes must cut their work alike.
+        # All processes must cut their work into the same chunks.
         offers = Hosts.of(mesh).gathered((min(map(_budget, own)), WORKERS))
         return cls(devices, *map(min, zip(*offers, strict=True)))
 
     def for_job(self, X: Any, members: int) -> "Placement":
-        """Many members of a small X need no exchange at all, if each device has its own."""
+        """The placement that shards members instead of rows, if X is stacked or small enough.
+
+        The devices then need not communicate at all.
+        """
         whole = not isinstance(X, Remote) or (
             isinstance(X, Resident) and len(X.array.devices()) < 2
         )
@@ -81,7 +85,7 @@ class Placement:
 
     @property
     def is_host(self) -> bool:
-        """One CPU, whose work NumPy may as well do."""
+        """Whether it is a single CPU, so that NumPy can do the work just as well."""
         return len(self.devices) == 1 and not self.accelerated
 
     @property
@@ -100,7 +104,7 @@ class Placement:
 
     @property
     def lanes(self) -> int:
-        """How many chunks of members run side by side, as one."""
+        """How many chunks of members run in parallel in one call."""
         return len(self.devices) if self.by_members else 1
 
     @property
@@ -113,24 +117,27 @@ class Placement:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Float64, on these devices. Every fit runs within it."""
+        """A context with float64 on and these devices as the default. Every fit runs in it."""
         with own_settings(self.first.devices[0]), single_threaded_blas():
             yield
 
     def put(self, tree: Any, by_member: bool = False) -> Any:
-        """On every device, or if `by_member` cut along the first axis."""
+        """Copy arrays to every device, or if `by_member` shard them along their first axis."""
         if len(self.devices) == 1:
             return jax.device_put(tree, self.devices[0])
         sharding = NamedSharding(self.mesh, P(AXIS) if by_member else P())
         if sharding.is_fully_addressable:
             return jax.device_put(tree, sharding)
-        # `device_put` would send it all around, to check that every process has the same.
+        # `device_put` would broadcast the data, to check that all processes agree.
         return jax.tree.map(
             lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), tree
         )
 
     def over_members(self, function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
-        """A function to trace. `axes`, as for `vmap`, mark the arguments that have members."""
+        """Wrap a function for tracing, so that it runs on each device's share of the members.
+
+        As for `vmap`, `axes` marks the arguments that have a member axis.
+        """
         if self.accelerated:  # TF32 keeps three digits, in a user's loss or optimiser too.
             function = jax.default_matmul_precision("highest")(function)
         if not self.by_members:
@@ -143,7 +150,10 @@ class Placement:
         )
 
     def each(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        """On threads, unless devices exchange sums: those must meet in one order."""
+        """Map `work` over the items, on threads unless the rows are sharded.
+
+        Devices that exchange sums must all reach them in the same order.
+        """
         return list(map(work, items)) if self.by_rows else in_threads(work, items)
 
     def __str__(self) -> str:
@@ -158,7 +168,7 @@ class Placement:
 
 
 def as_device(asked: Any) -> Any:
-    """From a device, or a name such as "cpu", "gpu" or "gpu:1". None is JAX's first."""
+    """A JAX device from itself or a name such as "cpu", "gpu" or "gpu:1". None means the first."""
     if isinstance(asked, jax.Device):
         return asked
     if asked is None:
@@ -176,7 +186,10 @@ def as_device(asked: Any) -> Any:
 
 
 def _budget(device: Any) -> int:
-    """A power of two, so that small changes in free memory compile nothing new."""
+    """The bytes that a chunk of work may use on the device.
+
+    It is a power of two, so that small changes in free memory compile nothing new.
+    """
     stats = (device.platform != "cpu" and device.memory_stats()) or {}
     if (limit := stats.get("bytes_limit") or 0) <= 0:  # Not every allocator knows one.
         return HOST_BUDGET

@@ -17,7 +17,7 @@ WITHOUT_FLOAT64 = ("metal", "mps", "tpu")
 
 
 def has_float64(device: Any) -> bool:
-    """Of a device, or of the name of its platform."""
+    """Whether a device, or the platform with this name, supports float64."""
     return getattr(device, "platform", device).lower() not in WITHOUT_FLOAT64
 
 
@@ -33,7 +33,10 @@ def require_float64(devices: Iterable[Any]) -> None:
 
 @contextmanager
 def on_float64_device() -> Iterator[None]:
-    """For a program that has no placement: JAX's default device, or the CPU if that is unfit."""
+    """A float64 context on JAX's default device, or on the CPU if that lacks float64.
+
+    It is for programs that have no placement.
+    """
     require_unforked()
     device = jax.config.jax_default_device
     if not has_float64(device or jax.default_backend()):

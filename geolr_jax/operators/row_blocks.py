@@ -18,7 +18,7 @@ from geolr_jax.threads import in_threads, single_threaded_blas
 
 @dataclass(frozen=True)
 class RowBlocks:
-    """As for a block, rows lie on the last axis of every product."""
+    """The matrix as blocks of rows. In every product, the rows lie on the last axis."""
 
     blocks: list[Any]
     rows: list[slice]
@@ -37,7 +37,7 @@ class RowBlocks:
         return isinstance(self.blocks[0], DenseBlock)
 
     def transformed(self, basis: np.ndarray) -> "RowBlocks":
-        """Of a dense X: the matrix times the basis."""
+        """The matrix times `basis`. X must be dense."""
         return RowBlocks(
             self._each(lambda block, _: DenseBlock(basis.T @ block.columns)), self.rows
         )

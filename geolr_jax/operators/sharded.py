@@ -20,10 +20,13 @@ COLLECTIVES: dict[Any, Any] = {jnp.add: lax.psum, jnp.maximum: lax.pmax}
 
 
 class Shard(NamedTuple):
-    """All shards are equally long. A shorter share overlaps its neighbour, or is padded."""
+    """One device's range of rows.
+
+    All shards are equally long, so a shorter range overlaps its neighbour or is padded.
+    """
 
     first: Any  # The row at which it begins.
-    start: Any  # Of the rows that are its own.
+    start: Any  # It owns the rows from `start` to `end`, and ignores the overlap.
     end: Any
 
     def owns(self, rows: Array) -> Array:
@@ -31,7 +34,7 @@ class Shard(NamedTuple):
 
 
 def shards_of(X: Any, placement: Placement) -> tuple[Shard, int]:
-    """For each device, and their length. A process's rows stay on its own devices."""
+    """Each device's shard, and their common length. A process's rows stay on its own devices."""
     n = X.shape[0]
     counts = [len(list(own)) for _, own in groupby(placement.devices, lambda d: d.process_index)]
     spans = pairwise(X.edges if isinstance(X, Divided) else [0, n])
@@ -59,7 +62,7 @@ class Sharded(Matrix):
     def of(
         cls, X: Any, origin: Any, placement: Placement, make: Callable[[int, int], Any]
     ) -> "Sharded":
-        """`make(first, length)` is the matrix of those rows."""
+        """Shard X. `make(first, length)` must return the matrix of that range of rows."""
         (shards, length), mesh = shards_of(X, placement), placement.mesh
         own = [
             jax.device_put((replace(make(int(first), length), filled=None), shard), device)
@@ -77,7 +80,7 @@ class Sharded(Matrix):
         return cls(local, joined_shards, origin, length, mesh)
 
     def across[T](self, work: Callable[[Any, Shard], T], combine: Any = jnp.add) -> T:
-        """`work(matrix, shard)` on each device, combined."""
+        """Run `work(matrix, shard)` on each device, and reduce the results with `combine`."""
 
         def run(local: Any, shards: Shard) -> Any:
             found = work(replace(local, filled=self.length), Shard(*(x[0] for x in shards)))
@@ -127,7 +130,7 @@ def _within[T](shard: Shard, visit: Visit[T]) -> Visit[T]:
 
 
 class Whole(NamedTuple):
-    """All rows as one block, as far as optax needs them."""
+    """All rows as one block, with only the operations that optax runs need."""
 
     matrix: Sharded
     n: int

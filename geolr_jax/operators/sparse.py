@@ -16,7 +16,7 @@ from scipy import sparse
 
 from geolr_jax.operators.blocks import Block, Matrix, Visit, square
 
-PACKET = 8  # Cells. Summing them unrolled leaves an eighth of the slow scattering.
+PACKET = 8  # Entries. Summing them unrolled cuts the slow scatter-adds to an eighth.
 FEWEST_PACKETS = 2**10
 
 
@@ -27,10 +27,10 @@ def _gather(coefficients: Array, places: Array) -> Array:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Packets:
-    """The stored cells of each line, a row or a column, in packets that zeros fill up."""
+    """The stored entries of each line (a row or a column), in zero-padded packets of one size."""
 
     values: Array  # (packets, PACKET)
-    places: Array  # (packets, PACKET): along the line.
+    places: Array  # (packets, PACKET): each entry's index within its line.
     line: Array  # (packets,)
     first: Array  # (lines + 1,): where each line's packets begin.
 
@@ -54,7 +54,7 @@ class Picked(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Sparse(Matrix):
-    """It is its own single block, except for Gram matrices, which take a few rows at a time."""
+    """A sparse matrix that acts as one block. Only Gram matrices take a few rows at a time."""
 
     by_row: Packets
     by_column: Packets
@@ -99,7 +99,7 @@ class Sparse(Matrix):
 
 
 def less(X: Any, origin: np.ndarray) -> Any:
-    """X − origin, as a SciPy array. The origin is 0 but in columns that are nearly full."""
+    """X − origin, as a SciPy array. The origin is nonzero only in nearly dense columns."""
     if not origin.any():
         return X
     return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(origin[None])
@@ -111,7 +111,7 @@ def shifted(X: Any, origin: np.ndarray) -> Any:
 
 
 def stretch(X: Any, start: int, end: int) -> Any:
-    """These rows of a CSR array. Slicing it would copy them, slowly."""
+    """The rows from `start` to `end` of a CSR array, without the slow copy that slicing makes."""
     if end - start == X.shape[0]:
         return X
     ends = X.indptr[start : end + 1]
@@ -120,7 +120,11 @@ def stretch(X: Any, start: int, end: int) -> Any:
 
 
 def packed(X: Any, origin: np.ndarray, padded_rows: int, room: Any = None) -> Sparse:
-    """Matrices with the same `room`, their most cells in all and in a row, get the same shape."""
+    """[X − origin, 1] as a `Sparse` matrix.
+
+    `room` holds the most entries in all and in one row. Matrices with the same `room` get arrays of
+    the same shapes.
+    """
     rows, n = shifted(X, origin), X.shape[0]
     rows.resize((padded_rows, rows.shape[1]))
     least = [0 if room is None else (room[0] + n) // PACKET + lines for lines in rows.shape]
@@ -143,6 +147,9 @@ def _packets(lines: Any, least: int) -> Packets:
 
 
 def _bucket(count: int) -> int:
-    """Few sizes occur, so few programs are compiled. Large counts grow by at most an eighth."""
+    """Round a count up to one of a few sizes, so that few programs are compiled.
+
+    A large count grows by at most an eighth.
+    """
     step = 2 ** (count.bit_length() - 4 * (count > 2**16))
     return max(FEWEST_PACKETS, -(-count // step) * step)

@@ -13,18 +13,21 @@ from geolr_jax.operators.placements import Placement
 from geolr_jax.operators.sharded import Sharded, shards_of
 from geolr_jax.operators.streamed import Fetched
 
-DEVICE_BLOCK_ROWS = 2**16  # An accelerator needs so many to outweigh starting its kernels.
+DEVICE_BLOCK_ROWS = 2**16  # Smaller blocks would not repay an accelerator's kernel launches.
 
 
 def device_block(placement: Placement, columns: int) -> int:
-    """The most rows in a block. 0 on a CPU, whose cache decides."""
+    """The most rows in a block, or 0 on a CPU, where the cache size decides."""
     if not placement.accelerated:
         return 0
     return max(64, min(DEVICE_BLOCK_ROWS, placement.budget // (64 * columns)))
 
 
 def staged(X: Any, origin: np.ndarray, padded_rows: int, placement: Placement) -> Matrix:
-    """X may be a stack. Only rows on the host are ever padded. Use it under `own_settings`."""
+    """X, or a stack of them, as a `Matrix` on the devices. Call it within `own_settings()`.
+
+    Only rows that are in host memory are padded.
+    """
     origin, n = np.asarray(origin, float), X.shape[-2]
     block = device_block(placement, X.shape[-1])
 

@@ -1,4 +1,4 @@
-"""A column that waits on the disk, in files that have no name and so outlive no process."""
+"""Columns kept on disk, in unnamed temporary files that vanish when the process ends."""
 
 import tempfile
 import threading
@@ -17,7 +17,7 @@ FILE_BYTES = 2**29  # Columns share files, as a process may open only so many.
 
 
 class _File:
-    """It goes with the last column that has values in it."""
+    """A temporary file that is closed once no column has values in it."""
 
     _newest: Any = staticmethod(lambda: None)
 
@@ -32,7 +32,7 @@ class _File:
         return file
 
     def write(self, values: np.ndarray) -> int:
-        """Returns where they begin."""
+        """Append the values, and return the byte offset at which they begin."""
         with self._lock:
             self._file.seek(start := self._size)
             self._size += self._file.write(values.data)
@@ -45,7 +45,7 @@ class _File:
 
 
 class Stored:
-    """Indexing gives a NumPy array."""
+    """A column on disk. Indexing it gives a NumPy array."""
 
     def __init__(self, dtype: DTypeLike, pieces: Iterable[np.ndarray] = ()) -> None:
         self.dtype, self.values_read = np.dtype(dtype), 0
@@ -90,18 +90,21 @@ class Stored:
 
 
 def pieces(values: Any) -> Iterator[tuple[slice, np.ndarray]]:
-    """Runs of rows and their values: one for an array, and at least one for a stored column."""
+    """Blocks of rows, each as a slice and its values. An array in memory is one block.
+
+    An empty column gives one empty block.
+    """
     runs = cut(values.size, PIECE) if isinstance(values, Stored) else []
     return ((rows, values[rows]) for rows in runs or [slice(0, values.size)])
 
 
 def mapped(values: Any, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """A function of each value, in memory."""
+    """Apply an elementwise function block by block, and return the result in memory."""
     return concatenated((function(piece) for _, piece in pieces(values)), stored=False)
 
 
 def rewritten(values: Any, change: Callable[[slice, np.ndarray], np.ndarray]) -> Any:
-    """`change(rows, their values)`, kept where the values are."""
+    """Apply `change(rows, values)` block by block. The result is on disk if the column is."""
     return concatenated((change(*piece) for piece in pieces(values)), isinstance(values, Stored))
 
 

@@ -12,14 +12,14 @@ from jax import Array, lax
 from geolr_jax.operators.blocks import Block, Matrix
 from geolr_jax.operators.out_of_core import Remote, own_rows, window
 
-# A program knows its rows by a number, so it serves other files too, and keeps none alive.
+# A program refers to its source by a number, so it can serve other files and keeps none alive.
 _SOURCES: WeakValueDictionary[int, Remote] = WeakValueDictionary()
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Fetched(Matrix):
-    """A block is the same for all members, so under `vmap` they share each pass."""
+    """A matrix whose blocks come from a callback. Under `vmap`, all members share each pass."""
 
     address: Any  # The source's number, and the row at which this matrix begins in it.
     origin: Array
