@@ -9,7 +9,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any
 
 import jax
@@ -102,7 +102,13 @@ def keyed(function: Any, *arguments: Any, with_slope: bool = False) -> Any:
     if (function := _unkeyed(function)) in BUILT_IN_FUNCTIONS:
         return function
     traced = jax.value_and_grad(function) if with_slope else function
-    return Keyed(function, Computation(traced, *arguments))
+    return Keyed(function, _interned(Computation(traced, *arguments)))
+
+
+@lru_cache(256)
+def _interned(computation: Computation) -> Computation:
+    """The first of those that are equal. Every pass compares keys, and identity is quick."""
+    return computation
 
 
 def keyed_loss(loss: MarginLoss, dtype: Any = float, batched: bool = False) -> MarginLoss:

@@ -30,12 +30,14 @@ from geolr_jax.problems.passes import (
 )
 from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.problems.scaling import Scaling
-from geolr_jax.programs import MEDIUM, compiled
+from geolr_jax.programs import BUILT_IN_FUNCTIONS, MEDIUM, compiled
 from geolr_jax.solvers.hessians import LARGEST
 from geolr_jax.threads import in_threads, single_threaded_blas
 from geolr_jax.trees import as_view, joined, put, take
 
-MOST_WORK_ON_HOST, MANY = 2**24, 16  # Cells × members, if those are many. More get compiled passes.
+# Many members get compiled passes from so many cells × members on. A user's loss must repay its
+# compilation in one job, and one that is not convex needs Hessians, which gain little from it.
+MANY, MOST_WORK_ON_HOST, MOST_OWN_WORK_ON_HOST = 16, 2**24, 2**26
 WIDE = 512  # Coordinates.
 
 
@@ -49,7 +51,9 @@ class ScaledBatch:
         *_, self.n, self.d = X.shape
         self.size = data.planes * (self.d + 1)  # Of θ.
         self.shared, self.sparse = X.ndim == 2, is_sparse(X)
-        busy = batch.job_size >= MANY and X.size * batch.job_size > MOST_WORK_ON_HOST
+        usual = batch.loss.convex and batch.loss.fn in BUILT_IN_FUNCTIONS
+        most = MOST_WORK_ON_HOST if usual else MOST_OWN_WORK_ON_HOST
+        busy = batch.job_size >= MANY and X.size * batch.job_size > most
         self.placement = placement = batch.placement.for_job(X, batch.job_size)
         self.in_memory, self.streamed = not isinstance(X, Remote), is_streamed(X)
         self.on_host = self.in_memory and placement.is_host

@@ -87,8 +87,10 @@ def by_pairs(parts: Iterable[tuple[Any, Any]]) -> Any:
 
 def square(cells: Any) -> Any:
     """Capped, since a row of weight 0 may hold anything, and 0 × ∞ is NaN."""
-    xp = cells.__array_namespace__()
-    return xp.minimum(cells * cells, xp.finfo(cells.dtype).max)
+    squares, most = cells * cells, np.finfo(cells.dtype).max
+    if isinstance(squares, np.ndarray):
+        return np.minimum(squares, most, out=squares)
+    return jnp.minimum(squares, most)
 
 
 class Matrix(ABC):

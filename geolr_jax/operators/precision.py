@@ -38,8 +38,9 @@ def on_float64_device() -> Iterator[None]:
     It is for programs that have no placement.
     """
     require_unforked()
-    device = jax.config.jax_default_device
-    if not has_float64(device or jax.default_backend()):
+    # Named as a placement names it, or JAX would compile the same program again.
+    device = jax.config.jax_default_device or jax.local_devices()[0]
+    if not has_float64(device):
         device = jax.local_devices(backend="cpu")[0]
     with own_settings(device):
         yield

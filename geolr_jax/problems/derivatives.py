@@ -17,7 +17,7 @@ from geolr_jax.problems.scoring import Scoring
 from geolr_jax.programs import SMALL, compiled, keyed, keyed_loss
 from geolr_jax.trees import take
 
-LENGTHS = (2**10, 2**12, 2**14, 2**16)
+SHORT, LONG = 2**11, 2**15  # The only lengths that are compiled. Each costs a loss 0.1 s.
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,18 @@ def _derivatives(
     wanted: Derivatives, loss: MarginLoss, scores: Any, labels: Any, weight: Any
 ) -> Any:
     scoring, rows = Scoring(loss), Rows(None, labels, weight)
-    terms, pull_back = jax.vjp(lambda at: scoring.terms(at, rows), scores)
-    bends = scoring.bends(scores, rows) if wanted.hessian else None
-    return terms if wanted.value else None, pull_back(jnp.ones_like(terms))[0], bends
+
+    def slopes_and_terms(scores: Any) -> Any:
+        terms, pull_back = jax.vjp(lambda at: scoring.terms(at, rows), scores)
+        return pull_back(jnp.ones_like(terms))[0], terms
+
+    if wanted.hessian and scores.ndim == 1:  # One trace gives all three.
+        ones = jnp.ones_like(scores)
+        slopes, bends, terms = jax.jvp(slopes_and_terms, (scores,), (ones,), has_aux=True)
+    else:
+        slopes, terms = slopes_and_terms(scores)
+        bends = scoring.bends(scores, rows) if wanted.hessian else None
+    return terms if wanted.value else None, slopes, bends
 
 
 @compiled(SMALL, 0, 1)
@@ -84,12 +93,15 @@ def _on_host(wanted: Derivatives, loss: MarginLoss, scores: np.ndarray, rows: Ro
     """All members' rows go in one line, so that their number does not matter to what compiles."""
     shape, classes = rows.weight.shape, scores.shape[1:-1]
     planes, tables = math.prod(classes), ()
+    if planes == 1:  # One program then serves every pass.
+        wanted = Derivatives(hessian=True)
     lines = [*(scores.swapaxes(0, 1) if classes else [scores]), rows.labels, rows.weight]
     if any(np.any(param != param[0]) for param in loss.params):
-        length = next(length for length in (*LENGTHS, shape[0]) if length >= shape[0])
+        length = next(length for length in (SHORT, LONG, shape[0]) if length >= shape[0])
         tables = take(loss.params, np.arange(length) % shape[0])
         lines.append(np.arange(shape[0])[:, None])
-    derive = partial(_packed, wanted, planes, take(loss, 0) if loss.params else loss, tables)
+    formula = MarginLoss(loss.fn, params=take(loss.params, 0))  # Its traits change no program.
+    derive = partial(_packed, wanted, planes, formula, tables)
     found = in_few_lengths(derive, lines, rows.weight).swapaxes(0, 1)
     terms, rest = found[:, 0], found[:, int(wanted.value) :]
     bends = rest[:, planes:].reshape(-1, *classes, *classes, shape[1]) if wanted.hessian else None
@@ -112,7 +124,7 @@ def in_few_lengths(
     The arrays broadcast to the shape and type of `like`. Each is a line, padded to a usual length.
     """
     shape, n = like.shape, like.size
-    size = next((length for length in LENGTHS if 3 * length >= n), LENGTHS[-1])
+    size = SHORT if n <= 6 * SHORT else LONG
     lines = np.empty((len(arrays), n + -n % size or size), like.dtype)
     lines[:, n:] = 0
     for line, array in zip(lines, arrays, strict=True):

@@ -129,13 +129,23 @@ def _lapack() -> Iterator[Any]:
 
 def curve_upwards(oracle: Oracle, hessians: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Whether each Hessian, with its ridge, is positive definite among these coordinates."""
-    faces = np.nan_to_num(hessians * (among[:, None] & among[..., None]), posinf=0, neginf=0)
-    faces += np.where(among, oracle.l2, 1)[..., None] * np.eye(among.shape[1])
+    faces = on_face(oracle, hessians, among)
+    return np.ones(len(faces), bool) if are_definite(faces) else np.linalg.eigvalsh(faces)[:, 0] > 0
+
+
+def on_face(oracle: Oracle, hessians: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """The Hessians with their ridges among these coordinates, and the identity elsewhere."""
+    faces = np.where(among[:, None] & among[..., None] & np.isfinite(hessians), hessians, 0)
+    return faces + np.where(among, oracle.l2, 1)[..., None] * np.eye(among.shape[1])
+
+
+def are_definite(matrices: np.ndarray) -> bool:
+    """Whether all are positive definite. This costs a fraction of their eigenvalues."""
     try:
-        np.linalg.cholesky(faces)
+        np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
-        return np.linalg.eigvalsh(faces)[:, 0] > 0
-    return np.ones(len(faces), bool)
+        return False
+    return True
 
 
 def largest_curvature(hessians: np.ndarray) -> np.ndarray:

@@ -8,8 +8,7 @@ from geolr_jax.problems.oracle import Oracle
 from geolr_jax.problems.problem import Point
 from geolr_jax.solvers import active_set, newton
 from geolr_jax.solvers.descent import Method, Step, is_curved
-from geolr_jax.solvers.hessians import Hessians, curve_upwards
-from geolr_jax.trees import put
+from geolr_jax.solvers.hessians import Hessians, are_definite, on_face
 
 MOST_UPDATES = 10
 MOST_FACES = 100  # A step that needs more has a singular Hessian, and ends the walk.
@@ -27,11 +26,11 @@ def by_own_hessians(oracle: Oracle, in_float32: bool) -> Method:
 
 
 def _convexified(oracle: Oracle, hessians: np.ndarray, point: Point) -> np.ndarray:
-    if not (bent := ~curve_upwards(oracle, hessians, oracle.moving)).any():
+    if are_definite(on_face(oracle, hessians, oracle.moving)):
         return hessians
     free = oracle.breakpoints.orthant(point.theta, point.gradient).free & oracle.moving
-    ridge = oracle.l2[bent, None] * np.eye(free.shape[1])
-    return put(hessians, bent, newton.convexified(hessians[bent] + ridge, free[bent]) - ridge)
+    ridge = oracle.l2[:, None] * np.eye(free.shape[1])
+    return newton.convexified(hessians + ridge, free) - ridge
 
 
 class BfgsUpdates(NamedTuple):

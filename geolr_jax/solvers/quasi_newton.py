@@ -63,7 +63,7 @@ def solve(oracle: Oracle, iterate: Iterate, plan: Plan, limits: Limits) -> Outco
         return ~(due & (iterate.moves > 0) | lags) & (iterate.passes < most - 1)
 
     wanted = Derivatives(value=not plan.in_float32)
-    iterate = descent.descend(oracle, plan.method, iterate, far, wanted, plan.in_float32)
+    iterate = descent.descend(oracle, plan.method, iterate, trials(wanted, plan.in_float32), far)
     outcome = Outcome.of(oracle, iterate, np.zeros(plan.by_sample.size, bool))
     near = iterate.is_near(1e3 * tol + 1e-7) & (iterate.passes < most)
     members = np.flatnonzero((plan.by_ridge | plan.by_sample) & near)
