@@ -7,6 +7,7 @@ for name in list(os.environ):
         del os.environ[name]
 for name in ("COLUMNS", "FORCE_COLOR", "MPLBACKEND", "PYTHONWARNINGS", "TTY_COMPATIBLE"):
     os.environ.pop(name, None)
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # Idle BLAS threads would spin on another test's core.
 
 import jax  # noqa: E402
 import pytest  # noqa: E402

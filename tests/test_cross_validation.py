@@ -194,7 +194,7 @@ def test_an_automatic_grid_takes_nothing_from_a_test_fold(data, monkeypatch):
     options = {"l1": "auto", "l2": "auto", "standardize": True, "class_weight": "balanced"}
     before = geo.cross_validate(X, y, folds=IDS, **options)
     X[IDS == 1], y[IDS == 1] = 3 * X[IDS == 1] + 1, np.arange(50) < 5
-    monkeypatch.setattr(chunks, "CHUNK_WORK", 1)  # Slabs of 16 fits cut through the folds.
+    monkeypatch.setattr(chunks, "CHUNK_WORK", 1)  # Chunks of 16 fits cut through the folds.
     after = geo.cross_validate(X, y, folds=IDS, **options)
     assert_allclose(before.fits.l1[1], after.fits.l1[1])
     assert_allclose(before.fits.coef[1], after.fits.coef[1], atol=1e-8)

@@ -1,4 +1,4 @@
-"""The quick solver: large fits reach the optimum without compiled rounds, or are left to them."""
+"""Large fits reach the optimum without the compiled outer loop, or are left to it."""
 
 import tracemalloc
 import warnings
@@ -23,7 +23,7 @@ MEDIUM = simulate(3001, 40)
 
 
 @pytest.fixture
-def without_rounds(monkeypatch):
+def without_outer_loop(monkeypatch):
     monkeypatch.setattr(outer_loop, "advance", None)
 
 
@@ -36,7 +36,7 @@ def assert_optimal(fit, X, y, loss="log", **options):
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "F, shifted", "float32", "strided"])
-def test_a_tall_X_in_any_layout(layout, without_rounds):
+def test_a_tall_X_in_any_layout(layout, without_outer_loop):
     X, y = TALL
     if layout == "F, shifted":  # It starts elsewhere in a cache line.
         X = np.r_[0, 0, 0, X.ravel("F")][3:].reshape(X.shape, order="F")
@@ -71,7 +71,7 @@ def test_a_large_X_is_not_copied(order):
     ],
     ids=lambda options: " ".join(options),
 )
-def test_options_on_tall_data(options, without_rounds):
+def test_options_on_tall_data(options, without_outer_loop):
     assert_optimal(geo.fit(*TALL, **options), *TALL, **options)
 
 
@@ -91,7 +91,7 @@ def test_a_far_row_that_is_leaving_hides_no_column(far, weight, tol, penalty):
     """The row is on its right side, so the optimum is that of the others."""
     X, y = simulate(400_000, 24, raw=False)
     weights = np.ones(y.size)
-    row = np.random.default_rng(0).integers(20)  # Anchors and judges sample it, of the first 20.
+    row = np.random.default_rng(0).integers(20)  # The subsamples hold it, of the first 20.
     weights[row] = 0
     optimum = geo.fit(X, y, sample_weight=weights, **penalty).objective
     X[row, 0], y[row], weights[row] = far, 1, weight
@@ -112,7 +112,7 @@ def test_many_classes_need_little_memory():
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.quick
-def test_folds_along_a_path(penalty, kind, without_rounds):
+def test_folds_along_a_path(penalty, kind, without_outer_loop):
     (X, y), folds, grid = MEDIUM, np.arange(3001) % 3, np.geomspace(1, 1e-5, 40)
     X = X * (RNG.random(X.shape) < 0.4)
     fits = geo.cross_validate(kind(X), y, folds=folds, **{penalty: grid}).fits
@@ -121,7 +121,7 @@ def test_folds_along_a_path(penalty, kind, without_rounds):
         assert_optimal(fits[fold, 3 * at], X, y, **options)
 
 
-def test_a_parameter_for_each_member(without_rounds):
+def test_a_parameter_for_each_member(without_outer_loop):
     smoothed = geo.MarginLoss(lambda m, c: jnp.sqrt(c + m**2) - m, convex=True)
     for (X, y), count in ((simulate(200, 4), 3), (MEDIUM, 150)):
         shapes = np.geomspace(0.5, 4, count)
@@ -134,21 +134,21 @@ def test_a_parameter_for_each_member(without_rounds):
 
 @pytest.mark.parametrize("l2", [0, 1e-4])
 @pytest.mark.quick
-def test_softmax_with_a_rare_class(l2, without_rounds):
+def test_softmax_with_a_rare_class(l2, without_outer_loop):
     X = simulate(20_000, 30, raw=False)[0]
     y = np.argmax(X[:, :5] + [0, 0, 0, 0, -4] + RNG.gumbel(size=(len(X), 5)), axis=1)
     assert_optimal(geo.fit(X, y, l2=l2), X, y, l2=l2)
 
 
 @pytest.mark.parametrize("decay", [0, 0.9], ids=["even", "like embeddings"])
-def test_hundreds_of_columns(decay, without_rounds):
+def test_hundreds_of_columns(decay, without_outer_loop):
     rotation = np.linalg.qr(RNG.standard_normal((300, 300)))[0]
     X = (RNG.standard_normal((15_000, 300)) / np.arange(1, 301) ** decay) @ rotation
     y = X[:, 0] / X[:, 0].std() > RNG.logistic(size=len(X))
     assert_optimal(geo.fit(X, y, l2=1e-6), X, y, l2=1e-6)
 
 
-def test_a_wide_lasso_path(without_rounds):
+def test_a_wide_lasso_path(without_outer_loop):
     X, y = simulate(90, 1500, raw=False)
     for fit in geo.path(X, y, grid_size=20):
         assert_optimal(fit, X, y, l1=fit.l1)
@@ -166,7 +166,7 @@ def test_no_separated_member_is_called_converged(loss):
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
-def test_columns_and_weights_beyond_float32(scale, without_rounds):
+def test_columns_and_weights_beyond_float32(scale, without_outer_loop):
     X, y = TALL
     fit = geo.fit(X * scale, y, sample_weight=np.full(y.size, scale**2))
     assert_allclose(fit.coef * scale, geo.fit(X, y).coef, rtol=1e-5, atol=1e-9)

@@ -16,10 +16,12 @@ from support import simulate
 
 import geolr_jax as geo
 from geolr_jax import programs
+from geolr_jax.drivers import pilots
 from geolr_jax.solvers.hessians import solved
 
 X, y = simulate(200, 4)
 Z, SIGNS = (X - X.mean(0)) / X.std(0), 2 * y - 1
+LBFGS = {"jac": True, "method": "L-BFGS-B", "options": {"ftol": 1e-14, "gtol": 1e-9}}
 
 
 def lowest(loss_and_slope, rows, signs, l2, starts):
@@ -31,8 +33,7 @@ def lowest(loss_and_slope, rows, signs, l2, starts):
         losses, slopes = loss_and_slope(A @ theta)
         return losses.mean() + ridge @ theta**2 / 2, slopes @ A / len(A) + ridge * theta
 
-    options = {"jac": True, "method": "L-BFGS-B", "options": {"ftol": 1e-14, "gtol": 1e-9}}
-    return min(minimize(objective, start, **options).fun for start in starts)
+    return min(minimize(objective, start, **LBFGS).fun for start in starts)
 
 
 @pytest.mark.quick
@@ -140,24 +141,94 @@ def test_a_ridge_holds_such_a_loss_without_an_intercept():
     assert_allclose(fit.coef, SIGNS @ Z / len(Z) / 0.1)
 
 
-@pytest.mark.parametrize(
-    ("name", "in_numpy"),
-    [
-        ("brier", lambda m: (expit(-m) ** 2, -2 * expit(-m) ** 2 * expit(m))),
-        ("sigmoid", lambda m: (expit(-m), -expit(m) * expit(-m))),
-    ],
-)
-def test_beside_a_clump_of_outliers_ten_random_starts_rarely_do_better(name, in_numpy):
+IN_NUMPY = {
+    "brier": lambda m: (expit(-m) ** 2, -2 * expit(-m) ** 2 * expit(m)),
+    "sigmoid": lambda m: (expit(-m), -expit(m) * expit(-m)),
+}
+
+
+def with_a_clump(rng, n, d):
+    """A tenth of the rows lie far out, and have one label."""
+    rows = rng.normal(size=(n, d))
+    signs = np.sign(rows @ rng.normal(size=d) * 2 + rng.logistic(size=n))
+    rows[: n // 10] = rng.normal(size=d) * 6 + 0.3 * rng.normal(size=(n // 10, d))
+    signs[: n // 10] = rng.choice([-1, 1])
+    return rows, signs, 10 ** rng.uniform(-4, -2)
+
+
+@pytest.mark.parametrize("name", IN_NUMPY)
+def test_beside_a_clump_of_outliers_ten_random_starts_rarely_do_better(name):
     beaten = 0
-    for seed in range(1000, 1100):
-        rng = np.random.default_rng(seed)
-        rows = rng.normal(size=(200, 4))
-        signs = np.sign(rows @ rng.normal(size=4) * 2 + rng.logistic(size=200))
-        rows[:20] = rng.normal(size=4) * 6 + 0.3 * rng.normal(size=(20, 4))
-        signs[:20], l2 = rng.choice([-1, 1]), 10 ** rng.uniform(-4, -2)
-        best = lowest(in_numpy, rows, signs, l2, rng.normal(size=(10, 5)))
+    for rng in map(np.random.default_rng, range(1000, 1100)):
+        rows, signs, l2 = with_a_clump(rng, 200, 4)
+        best = lowest(IN_NUMPY[name], rows, signs, l2, rng.normal(size=(10, 5)))
         beaten += geo.fit(rows, signs, name, l2=l2).objective > best * (1 + 1e-8)
     assert beaten <= 1
+
+
+def test_nor_do_they_for_squashed():
+    def on_the_sphere(theta, rows, signs):
+        length = np.linalg.norm(theta[:-1])
+        normal = theta[:-1] / length
+        losses, slopes = IN_NUMPY["sigmoid"](signs * (rows @ normal + theta[-1]))
+        pull = slopes * signs / len(rows)
+        tangent = pull @ rows - normal * (pull @ rows @ normal)
+        return losses.mean(), np.append(tangent / length, pull.sum())
+
+    beaten = 0
+    for rng in map(np.random.default_rng, range(1000, 1100)):
+        data = with_a_clump(rng, 200, 4)[:2]
+        starts = rng.normal(size=(10, 5))
+        best = min(minimize(on_the_sphere, start, data, **LBFGS).fun for start in starts)
+        beaten += geo.fit(*data, "squashed").objective > best * (1 + 1e-8)
+    assert beaten <= 1
+
+
+@pytest.mark.parametrize("name", IN_NUMPY)
+def test_a_pilot_loses_no_optimum_of_a_resample_or_of_a_part(name, monkeypatch):
+    """The last member has only a third of the rows, which hold the whole clump."""
+    for rng in map(np.random.default_rng, range(8)):
+        rows, signs, l2 = with_a_clump(rng, 3000, 8)
+        weight = np.vstack([rng.poisson(size=(11, 3000)), np.arange(3000) < 1000])
+        found = []
+        for least in (0, np.inf):
+            monkeypatch.setattr(pilots, "LEAST_FLOPS", least)
+            found.append(geo.fit_many(rows, signs, name, l2=l2, sample_weight=weight).objective)
+        assert np.all(found[0] <= found[1] * (1 + 1e-8))
+
+
+@pytest.mark.parametrize("share", [0.5, 0.002])
+def test_a_large_fit_starts_from_its_pilot_alone(share, monkeypatch):
+    monkeypatch.setattr(pilots, "own_best", None)
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(50_000, 20))
+    scores = rows[:, :4].sum(axis=1) + rng.logistic(size=len(rows))
+    signs = np.where(scores > np.quantile(scores, 1 - share), 1, -1)
+    best = lowest(IN_NUMPY["brier"], rows, signs, 1e-4, [np.zeros(21)])
+    assert geo.fit(rows, signs, "brier", l2=1e-4).objective == pytest.approx(best, rel=1e-8)
+
+
+def test_a_pilot_leaves_no_trace_of_held_out_rows():
+    """The training rows lack the reference level, so their optimum is not unique."""
+    rows, labels = simulate(12_000, 20, raw=False)
+    level = np.arange(labels.size) % 5
+    rows, test, scores = np.c_[rows, np.eye(5)[level, 1:]], level == 0, []
+    for share in (0.3, 0.7):
+        labels[test] = np.random.default_rng(0).random(test.sum()) < share
+        with pytest.warns(geo.FitWarning, match="collinear"):
+            fits = geo.fit_many(rows, labels, "brier", sample_weight=level != np.c_[:5])
+        scores.append(fits[0].decision_function(rows[test]))
+    assert_allclose(*scores, atol=1e-6)
+
+
+def test_a_curvature_that_autodiff_loses_where_the_loss_is_flat():
+    def in_numpy(m):
+        return (1 - m).clip(0) ** 1.5, -1.5 * (1 - m).clip(0) ** 0.5
+
+    best = lowest(in_numpy, Z, SIGNS, 0.01, [np.zeros(5)])
+    for solver in ("auto", "newton", "newton-cg"):
+        fit = geo.fit(Z, y, lambda m: jnp.maximum(1 - m, 0) ** 1.5, l2=0.01, solver=solver)
+        assert (fit.status, fit.objective) == ("converged", pytest.approx(best, rel=1e-9))
 
 
 @pytest.mark.quick

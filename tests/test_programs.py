@@ -153,6 +153,17 @@ def test_the_benchmarks_at_a_tiny_size(tmp_path):
     assert (tmp_path / "benchmark/ratios.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
+def test_the_benchmarks_of_own_losses_at_a_tiny_size(tmp_path):
+    tiny = "--size", "0.05", "--losses", "focal"
+    printed = run(sys.executable, BENCHMARKS / "own_loss.py", *tiny, cwd=tmp_path).stdout
+    excesses = [float(line.split("|")[-2]) for line in printed.splitlines() if "focal" in line]
+    assert len(excesses) == 2
+    assert all(-1e-10 < excess < 1e-7 for excess in excesses)
+    done = run(sys.executable, BENCHMARKS / "many_losses.py", "--losses", "2", cwd=tmp_path)
+    assert "memory maps" in done.stdout
+
+
 def test_the_accelerator_benchmark_at_a_tiny_size_without_torch(tmp_path):
     tiny = "--size", "1e-5", "--repeats", "1", "--no-torch"
     printed = run(sys.executable, BENCHMARKS / "accelerator.py", *tiny, cwd=tmp_path).stdout

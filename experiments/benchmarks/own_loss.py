@@ -86,16 +86,17 @@ def timed(tool, loss, shape):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=float, default=1.0, help="A share of the rows.")
-    size = parser.parse_args().size
+    parser.add_argument("--losses", nargs="+", default=list(LOSSES), choices=list(LOSSES))
+    arguments = parser.parse_args()
     print("| workload | loss | first call | ratio | warm | ratio | peer's excess |")
     print("|---" * 7 + "|")
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         for name, (n, *rest) in WORKLOADS.items():
-            shape = int(size * n), *rest
+            shape = int(arguments.size * n), *rest
             first, warm, _ = pool.submit(timed, ours, "built-in", shape).result()
             print(f"| {name} | built-in `log` | {first:.2f} s | | {warm:.3f} s | | |")
-            for loss in LOSSES:
+            for loss in arguments.losses:
                 first, warm, found = pool.submit(timed, ours, loss, shape).result()
                 *peer, their = pool.submit(timed, theirs, loss, shape).result()
                 excess = max((their - found) / found, key=abs)

@@ -26,12 +26,12 @@ from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import RUNNING
 from geolr_jax.trees import put, take
 
-CHUNK_FLOPS = 2**28  # Of Hessians. Keeps a round short, and a chunk of stragglers cheap.
-SMALL_JOB = 2**20  # Cells. Below it, compiling costs more than running, so a single fit is padded.
+CHUNK_FLOPS = 2**28  # Of Hessians. Keeps a call short, and a chunk of stragglers cheap.
+SMALL_JOB = 2**20  # Entries of X. A smaller single fit is padded, so that it shares programs.
 
 
 class Engine(ScaledBatch):
-    """Runs compiled programs on its members. Use it as a `Survey`."""
+    """Runs compiled programs on its members. Use it within `placement.opened()`."""
 
     def __init__(self, batch: Batch, pad: bool = True, lenient: bool = False) -> None:
         super().__init__(batch, lenient)
@@ -129,7 +129,7 @@ class Engine(ScaledBatch):
         direct: bool,
         goes_on: Callable[[State], Any] = lambda state: True,
     ) -> State:
-        """Run rounds. Finished members leave the batch, so a slow one holds up no other."""
+        """Run the outer loop. Finished members leave the batch, so a slow one holds up no other."""
         width = self.narrow_width(members.size, direct)
         while (running := np.flatnonzero((state.status == RUNNING) & goes_on(state))).size:
             each = (take(state, running),)

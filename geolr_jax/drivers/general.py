@@ -27,7 +27,7 @@ def finish(
     limits: Limits,
     goes_on: Callable[[State], Any] = lambda state: True,
 ) -> State:
-    """Run rounds until each fit has a status, or `goes_on` drops it."""
+    """Run the outer loop until each fit has a status, or `goes_on` drops it."""
     if budget := _budget(engine):
         state = engine.finish(
             members, state, limits, False, lambda state: goes_on(state) & (state.products < budget)
@@ -74,7 +74,7 @@ def _budget(engine: Engine) -> float:
         return np.inf
     if solver == "newton" or size <= MOST_DIRECT:
         return 0
-    # In the time of one multiplication within a matrix product. Reading a cell takes about 60.
+    # In the time of one multiplication within a matrix product. Reading an entry takes about 60.
     product = engine.n * engine.d * (60 + 4 * data.planes)
     if engine.sparse:
         product = 120 * data.features.values.nnz * data.planes

@@ -1,4 +1,4 @@
-"""Decides whether a batch borrows its curvature, fits the anchor, and chooses the proofs."""
+"""Gives a batch one curvature model where that pays, and chooses its convergence tests."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -25,24 +25,24 @@ from geolr_jax.solvers.quasi_newton import Plan, SampledHessians
 from geolr_jax.solvers.state import Limits
 from geolr_jax.trees import take
 
-LEAST_FLOPS = 2e8  # Of one round of the members' own Hessians. Below it, borrowing saves nothing.
+LEAST_FLOPS = 2e8  # Of one Hessian for each member. Below it, sharing one saves nothing.
 PILOT_ROWS, GRAM_ROWS, SAMPLED_ROWS, FEWEST_ROWS = 200, 40, 16, 6  # Per column.
 SMALL_SAMPLE = 5000  # Rows.
-MOST_FETCHED = 2**22  # Cells.
-LEAST_SHARE = 1 / 20  # Of the rows, for a judge. So it understates no gap by more than 20 times.
+MOST_FETCHED = 2**22  # Entries of an X that is not in memory.
+LEAST_SHARE = 1 / 20  # Of the rows in a subsampled Hessian. It understates no gap 20-fold.
 PILOT_TOL, PILOT_HESSIANS = 1e-3, 12
-MANY_COLUMNS = 256  # From here on, L-BFGS without any anchor beats a few Hessians.
+MANY_COLUMNS = 256  # From here on, L-BFGS without a preconditioner beats a few Hessians.
 PASSES, MOST_PASSES = 60, 400
 PILOT_PASSES, SAMPLED_PASSES = 40, 8  # Each is used if it costs no more.
 POLISH = 1e-6  # Times tol.
-FAINT_RIDGE = 1e-5  # It would leave a trace of the anchor's plane, which has seen held-out rows.
+FAINT_RIDGE = 1e-5  # It would leave a trace of the pilot's plane, which has seen held-out rows.
 
 
 @dataclass(frozen=True)
 class SharedCurvature:
     scaled: ScaledBatch
     preconditioner: Preconditioner | None = None
-    plane: Any = None  # The anchor's, if it was fitted.
+    plane: Any = None  # The pilot fit's, if there was one.
     loss_there: Any = None  # A `Point` of its mean loss.
 
     @property
@@ -109,7 +109,7 @@ class SharedCurvature:
         return 1.0 if shares.size == 2 else 4 * (shares * (1 - shares))[:, None]
 
     def _proofs(self, oracle: Oracle, members: np.ndarray) -> tuple[Any, Any]:
-        """Who may be proven by the ridge, and who by a judge. Loose weights need neither."""
+        """Which members the ridge can test, and which a subsampled Hessian can."""
         scaled, scaling = self.scaled, oracle.scaling
         weakest = np.where(scaling.metric > 0, oracle.l2, np.inf).min(axis=1)
         by_ridge = (weakest > FAINT_RIDGE * self.learns_from_others) & (not oracle.has_breakpoints)
@@ -117,7 +117,7 @@ class SharedCurvature:
         flops = _sampled_rows(scaled) * size**2 * count / members.size + size**3
         is_cheap = flops <= SAMPLED_PASSES * _pass_flops(scaled, members.size)
         by_sample = ~scaling.loose(take(scaled.batch.penalty, members)).any(axis=1)
-        by_sample &= scaled.in_memory and not scaled.placement.accelerated  # Judges are the host's.
+        by_sample &= scaled.in_memory and not scaled.placement.accelerated  # The host forms them.
         return by_ridge, by_sample & (is_cheap | (weakest <= FAINT_RIDGE)) & scaled.affords_hessians
 
     def _sampled_hessians(
@@ -129,7 +129,7 @@ class SharedCurvature:
         order = np.lexsort((batch.penalty.l1, batch.penalty.l2, group))
         _, first, which = np.unique(group[order], return_index=True, return_inverse=True)
         leaders, which = take(oracle, places[order[first]]), which[np.argsort(order)]
-        # A judge that many share can afford more rows, which heavy tails need.
+        # A Hessian that many share can afford more rows, which heavy tails need.
         rows = max(_sampled_rows(scaled), SMALL_SAMPLE * (places.size >= 8 * first.size))
         data = subsamples.systematic(batch.data, rows).of_samples(leaders.samples)
         gain = leaders.scaling.gain.max(axis=0)[: scaled.d]
@@ -150,7 +150,7 @@ class SharedCurvature:
 
 
 def may_pay(scaled: ScaledBatch, count: int) -> bool:
-    """Otherwise each member's own Hessians are quicker."""
+    """Whether a shared curvature may be quicker than each member's own Hessians."""
     dear = scaled.n * scaled.size**2 * count >= LEAST_FLOPS or scaled.d > MANY_COLUMNS
     return scaled.shared and dear and scaled.batch.loss.convex
 
@@ -158,7 +158,7 @@ def may_pay(scaled: ScaledBatch, count: int) -> bool:
 def shared_curvatures(
     scaled: ScaledBatch, members: np.ndarray, warm: bool
 ) -> Iterator[SharedCurvature]:
-    """To be tried in turn, for as long as some member is not proven."""
+    """The models to try in turn, for as long as some member has not converged."""
     batch, count, p = scaled.batch, members.size, scaled.d + 1
     if not may_pay(scaled, count):
         return
@@ -178,7 +178,7 @@ def shared_curvatures(
 def _from_pilot(
     scaled: ScaledBatch, members: np.ndarray, rows: int, fitted: bool
 ) -> SharedCurvature | None:
-    """The anchor has the batch's mean weights and its weakest penalty.
+    """A preconditioner from a pilot fit, with the batch's mean weights and its weakest penalty.
 
     With other labels for each member or plane, only the Hessian at θ = 0 is common to all.
     """

@@ -1,4 +1,4 @@
-"""A batch whose columns are measured: its coordinates, and its objectives for the quick solver."""
+"""A batch with its column statistics, the standardised coordinates, and its oracle."""
 
 import math
 from functools import cached_property
@@ -105,7 +105,7 @@ class ScaledBatch:
             return joined(in_threads(run, np.array_split(np.arange(count), chunks)))
 
     def _powers_of_stack(self, samples: slice) -> Any:
-        """Of one that lies on a device."""
+        """`_powers` for a stack of matrices that lies on a device."""
         data = self.batch.data.of_samples(samples)
         stack = data.features.values.array, self.origin[samples], *as_rows(data)[1:4]
         return jax.device_get(_stack_powers(stack, data.classes.size))
@@ -125,7 +125,7 @@ class ScaledBatch:
         return np.zeros(len(reach), bool)
 
     def _operator_of(self, samples: np.ndarray) -> tuple[Operator, np.ndarray]:
-        """One that has these samples, and their numbers in it."""
+        """An operator that holds these samples, and their numbers within it."""
         if self.shared:
             return self._operator, samples
         data = self.batch.data.of_samples(as_view(samples))
@@ -149,7 +149,7 @@ class ScaledBatch:
         return ones * np.asarray(weight.min(axis=1, where=weight > 0, initial=np.inf))
 
     def scalings(self, samples: Any) -> Scaling:
-        """Many members of one sample get views, as a frame is as large as seven planes."""
+        """Many members of one sample get views, as a scaling is as large as seven planes."""
         if np.size(samples) < 2 or self.size < WIDE or np.ptp(samples):
             return take(self.scaling, samples)
         scaling = take(self.scaling, samples[0])
@@ -176,7 +176,7 @@ def _stack_powers(stack: Any, classes: int) -> Any:
 
 
 def as_rows(data: Dataset) -> Rows:
-    """For a `Reader`."""
+    """The dataset as an `Operator` takes it."""
     _, labels_vary, offsets_vary = data.varying
     weight = compact(data.weight)
     if weight.shape[1] == 1:

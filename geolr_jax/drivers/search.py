@@ -1,4 +1,4 @@
-"""The default solver on a batch: a start for each member, then rounds for those still running."""
+"""The default solver on a batch: a start for each member, then a descent, then the outer loop."""
 
 from functools import partial
 
@@ -36,12 +36,14 @@ def _loss_falls_for_ever(engine: Engine, members: np.ndarray) -> bool:
 
 
 def _search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:
-    sifted = working_sets.pay_off(engine, members)
-    sift = partial(working_sets.sift, solve=_search_all_columns)
-    if sifted.all() or not sifted.any():
-        return (sift if sifted[0] else _search_all_columns)(engine, members, start, limits)
+    narrowed = working_sets.pay_off(engine, members)
+    solve_in_waves = partial(working_sets.solve_in_waves, solve=_search_all_columns)
+    if narrowed.all() or not narrowed.any():
+        return (solve_in_waves if narrowed[0] else _search_all_columns)(
+            engine, members, start, limits
+        )
     state = engine.starting(members)
-    for group, solve in ((sifted, sift), (~sifted, _search_all_columns)):
+    for group, solve in ((narrowed, solve_in_waves), (~narrowed, _search_all_columns)):
         state = put(state, group, solve(engine, members[group], take(start, group), limits))
     return state
 

@@ -68,7 +68,7 @@ def _solve(
     """
     zero, size = np.zeros(members.size), engine.size
     outcome = Outcome(start.copy(), zero, zero, zero.astype(int), zero > 0)
-    borrowed = zero > 0
+    pooled = zero > 0
 
     def attempt(group: np.ndarray, solver: Solver, held: int) -> Outcome:
         """`solver` on the unproven members of a group. It holds so many cells for each."""
@@ -86,12 +86,12 @@ def _solve(
         found = in_member_chunks(engine, run, places, held)
         return found if places.size == members.size else put(outcome, places, found)
 
-    def by_own_hessians(group: np.ndarray, borrowed: bool) -> Outcome:
-        return attempt(group, partial(_by_own_hessians, engine, borrowed), 4 * size**2)
+    def by_own_hessians(group: np.ndarray, pooled: bool) -> Outcome:
+        return attempt(group, partial(_by_own_hessians, engine, pooled), 4 * size**2)
 
     if not (warm or engine.batch.loss.convex):
         outcome.theta[:] = pilots.from_pilots(engine, members, limits.max_steps)
-        outcome = by_own_hessians(np.isfinite(outcome.theta).all(axis=1), borrowed=True)
+        outcome = by_own_hessians(np.isfinite(outcome.theta).all(axis=1), pooled=True)
         if not (rest := ~outcome.proven).any():
             return outcome
         best = pilots.own_best(engine, members[rest], limits.max_steps)
@@ -102,13 +102,13 @@ def _solve(
         if outcome.proven.all():
             return outcome
         lost = ~(outcome.proven | (abs(outcome.gap) < LOST * abs(outcome.value)))
-        outcome.theta[lost], borrowed = start[lost], ~lost & shared.learns_from_others
+        outcome.theta[lost], pooled = start[lost], ~lost & shared.learns_from_others
     if not engine.affords_hessians:
         return outcome
 
     # With L1 or bounds, a start of its own may yet succeed where columns are collinear.
-    for group, is_borrowed in ((borrowed, True), (~borrowed | engine.batch.has_breakpoints, False)):
-        outcome = by_own_hessians(group, is_borrowed)
+    for group, is_pooled in ((pooled, True), (~pooled | engine.batch.has_breakpoints, False)):
+        outcome = by_own_hessians(group, is_pooled)
         failed = group & ~outcome.proven
         outcome.theta[failed], outcome.passes[failed] = start[failed], 0
     return outcome
@@ -116,7 +116,7 @@ def _solve(
 
 def _by_own_hessians(
     engine: Engine,
-    borrowed: bool,
+    pooled: bool,
     oracle: Oracle,
     members: np.ndarray,
     theta: np.ndarray,
@@ -125,4 +125,4 @@ def _by_own_hessians(
     dear = members.size * engine.n * engine.size**2 > FLOAT32_FLOPS
     dear |= engine.reads_on_device and engine.on_host  # Its passes pad the members.
     in_float32 = dear and not engine.sparse and oracle.fit_float32
-    return exact_newton.solve(oracle, theta, limits, 2 * in_float32, borrowed)
+    return exact_newton.solve(oracle, theta, limits, 2 * in_float32, pooled)

@@ -25,7 +25,7 @@ SMALLEST = 128  # Coordinates. Compiled sets grow fourfold from here, so that fe
 WAVE = 8
 HEADROOM = 1.25
 NEWCOMERS = 30  # Columns that may enter a set at once, or else half as many as it has.
-KEEN = 0.95  # An urge that may well pass 1 as the others move.
+NEARLY = 0.95  # A column this near to leaving 0 may well do so as the others move.
 TIE = 1e-6  # A pull that exceeds L1 by this share has nothing to gain.
 
 
@@ -38,7 +38,7 @@ def pay_off(engine: Engine, members: np.ndarray) -> np.ndarray:
     return (batch.penalty.l1[members] > 0) & suitable
 
 
-def sift(
+def solve_in_waves(
     engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits, solve: Solver
 ) -> State:
     """Along a path, a few members at a time, each wave from the end of the one before."""
@@ -56,84 +56,90 @@ def sift(
             state.theta[own], state.fresh[own] = state.theta[last], False
             state.other_theta[own] = state.theta[last]
         part = take(state, own)
-        urge = pulls[last] / l1[own, None] if wave else urges(engine, members[own], part, width)
-        _sift_wave(engine, members[own], part, urge, bool(wave or start), limits, solve, width)
+        violation = (
+            pulls[last] / l1[own, None] if wave else violations(engine, members[own], part, width)
+        )
+        _solve_wave(
+            engine, members[own], part, violation, bool(wave or start), limits, solve, width
+        )
         write(state, own, part)
-        pulls[own] = urge * l1[own, None]
+        pulls[own] = violation * l1[own, None]
     return state
 
 
-def _sift_wave(
+def _solve_wave(
     engine: Engine,
     members: np.ndarray,
     state: State,
-    urge: np.ndarray,
+    violation: np.ndarray,
     warm: bool,
     limits: Limits,
     solve: Solver,
     width: int,
 ) -> None:
-    """Moves `state` and `urge` in place, from the start to the end."""
+    """Moves `state` and `violation` in place, from the start to the end."""
     samples, pending = engine.batch.sample[members], np.arange(members.size)
-    looked_at = np.zeros(urge.shape, bool)
+    looked_at = np.zeros(violation.shape, bool)
     while pending.size:
         # Members of one sample, such as a path, want much the same columns.
         for sample in np.unique(samples[pending]):
             group = pending[samples[pending] == sample]
-            given = engine, members[group], urge[group].max(axis=0), take(state, group)
-            solved, columns = _on_keenest(*given, warm or state.steps[group].any(), limits, solve)
+            given = engine, members[group], violation[group].max(axis=0), take(state, group)
+            solved, columns = _on_working_set(
+                *given, warm or state.steps[group].any(), limits, solve
+            )
             # Forgetting the columns that were left out is safe only while the objective falls.
             looked_at[group] &= ~(solved.value < state.value[group])[:, None]
             looked_at[group[:, None], columns] = True
             write(state, group, solved)
 
-        urge[pending] = urges(engine, members[pending], take(state, pending), width)
-        pending = pending[((urge[pending] > 1 + TIE) & ~looked_at[pending]).any(axis=1)]
+        violation[pending] = violations(engine, members[pending], take(state, pending), width)
+        pending = pending[((violation[pending] > 1 + TIE) & ~looked_at[pending]).any(axis=1)]
         out_of_steps = state.steps[pending] >= limits.max_steps
         state.status[pending[out_of_steps]] = Status.MAX_STEPS.code
         pending = pending[~out_of_steps]
 
 
-def urges(engine: Engine, members: np.ndarray, state: State, width: int) -> np.ndarray:
+def violations(engine: Engine, members: np.ndarray, state: State, width: int) -> np.ndarray:
     """Each column's pull away from 0, as a share of its L1 strength. Infinite if it has left."""
     if not smooth.suits(engine):
-        return engine.map(_compiled_urges, members, (state,), width=width)
+        return engine.map(_compiled_violations, members, (state,), width=width)
     with single_threaded_blas(), np.errstate(all="ignore"):
         objectives = engine.oracle(members)
         gradient = objectives.at(state.theta, Derivatives(), in_float32=False)[0].gradient
-        return _urges(objectives.scaling, objectives.l1, state.theta, gradient)
+        return _violations(objectives.scaling, objectives.l1, state.theta, gradient)
 
 
-def _compiled_urges(problem: Problem, state: State) -> Any:
+def _compiled_violations(problem: Problem, state: State) -> Any:
     stage = outer_loop.staged(problem, state)
-    return _urges(problem.scaling, stage.l1, state.theta, stage.evaluate(state.theta).gradient)
+    return _violations(problem.scaling, stage.l1, state.theta, stage.evaluate(state.theta).gradient)
 
 
-def _urges(scaling: Scaling, l1: Any, theta: Any, gradient: Any) -> Any:
+def _violations(scaling: Scaling, l1: Any, theta: Any, gradient: Any) -> Any:
     xp = theta.__array_namespace__()
     pull = xp.maximum(-gradient * (scaling.upper > 0), gradient * (scaling.lower < 0))
-    urge = xp.where((theta != 0) | (l1 == 0), xp.inf, pull / l1)
-    return scaling.by_plane(xp.where(scaling.gain > 0, urge, 0))[..., :-1].max(axis=-2)
+    violation = xp.where((theta != 0) | (l1 == 0), xp.inf, pull / l1)
+    return scaling.by_plane(xp.where(scaling.gain > 0, violation, 0))[..., :-1].max(axis=-2)
 
 
-def _on_keenest(
+def _on_working_set(
     engine: Engine,
     members: np.ndarray,
-    urge: np.ndarray,
+    violation: np.ndarray,
     state: State,
     warm: bool,
     limits: Limits,
     solve: Solver,
 ) -> tuple[State, np.ndarray]:
-    """The members solved on the columns that have left 0 and the keenest others, and those."""
-    planes, left = engine.scaling.planes, int(np.isinf(urge).sum())
+    """The members solved on the columns that have left 0 or most nearly do, and those columns."""
+    planes, left = engine.scaling.planes, int(np.isinf(violation).sum())
 
     def on_first(count: int, solve: Solver) -> tuple[State, np.ndarray]:
-        columns = np.sort(np.argpartition(-urge, min(count, urge.size) - 1)[:count])
+        columns = np.sort(np.argpartition(-violation, min(count, violation.size) - 1)[:count])
         return _on_columns(engine, members, columns, state, warm, limits, solve), columns
 
     if smooth.suits(engine):  # It compiles nothing for a new size, so the set can be tight.
-        count = np.clip(np.sum(urge > KEEN), 1, left + max(NEWCOMERS, left // 2))
+        count = np.clip(np.sum(violation > NEARLY), 1, left + max(NEWCOMERS, left // 2))
         solved, columns = on_first(int(count), smooth.solve)
         if not np.any(solved.status == RUNNING):
             return solved, columns

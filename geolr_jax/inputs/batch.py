@@ -191,11 +191,13 @@ class Batch:
     @property
     def definition(self) -> dict[str, Any]:
         """The values that distinguish it from other batches on this X, keyed for error messages."""
+        # The given labels were gathered from all processes, so only shuffled ones can differ.
+        shuffled = self.data.labels if self.data.varying[1] else None
         return {
             "the number of fits": (self.job_size, self.sample),
             "l1 or l2": self.penalty,
             "the loss": (str(self.loss).encode(), self.loss),
-            "class weights, folds or resamples": (compact(self.data.weight), self.data.labels),
+            "class weights, folds or resamples": (compact(self.data.weight), shuffled),
             "penalty_factor or bounds": self.restrictions,
             "fit_intercept or standardize": self.recipe[:2],
             "init": self.start,

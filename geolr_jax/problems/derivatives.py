@@ -13,7 +13,7 @@ import numpy as np
 from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.precision import on_float64_device
 from geolr_jax.problems.rows import Rows
-from geolr_jax.problems.scoring import Scoring
+from geolr_jax.problems.scoring import Scoring, defined
 from geolr_jax.programs import SMALL, compiled, keyed, keyed_loss
 from geolr_jax.trees import take
 
@@ -22,6 +22,8 @@ SHORT, LONG = 2**11, 2**15  # The only lengths that are compiled. Each costs a l
 
 @dataclass(frozen=True)
 class Powers:
+    """A pass for the sums from which `Moments` are made."""
+
     classes: int
 
     def __call__(self, rows: Rows) -> Any:
@@ -30,7 +32,7 @@ class Powers:
 
 @dataclass(frozen=True)
 class Derivatives:
-    """The gradient, and perhaps more. In float64 a loss costs several times its slope."""
+    """A pass for the gradient, and for the value and the Hessian if they are wanted."""
 
     value: bool = True
     hessian: bool = False
@@ -64,6 +66,7 @@ def _derivatives(
     if wanted.hessian and scores.ndim == 1:  # One trace gives all three.
         ones = jnp.ones_like(scores)
         slopes, bends, terms = jax.jvp(slopes_and_terms, (scores,), (ones,), has_aux=True)
+        bends = defined(bends)
     else:
         slopes, terms = slopes_and_terms(scores)
         bends = scoring.bends(scores, rows) if wanted.hessian else None
@@ -72,7 +75,7 @@ def _derivatives(
 
 @compiled(SMALL, 0, 1)
 def _packed(wanted: Derivatives, planes: int, loss: MarginLoss, tables: Any, lines: Any) -> Any:
-    """One array in and one out, since each costs a call as much as a thousand rows do.
+    """Derivatives row by row. One array goes in and one out, as each costs as much as 1,000 rows.
 
     With `tables` of the members' parameters, a further line holds each row's member.
     """

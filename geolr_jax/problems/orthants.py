@@ -1,4 +1,4 @@
-"""L1 and bounds cut each axis at corners. Between them, in a cell, the objective is smooth.
+"""L1 and bounds put breakpoints on each axis. They enclose orthants where all is smooth.
 
 All of this takes NumPy or JAX arrays, and batches of them.
 """
@@ -10,7 +10,7 @@ from geolr_jax.problems.problem import Problem
 
 class Orthant(NamedTuple):
     low: Any
-    high: Any  # Equal to `low` for a coordinate that is held at a corner.
+    high: Any  # Equal to `low` for a coordinate that is held at a breakpoint.
     slope: Any  # Of the L1 term.
 
     @property
@@ -18,7 +18,7 @@ class Orthant(NamedTuple):
         return self.low < self.high
 
     def confine(self, theta: Any) -> Any:
-        """θ clipped to the cell. Unlike `clip`, it has slope 1 on the walls."""
+        """θ clipped to the orthant. Unlike `clip`, it has slope 1 on the walls."""
         xp = theta.__array_namespace__()
         theta = xp.where(theta > self.high, self.high, theta)
         return xp.where(self.free & (theta >= self.low), theta, self.low)
@@ -43,7 +43,7 @@ class Breakpoints(NamedTuple):
         return (theta <= self.lower) | (theta >= self.upper) | (theta == 0) & (self.l1 > 0)
 
     def orthant(self, theta: Any, gradient: Any) -> Orthant:
-        """The cell that θ is in. From a corner, the one downhill, if there is any."""
+        """The orthant that θ is in. At a breakpoint it is the one downhill, if there is any."""
         xp, (l1, lower, upper) = theta.__array_namespace__(), self
         rises = (theta < upper) & (gradient + xp.where(theta < 0, -l1, l1) < 0)
         falls = (theta > lower) & (gradient + xp.where(theta > 0, l1, -l1) > 0)

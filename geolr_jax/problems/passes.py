@@ -1,4 +1,4 @@
-"""A pass over the rows for many members at once. It is all that the quick solver compiles."""
+"""A pass over the rows for many members at once, wherever those rows are."""
 
 import math
 from abc import ABC, abstractmethod
@@ -24,18 +24,18 @@ type Job = Callable[..., Any]  # Sums over a block of rows. Each has a leading a
 
 WIDTHS = (8, 96)  # Members in a compiled pass over many. Stragglers get the first.
 DEVICE_WIDTHS = (8, 64, 512)  # The same on an accelerator.
-MOST_ON_HOST = 2**22  # Cells of a dense X. The host works on a copy.
+MOST_ON_HOST = 2**22  # Entries of a dense X that NumPy multiplies, since it works on a copy.
 MOST_PLANES = 32  # For a Hessian, which needs their square of curvatures for each row.
 MOST_BENDS = 2**20  # Of those curvatures, in a block.
-FEWEST_STORED = 2**17  # Cells of a sparse X that are worth a thread.
+FEWEST_STORED = 2**17  # Entries of a sparse X that are worth a thread.
 
 
 class Operator(ABC):
-    """Its labels, weights and offset have a leading axis: of samples, or of 1 where shared."""
+    """Makes passes. Labels, weights and offsets have a first axis of samples, or of 1 if shared."""
 
     @abstractmethod
     def sums(self, job: Job, samples: np.ndarray, each: tuple[Any, ...], in_float32: bool) -> Any:
-        """`job(rows, *each)` over all rows, for members of these samples. Rough is float32."""
+        """The sums of `job(rows, *each)` over all rows, for members of these samples."""
 
     def for_many_passes(self) -> "Operator":
         return self
@@ -47,7 +47,7 @@ def _picked(rows: Rows, samples: Any) -> Rows:
 
 
 class HostOperator(Operator):
-    """For a sparse, a stacked or a small X. JAX computes only the loss and its derivatives."""
+    """NumPy or SciPy multiplies a small, stacked or sparse X, and JAX computes only the loss."""
 
     def __init__(self, rows: Rows, origin: np.ndarray, planes: int) -> None:
         X, n = rows.X, rows.X.shape[-2]
@@ -124,9 +124,8 @@ class DeviceOperator(Operator):
         count, hessian = samples.size, getattr(job, "hessian", False)
         few = count <= 4 * WIDTHS[0]
         if few and hessian and self.from_host and self.given.X.size <= MOST_ON_HOST:
-            return self._on_host.sums(
-                job, samples, each, in_float32
-            )  # Padding would cost too much.
+            # Padding so few members to a compiled width would cost more than the pass.
+            return self._on_host.sums(job, samples, each, in_float32)
         return self.compiled_sums(job, samples, each, in_float32)
 
     def compiled_sums(self, job: Job, samples: np.ndarray, each: Any, in_float32: bool) -> Any:
@@ -183,8 +182,9 @@ class StreamOperator(Operator):
         def summarize(own: slice) -> Any:
             def padded(values: Any) -> np.ndarray:
                 values = np.asarray(values[..., own])
-                ends = [(0, 0)] * (values.ndim - 1) + [(0, size - values.shape[-1])]
-                return np.pad(values, ends)
+                missing = size - values.shape[-1]  # Only the last chunk is short.
+                ends = [(0, 0)] * (values.ndim - 1) + [(0, missing)]
+                return np.pad(values, ends) if missing else values
 
             rows = Rows(window(X, own.start, size), *jax.tree.map(padded, self.rows[1:]))
             return self.operator(rows).compiled_sums(job, samples, each, in_float32)

@@ -51,7 +51,7 @@ class Problem(NamedTuple):
     scaling: Scaling
     loss: MarginLoss
     penalty: Penalty
-    ridge: Any = 0.0  # A further L2 penalty, on θ's own loose weights.
+    ridge: Any = 0.0  # A further L2 penalty, on the weights that nothing else keeps finite.
     rounding: Any = None  # A function of margins and multipliers that is added to the loss.
 
     @property

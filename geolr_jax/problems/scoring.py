@@ -11,6 +11,11 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.problems.rows import Rows
 
 
+def defined(curvatures: Array) -> Array:
+    """NaN as 0. Where a loss such as max(1 − m, 0)^1.5 is flat, autodiff multiplies ∞ by 0."""
+    return jnp.where(jnp.isnan(curvatures), 0, curvatures)
+
+
 class Scoring(NamedTuple):
     """Scores have the shape (rows,), or under softmax (classes, rows)."""
 
@@ -51,7 +56,8 @@ class Scoring(NamedTuple):
 
     def bend(self, scores: Array, rows: Rows, change: Array) -> Array:
         """How the rows' slopes respond to a change in their scores."""
-        return jax.jvp(lambda at: jax.grad(self.mean_loss)(at, rows), (scores,), (change,))[1]
+        slopes = jax.grad(lambda at: self.mean_loss(at, rows))
+        return defined(jax.jvp(slopes, (scores,), (change,))[1])
 
     def by_class(self, use: Callable[[Array, Any], Array], scores: Array, rows: Rows) -> Array:
         """`use(bends, k)` for a unit change in each class k's scores."""

@@ -20,7 +20,7 @@ class Quadratic(NamedTuple):
     times: Callable[[Any], Any]  # Also of several vectors, on a leading axis.
     solve: Callable[[Any, Any], tuple[Any, Any]]  # H⁻¹ v where free, and the products taken.
     most_solves: int
-    shortenings: int  # How many lengths to try for a step that leaves its cell.
+    shortenings: int  # How many lengths to try for a step that leaves its orthant.
 
 
 class _Face(NamedTuple):
@@ -35,7 +35,7 @@ class _Face(NamedTuple):
 def step(hessian: Quadratic, point: Point, breakpoints: Breakpoints, guess: Any = None) -> Step:
     """The δ that minimises g·δ + δᵀHδ / 2 + Σ l1 |θ + δ|.
 
-    It takes one solve if there are no corners, or if `guess` lies on the right ones.
+    It takes one solve if there are no breakpoints, or if `guess` lies on the right ones.
     """
     theta, gradient = point.theta, point.gradient
     xp = theta.__array_namespace__()
@@ -69,7 +69,7 @@ def step(hessian: Quadratic, point: Point, breakpoints: Breakpoints, guess: Any 
         z = branch(blocked.any(), shortened, lambda: z + direction)
         slope = slope_at(z)
 
-        # Corners are left only once a face is solved, or they could be left and met for ever.
+        # The active set shrinks only once a face is solved, or it could cycle for ever.
         wanted = breakpoints.orthant(z, slope)
         opens = wanted.free & (~orthant.free | (wanted.slope != orthant.slope))
         held = orthant.holding((direction != 0) & (z == wall), z)

@@ -16,7 +16,7 @@ TIGHT = 1e-8  # The relative residual of a solve that has to be right.
 DAMPING = 1e-3  # Of the diagonal, at the start.
 STRICTER = 1e-4  # Times tol, as a rough solve understates the gap. Twice if it was cut short.
 
-# The step is found once per round, so the line search has nothing to propose or learn.
+# The step is found only once, so the line search has nothing to propose or learn.
 METHOD = Method(lambda problem, step, *_: step)
 
 
@@ -29,7 +29,7 @@ class _Iterate(NamedTuple):
 
 
 def step(hessian: Curvature, point: Point, breakpoints: Breakpoints, damping: Array) -> Step:
-    """Far from the optimum it is solved roughly and damped well, and ever less so on the way."""
+    """Inexact Newton: the nearer the optimum, the tighter the solve and the less the damping."""
     orthant = breakpoints.orthant(point.theta, point.gradient)
     diagonal = jnp.where(hessian.diagonal > 0, hessian.diagonal, 1)
     least_gap = jnp.sum(orthant.free * (point.gradient + orthant.slope) ** 2 / diagonal) / 2

@@ -31,7 +31,7 @@ class Deleted(NamedTuple):
     coefficients: Array  # (rows, planes, d + 1), for the matrix.
     scores: Array  # (rows, planes): of the deleted row itself.
     leverage: Array
-    last_leverage: Array  # Once the weights that ran into a corner are held there.
+    last_leverage: Array  # Once the weights that reached 0 or a bound are held there.
 
 
 class _Row(NamedTuple):

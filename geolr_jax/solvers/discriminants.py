@@ -1,4 +1,4 @@
-"""The shape of the rows, with and without the far ones."""
+"""Fisher's discriminant, of all rows or without the far ones."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ SHRINKAGE = 0.01
 
 
 class Discriminant(NamedTuple):
-    """In standardised columns."""
+    """The class means and the covariance, in standardised columns."""
 
     covariance: Curvature
     midpoint: Array  # Of the class means.
@@ -64,7 +64,7 @@ def nearness(rows: Rows, mean: Any, spread: Any) -> Any:
 
 
 def of_near_rows(problem: Problem, direct: bool) -> Discriminant:
-    """The cloud once far rows have been weighed down, again and again."""
+    """The discriminant after far rows have been weighed down, several times over."""
 
     def trim(_: Array, trimmed: tuple[Array, Moments]) -> tuple[Array, Moments]:
         mean, spread = trimmed[1].mean, trimmed[1].spread

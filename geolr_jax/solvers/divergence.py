@@ -1,6 +1,6 @@
 """Tell a finite optimum from one at infinity, where the objective stops falling just the same.
 
-With loose weights there may be no optimum, so such a fit has up to three phases. It APPROACHes
+With unpenalised weights there may be no optimum, so such a fit has three phases. It APPROACHes
 under a tiny ridge, and is then RELEASED. If the margins settle, it has converged. If a direction
 raises some margins and lowers none, it RETURNs to the ridge's optimum, a well-defined plane. With
 neither proof it is DOUBTED, and whoever runs it decides from the rows.
@@ -23,7 +23,7 @@ from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
 from geolr_jax.trees import choose
 
 SETTLED = 1e-3  # A Newton step that moves no margin m by more than this × (1 + |m|).
-PATIENCE = 4  # Rounds for which margins may move while the objective does not.
+PATIENCE = 4  # Outer iterations for which margins may move while the objective does not.
 FELT = 1e-13  # A smaller change of a margin, along a flat direction, is rounding error.
 WEAKENING = 1e-2  # Of a ridge that proves not to be tiny.
 NEARLY = 0.01  # Of the limit of the objective.
@@ -80,13 +80,13 @@ def falls_for_ever(problem: Problem, theta: Array) -> Array:
 
 
 class Evidence(NamedTuple):
-    """What the rows' margins say at the start of a round."""
+    """What the rows' margins say at the start of an outer iteration."""
 
     settled: Array  # The Newton step hardly moves them.
     escaped: Array  # Some have run so far that the Hessian may have lost sight of their direction.
     blurred: Array  # It has lost sight of a direction that moves all rows.
     right: Array  # All are positive.
-    split: Array  # The loose weights alone make all of them positive.
+    split: Array  # The unpenalised weights alone make all of them positive.
     recedes: Array  # Some direction raises one and lowers none.
     abandoned: Array  # Some are so far on the wrong side that a bounded loss has given them up.
 
@@ -144,7 +144,7 @@ def judge(problem: Problem, state: State, evidence: Evidence, flat: Array) -> St
     proven = suspect & (evidence.split | flat & evidence.recedes)
     diverges = proven | suspect & (restless | flat & evidence.escaped)
 
-    # Where no weight is loose only the intercept can run away, under a loss that is not convex.
+    # If every weight is penalised only the intercept can run away, under a non-convex loss.
     runaway = restless & evidence.abandoned
     gives_up = runaway | restless & (state.phase == CLEARED) | flat & ~insatiable
     ended = (state.phase != APPROACH) & (flat & evidence.settled | gives_up)

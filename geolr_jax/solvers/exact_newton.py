@@ -17,7 +17,7 @@ from geolr_jax.solvers.hessians import Hessians, curve_upwards, largest_curvatur
 from geolr_jax.solvers.state import FINEST_TOL, Limits
 from geolr_jax.trees import put, take
 
-NEAR = 1e-5  # The gap from which a rough Hessian is kept.
+NEAR = 1e-5  # Below this gap, the last Hessian in float32 serves for the remaining steps.
 MOST_HESSIANS = 30
 MOST_CHECKS = 4
 CONTRACTION = 30  # The least fall of the gap near an optimum, by a Hessian that still holds.
@@ -47,7 +47,7 @@ def descend(
     passes: Any,
     in_float32: bool,
 ) -> Iterate:
-    """With a new Hessian for every step. The walk's memory is the last."""
+    """Descend with a new Hessian for every step. The iterate's memory is the last of them."""
     method, wanted = newton_steps.by_own_hessians(oracle, in_float32), Derivatives(hessian=True)
     point, hessians = oracle.at(theta, wanted, in_float32)
     passes = passes + np.zeros(len(theta), int)
@@ -64,11 +64,11 @@ def within(goal: float) -> Callable[[Oracle, Iterate], np.ndarray]:
 
 
 def solve(
-    oracle: Oracle, theta: np.ndarray, limits: Limits, in_float32: int, borrowed: bool
+    oracle: Oracle, theta: np.ndarray, limits: Limits, in_float32: int, pooled: bool
 ) -> Outcome:
-    """`rough` counts the attempts in float32.
+    """Try `in_float32` times with Hessians in float32, and then in float64.
 
-    A `borrowed` start may have learnt from rows held out, so no trace of it may remain.
+    A `pooled` start has seen held-out rows, so the optimum must be unique to be accepted.
     """
     tol, most = max(limits.tol, FINEST_TOL), np.minimum(limits.max_steps, MOST_HESSIANS)
 
@@ -84,10 +84,10 @@ def solve(
 
     if not in_float32:
         iterate = descend(oracle, theta, ends, most, False)
-        return _tested(oracle, iterate, tol, False, borrowed)[0]
+        return _tested(oracle, iterate, tol, False, pooled)[0]
     iterate = descend(oracle, theta, within(NEAR), most - 1, True)
     near = within(NEAR)(oracle, iterate) & (iterate.passes < limits.max_steps)
-    outcome, sound = _tested(oracle, _checked(oracle, iterate, near, limits), tol, True, borrowed)
+    outcome, sound = _tested(oracle, _checked(oracle, iterate, near, limits), tol, True, pooled)
     again = near & ~outcome.proven & (outcome.passes < limits.max_steps)
     for group, attempts in ((again & sound, in_float32 - 1), (again & ~sound, 0)):
         if group.any():
@@ -95,13 +95,13 @@ def solve(
             left = limits._replace(
                 max_steps=np.broadcast_to(limits.max_steps, group.size)[group] - used
             )
-            found = solve(part, theta, left, attempts, borrowed)
+            found = solve(part, theta, left, attempts, pooled)
             outcome = put(outcome, group, found._replace(passes=used + found.passes))
     return outcome
 
 
 def _checked(oracle: Oracle, iterate: Iterate, near: np.ndarray, limits: Limits) -> Iterate:
-    """Passes in float64. Members that get none, or whose Hessian fails them, lose their value."""
+    """Finish in float64. A member that does not converge there gets an infinite value."""
     before, tol = iterate.passes, max(limits.tol, FINEST_TOL)
     last = np.minimum(before + MOST_CHECKS, limits.max_steps)
 
@@ -125,12 +125,12 @@ def _checked(oracle: Oracle, iterate: Iterate, near: np.ndarray, limits: Limits)
 
 
 def _tested(
-    oracle: Oracle, iterate: Iterate, tol: float, in_float32: bool, borrowed: bool
+    oracle: Oracle, iterate: Iterate, tol: float, in_float32: bool, pooled: bool
 ) -> tuple[Outcome, np.ndarray]:
-    """Also says whose Hessians are well conditioned."""
+    """The outcome of the convergence test, and which Hessians are well conditioned."""
     outcome = Outcome.of(oracle, iterate, _has_arrived(oracle, iterate, tol))
     among = oracle.moving
-    if oracle.has_breakpoints and not borrowed:
+    if oracle.has_breakpoints and not pooled:
         among = among & ~oracle.breakpoints.touch(outcome.theta)
     sound = Hessians.of(oracle, iterate.memory, in_float32).are_well_conditioned(among, in_float32)
     if not oracle.loss.convex:  # A saddle is no optimum.
@@ -148,7 +148,7 @@ def _has_arrived(oracle: Oracle, iterate: Iterate, tol: float) -> np.ndarray:
 
 
 def _is_polished(iterate: Iterate, tol: float, in_float32: bool) -> np.ndarray:
-    """An exact step squares the error in θ. A rough one cuts it about as the last one did."""
+    """An exact step squares the error in θ. One in float32 cuts it as the last step did."""
     error = abs(iterate.step.direction).max(axis=1)
     rate = np.sqrt(np.fmin(iterate.step.gap / iterate.previous_gap, 1)) if in_float32 else error
     return error * rate <= max(POLISH * tol, 1e-13) * (10 if in_float32 else 1)

@@ -1,7 +1,7 @@
 """How an optimum moves with its problem, by the implicit function theorem.
 
 The slope g is 0 at the optimum of every nearby problem, so dθ = −H⁻¹ dg. Weights that L1 or a
-bound holds at a corner stay there, a unit normal stays on its sphere, and rows stay on kinks.
+bound holds in place stay there, a unit normal stays on its sphere, and rows stay on kinks.
 """
 
 from functools import partial

@@ -45,7 +45,7 @@ class Pairs(NamedTuple):
     y: np.ndarray
     inverse: np.ndarray  # Of the triangle of s_i · y_j, for pairs i no newer than j.
     learnt: np.ndarray
-    scale: np.ndarray  # Of the loss's curvature, against the anchor's.
+    scale: np.ndarray  # The loss's curvature, as a multiple of the preconditioner's.
     gamma: np.ndarray  # Of the whole inverse, so that the next step does not overshoot.
 
     @classmethod
@@ -71,7 +71,7 @@ class Pairs(NamedTuple):
 
 
 def method(preconditioner: Preconditioner | None, shares: Any = 1.0) -> Method:
-    """With no anchor the columns count as uncorrelated. `shares` scale the planes' curvatures."""
+    """Without a preconditioner, columns count as uncorrelated. `shares` scale the planes."""
 
     def precondition(oracle: Oracle, scale: np.ndarray, vector: np.ndarray) -> np.ndarray:
         vector, l2 = oracle.scaling.by_plane(vector), oracle.scaling.by_plane(oracle.l2)

@@ -27,7 +27,7 @@ def may_be_barred(problem: Problem) -> bool:
 
 
 def best_length(stage: Problem, iterate: Iterate) -> Array:
-    """Where a convex objective levels off along the step, or else the walk's own length."""
+    """Where a convex objective levels off along the step, or else the iterate's own length."""
     theta, direction = iterate.point.theta, iterate.step.direction
     rows = stage.rows._replace(weight=stage.rows.weight.astype(theta.dtype))
     scores, change = rows.map(

@@ -1,4 +1,4 @@
-"""The quadratic model with which a round begins."""
+"""The quadratic model with which an outer iteration begins."""
 
 from typing import Any
 

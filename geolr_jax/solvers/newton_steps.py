@@ -1,4 +1,4 @@
-"""Newton's step for a batch: by each member's own Hessian, or by one that BFGS mends for each."""
+"""Newton's step for a batch in NumPy: by own Hessians, or by BFGS updates of a shared one."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from geolr_jax.solvers.descent import Method, Step, is_curved
 from geolr_jax.solvers.hessians import Hessians, are_definite, on_face
 
 MOST_UPDATES = 10
-MOST_FACES = 100  # A step that needs more has a singular Hessian, and ends the walk.
+MOST_FACES = 100  # A step that needs more has a singular Hessian, and ends the descent.
 
 
 def by_own_hessians(oracle: Oracle, in_float32: bool) -> Method:
@@ -34,7 +34,7 @@ def _convexified(oracle: Oracle, hessians: np.ndarray, point: Point) -> np.ndarr
 
 
 class BfgsUpdates(NamedTuple):
-    vectors: np.ndarray  # As in `Matrices`.
+    vectors: np.ndarray  # As `Hessians.updates`.
     learnt: np.ndarray
 
     @classmethod
@@ -45,7 +45,7 @@ class BfgsUpdates(NamedTuple):
 
 
 def by_bfgs(hessian: np.ndarray, in_float32: bool) -> Method:
-    """Unlike L-BFGS it has a matrix, as a step among corners needs."""
+    """Unlike L-BFGS it gives a matrix, which the active-set step needs."""
 
     def matrices(oracle: Oracle, updates: BfgsUpdates) -> Hessians:
         shared, used = Hessians.of(oracle, hessian[None], in_float32), 2 * updates.learnt.max()
@@ -77,7 +77,7 @@ def _step(oracle: Oracle, matrices: Hessians, point: Point, guess: Any) -> Step:
 
 
 def unconfined(oracle: Oracle, matrices: Hessians, point: Point) -> Step:
-    """Within the cell that lies downhill, as if it had no walls. So it overstates the gap."""
+    """The step in the orthant that lies downhill, ignoring its bounds. It overstates the gap."""
     slope, free = point.gradient, None
     if oracle.has_breakpoints:
         orthant = oracle.breakpoints.orthant(point.theta, point.gradient)

@@ -1,6 +1,6 @@
 """Any optax optimiser, driving `jax.grad` of the objective, one epoch at a time.
 
-L1 and bounds are handled cell by cell. At the start of an epoch the full gradient fixes the cell
+L1 and bounds are handled by orthant. At the start of an epoch the full gradient fixes the orthant
 of each weight. There the penalty is linear, and a weight that leaves is set exactly on its wall.
 """
 

@@ -1,7 +1,8 @@
-"""One round of the default solver: an exact Hessian, a verdict, and a few steps.
+"""The compiled outer loop, which handles kinks, the unit sphere and optima at infinity.
 
-A fit is a `State` that `advance` moves until it has a status. Rounds are short, so a host loop
-can drop finished members, show progress and be interrupted between them.
+One iteration is an exact Hessian, a few steps of the descent loop, and a verdict. A fit is a
+`State` that `advance` moves until it has a status. Iterations are short, so between them the host
+can drop finished members, show progress and be interrupted.
 """
 
 import math
@@ -28,13 +29,13 @@ from geolr_jax.trees import choose
 
 MOST_DIRECT = 512  # Coordinates. Beyond them, forming the Hessian may not pay.
 LARGEST_HESSIAN = 4096
-NARROWING = 3.0  # How fast a blurred loss returns to its own width, per round.
-MAX_REJECTIONS = 20  # Trial steps per round.
-MAX_FAILURES = 4  # Rounds without progress. Each damps the next a thousand times more.
+NARROWING = 3.0  # How fast a blurred loss returns to its own width, per iteration.
+MAX_REJECTIONS = 20  # Trial steps per iteration.
+MAX_FAILURES = 4  # Iterations without progress. Each damps the next a thousand times more.
 
 
 def staged(problem: Problem, state: State) -> Problem:
-    """The problem that this round works on."""
+    """The problem that this iteration works on."""
     if problem.loss.unit_normal:
         problem = problem._replace(loss=problem.loss.widened(state.blur))
     else:

@@ -1,7 +1,7 @@
-"""Descent by a curvature that is not the members' own, and the proofs that they have arrived.
+"""Descent by a curvature that the batch shares, and the convergence tests that go with it.
 
-A borrowed model can hide a direction in which a member is still far from its optimum. So the gap is
-bounded either by the member's ridge alone, or by a judge: a Hessian on some of its own rows.
+A shared model can hide a direction in which a member is still far from its optimum. So the gap is
+bounded either by the member's ridge alone, or by the Hessian of a subsample of its own rows.
 """
 
 from collections.abc import Callable
@@ -19,10 +19,10 @@ from geolr_jax.solvers.state import FINEST_TOL, Limits
 from geolr_jax.trees import put, take
 
 FINEST_IN_FLOAT32 = 1e-13  # A gap that float32's noise still lets a step reach.
-OVERSTATED = 4  # About how much a judge overstates the gap.
+OVERSTATED = 4  # About how much a subsampled Hessian overstates the gap.
 BRISK = 4  # A gap that falls by less in a step must be smaller still, to be trusted.
-# A far row that is leaving lends curvature which will not last. A judge has no row beyond so many
-# standard deviations, so while any of its rows is leaving, its step is longer than `SETTLED`.
+# A far row whose margin is still growing adds curvature that will not last. A subsample has no row
+# beyond so many standard deviations, so while one of its margins grows, its step exceeds `SETTLED`.
 FARTHEST, SETTLED = 30, 2e-4
 FLATTEST = 1e-4  # The least share of the objective that an intercept's curvature is taken to be.
 PROVABLE = 1e5  # The most by which a ridge's bound may exceed the gap, to be worth pursuing.
@@ -32,7 +32,7 @@ GRACE = 15  # Passes, before a member must keep the pace that ends within its pl
 class SampledHessians(NamedTuple):
     hessians: np.ndarray
     which: np.ndarray  # For each member.
-    sound: np.ndarray  # For each member, whether its judge is well conditioned.
+    sound: np.ndarray  # For each member, whether its Hessian is well conditioned.
 
 
 class Plan(NamedTuple):
@@ -46,11 +46,11 @@ class Plan(NamedTuple):
 
 
 def solve(oracle: Oracle, iterate: Iterate, plan: Plan, limits: Limits) -> Outcome:
-    """Members that have no proof stop where their own Hessians can take over."""
+    """A member that passes no test stops where its own Hessian can take over."""
     tol, most = max(limits.tol, FINEST_TOL), min(plan.passes, limits.max_steps)
 
     def far(oracle: Oracle, iterate: Iterate, members: np.ndarray) -> np.ndarray:
-        """Whether the next pass would not yet end the walk, if the gap falls as it last did."""
+        """Whether the next pass would not yet end the descent, if the gap falls as it last did."""
         gap, value, by_sample = iterate.step.gap, iterate.point.value, plan.by_sample[members]
         fall = np.minimum(gap / iterate.previous_gap, 1)
         bound = np.where(plan.by_ridge[members], _ridge_bound(oracle, iterate), np.inf)
@@ -80,7 +80,7 @@ def solve(oracle: Oracle, iterate: Iterate, plan: Plan, limits: Limits) -> Outco
 def _checked(
     oracle: Oracle, iterate: Iterate, members: np.ndarray, plan: Plan, tol: float, most: int
 ) -> Outcome:
-    """Passes in float64, until a proof holds."""
+    """Go on in float64 until a convergence test passes."""
     by_ridge, by_sample = plan.by_ridge[members], plan.by_sample[members]
     proven, sampled = np.zeros(members.size, bool), None
     if by_sample.any():

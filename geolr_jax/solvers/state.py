@@ -1,4 +1,4 @@
-"""What a fit carries from one round to the next."""
+"""What a fit carries from one outer iteration to the next."""
 
 from typing import Any, NamedTuple
 
@@ -54,8 +54,8 @@ class State(NamedTuple):
     limit: Any  # The objective that the release was tending to.
     other_theta: Any  # Where the approach ended; after the return, where the release did.
     diagnosis: Any  # The status that a returning fit will end with.
-    doubts: Any  # Successive rounds in which the objective had stopped but the margins had not.
-    failures: Any  # Successive rounds without progress.
+    doubts: Any  # Successive iterations in which the objective had stopped, but not the margins.
+    failures: Any  # Successive iterations without progress.
     fresh: Any  # It started at rest, so starting there again cannot help.
     degenerate: Any  # Its Hessian may be singular.
     blurred: Any  # It is singular only for want of digits.

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from geolr_jax.drivers.engine import Engine
-from geolr_jax.drivers.working_sets import urges
+from geolr_jax.drivers.working_sets import violations
 from geolr_jax.fitting import multiclass
 from geolr_jax.fitting.chunks import Sampler, chunks
 from geolr_jax.fitting.solving import solve_batch
@@ -139,7 +139,7 @@ def _strongest_urge(batch: Batch) -> np.ndarray:
     with batch.placement.opened():
         engine, members = Engine(batch), np.arange(len(batch))
         state = engine.starting(members, plane)
-        found = urges(engine, members, state, engine.wide_width(members.size))
+        found = violations(engine, members, state, engine.wide_width(members.size))
     return np.where(np.isfinite(found), found, 0).max(axis=1)
 
 
