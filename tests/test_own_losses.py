@@ -198,8 +198,9 @@ def test_a_pilot_loses_no_optimum_of_a_resample_or_of_a_part(name, monkeypatch):
 
 
 @pytest.mark.parametrize("share", [0.5, 0.002])
-def test_a_large_fit_starts_from_its_pilot_alone(share, monkeypatch):
-    monkeypatch.setattr(pilots, "own_best", None)
+def test_a_large_fit_with_even_classes_or_a_rare_one(share, monkeypatch):
+    if share == 0.5:  # Its pilot has one optimum, so no start may run on all rows.
+        monkeypatch.setattr(pilots, "own_best", None)
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(50_000, 20))
     scores = rows[:, :4].sum(axis=1) + rng.logistic(size=len(rows))

@@ -46,7 +46,8 @@ def test_a_fork_is_noticed_by_a_library_that_is_first_imported_in_it():
 
 @pytest.mark.parametrize("platform", ["METAL", "tpu"])
 def test_a_default_device_without_float64_is_refused(platform, monkeypatch):
-    monkeypatch.setattr(jax, "local_devices", lambda: [SimpleNamespace(platform=platform)])
+    devices = {None: [SimpleNamespace(platform=platform)], "cpu": jax.local_devices(backend="cpu")}
+    monkeypatch.setattr(jax, "local_devices", lambda backend=None: devices[backend])
     with pytest.raises(ValueError, match=f"{platform} device has no float64.*device='cpu'"):
         geo.fit(X, y)
 
