@@ -14,10 +14,13 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.precision import on_float64_device
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.scoring import Scoring, defined
-from geolr_jax.programs import SMALL, compiled, keyed, keyed_loss
+from geolr_jax.programs import BUILT_IN_FUNCTIONS, SMALL, compiled, keyed, keyed_loss
 from geolr_jax.trees import take
 
-SHORT, LONG = 2**11, 2**15  # The only lengths that are compiled. Each costs a loss 0.1 s.
+# The lengths that are compiled, and the most values for which each is used. One takes 0.1 s to
+# compile, so a user's loss, which may serve a single job, gets fewer than a built-in one.
+LENGTHS = {2**11: 6 * 2**11, 2**15: math.inf}
+BUILT_IN_LENGTHS = {2**10: 3 * 2**10, 2**12: 3 * 2**12, 2**14: 3 * 2**14, 2**16: math.inf}
 
 
 @dataclass(frozen=True)
@@ -96,16 +99,17 @@ def _on_host(wanted: Derivatives, loss: MarginLoss, scores: np.ndarray, rows: Ro
     """All members' rows go in one line, so that their number does not matter to what compiles."""
     shape, classes = rows.weight.shape, scores.shape[1:-1]
     planes, tables = math.prod(classes), ()
-    if planes == 1:  # One program then serves every pass.
+    if planes == 1 and scores.size <= min(LENGTHS.values()):  # One program serves all short passes.
         wanted = Derivatives(hessian=True)
     lines = [*(scores.swapaxes(0, 1) if classes else [scores]), rows.labels, rows.weight]
     if any(np.any(param != param[0]) for param in loss.params):
-        length = next(length for length in (SHORT, LONG, shape[0]) if length >= shape[0])
+        length = next(length for length in (*LENGTHS, shape[0]) if length >= shape[0])
         tables = take(loss.params, np.arange(length) % shape[0])
         lines.append(np.arange(shape[0])[:, None])
     formula = MarginLoss(loss.fn, params=take(loss.params, 0))  # Its traits change no program.
     derive = partial(_packed, wanted, planes, formula, tables)
-    found = in_few_lengths(derive, lines, rows.weight).swapaxes(0, 1)
+    lengths = BUILT_IN_LENGTHS if loss.fn in BUILT_IN_FUNCTIONS else LENGTHS
+    found = in_few_lengths(derive, lines, rows.weight, lengths).swapaxes(0, 1)
     terms, rest = found[:, 0], found[:, int(wanted.value) :]
     bends = rest[:, planes:].reshape(-1, *classes, *classes, shape[1]) if wanted.hessian else None
     return terms, rest[:, :planes].reshape(scores.shape), bends
@@ -120,14 +124,14 @@ def at_margins(loss: MarginLoss, margins: np.ndarray) -> list[np.ndarray]:
 
 
 def in_few_lengths(
-    function: Callable[[Any], Any], arrays: list[Any], like: np.ndarray
+    function: Callable[[Any], Any], arrays: list[Any], like: np.ndarray, lengths: Any = LENGTHS
 ) -> np.ndarray:
     """A JAX function from lines of values to other such lines, which treats each place alone.
 
     The arrays broadcast to the shape and type of `like`. Each is a line, padded to a usual length.
     """
     shape, n = like.shape, like.size
-    size = SHORT if n <= 6 * SHORT else LONG
+    size = next(length for length, most in lengths.items() if n <= most)
     lines = np.empty((len(arrays), n + -n % size or size), like.dtype)
     lines[:, n:] = 0
     for line, array in zip(lines, arrays, strict=True):
