@@ -209,15 +209,39 @@ def test_a_large_fit_with_even_classes_or_a_rare_one(share, monkeypatch):
     assert geo.fit(rows, signs, "brier", l2=1e-4).objective == pytest.approx(best, rel=1e-8)
 
 
-def test_a_pilot_leaves_no_trace_of_held_out_rows():
+@pytest.mark.parametrize("n", [4000, 20_000])
+def test_a_bounded_loss_does_not_give_up_a_rare_class(n):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(n, 12))
+    signs = np.where(2 * rows[:, :5].sum(axis=1) + rng.logistic(size=n) > 12, 1, -1)
+    truth = np.r_[[2] * 5, [0] * 7, -12]
+    fit = geo.fit(rows, signs, "sigmoid", l2=1e-5)
+    assert fit.status == "converged"
+    assert fit.objective < 1.01 * lowest(IN_NUMPY["sigmoid"], rows, signs, 1e-5, [truth])
+
+
+@pytest.mark.parametrize(("n", "d"), [(6000, 12), (40_000, 25)])
+def test_among_shallow_optima_a_fold_finds_what_its_rows_alone_do(n, d):
+    rng, folds, grid = np.random.default_rng(0), np.arange(n) % 5, np.geomspace(1e-2, 1e-4, 5)
+    rows = rng.normal(size=(n, d))
+    labels = rows @ rng.normal(size=d) * 0.7 + rng.logistic(size=n) > 0
+    far = rng.choice(n, 18)
+    rows[far, :3], labels[far] = 40 * rows[far, :3], rng.random(18) < 0.5
+    fits = geo.cross_validate(rows, labels, "brier", l2=grid, folds=folds).fits[0]
+    alone = [geo.fit(rows[folds > 0], labels[folds > 0], "brier", l2=l2).coef for l2 in grid]
+    assert_allclose(fits.coef, alone, atol=1e-6)
+
+
+def test_a_pilot_leaves_no_trace_of_held_out_rows(monkeypatch):
     """The training rows lack the reference level, so their optimum is not unique."""
     rows, labels = simulate(12_000, 20, raw=False)
     level = np.arange(labels.size) % 5
     rows, test, scores = np.c_[rows, np.eye(5)[level, 1:]], level == 0, []
-    for share in (0.3, 0.7):
-        labels[test] = np.random.default_rng(0).random(test.sum()) < share
+    labels[test] = np.random.default_rng(0).random(test.sum()) < 0.7
+    for least in (0, np.inf):
+        monkeypatch.setattr(pilots, "LEAST_FLOPS", least)
         with pytest.warns(geo.FitWarning, match="collinear"):
-            fits = geo.fit_many(rows, labels, "brier", sample_weight=level != np.c_[:5])
+            fits = geo.fit_many(rows, labels, "brier", sample_weight=2 * (level != np.c_[:5]))
         scores.append(fits[0].decision_function(rows[test]))
     assert_allclose(*scores, atol=1e-6)
 

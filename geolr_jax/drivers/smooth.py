@@ -64,7 +64,7 @@ def _solve(
 ) -> Outcome:
     """By a curvature that the batch shares, where that pays, and then by the members' own Hessians.
 
-    A member that is not proven optimal ends at a θ that owes nothing to other members' rows.
+    A member that is not proven optimal ends at a θ from which the outer loop can safely go on.
     """
     zero, size = np.zeros(members.size), engine.size
     outcome = Outcome(start.copy(), zero, zero, zero.astype(int), zero > 0)

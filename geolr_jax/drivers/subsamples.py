@@ -29,7 +29,8 @@ def stratified(data: Dataset, count: float) -> Dataset:
     """
     weight, labels = data.weight[0], data.labels
     chance = np.minimum(1, count * weight / np.bincount(labels, weight)[labels])
-    (rows,) = np.nonzero(np.random.default_rng(0).random(weight.size) < chance)
+    (rows,) = np.nonzero(weight)  # Rows without weight must not shift the draws of the others.
+    rows = rows[np.random.default_rng(0).random(rows.size) < chance[rows]]
     return data.of_rows(rows).reweighted((weight[rows] / chance[rows])[None])
 
 

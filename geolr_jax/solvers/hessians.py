@@ -129,23 +129,13 @@ def _lapack() -> Iterator[Any]:
 
 def curve_upwards(oracle: Oracle, hessians: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Whether each Hessian, with its ridge, is positive definite among these coordinates."""
-    faces = on_face(oracle, hessians, among)
-    return np.ones(len(faces), bool) if are_definite(faces) else np.linalg.eigvalsh(faces)[:, 0] > 0
-
-
-def on_face(oracle: Oracle, hessians: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """The Hessians with their ridges among these coordinates, and the identity elsewhere."""
-    faces = np.where(among[:, None] & among[..., None] & np.isfinite(hessians), hessians, 0)
-    return faces + np.where(among, oracle.l2, 1)[..., None] * np.eye(among.shape[1])
-
-
-def are_definite(matrices: np.ndarray) -> bool:
-    """Whether all are positive definite. This costs a fraction of their eigenvalues."""
+    faces = np.nan_to_num(hessians * (among[:, None] & among[..., None]), posinf=0, neginf=0)
+    faces += np.where(among, oracle.l2, 1)[..., None] * np.eye(among.shape[1])
     try:
-        np.linalg.cholesky(matrices)
+        np.linalg.cholesky(faces)
     except np.linalg.LinAlgError:
-        return False
-    return True
+        return np.linalg.eigvalsh(faces)[:, 0] > 0
+    return np.ones(len(faces), bool)
 
 
 def largest_curvature(hessians: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Multistart for a smooth loss that is not convex. The starts are members of one batch.
 
-Two starts are Fisher's discriminant, of all rows and of those that are not far out. The others are
-fixed random directions, each taken both ways: a clump of outliers is then on the wrong side of one,
-where a bounded loss gives it up.
+Three starts are Fisher's discriminant: of all rows, of those that are not far out, and as log-odds.
+The others are fixed random directions, each taken both ways. A clump of outliers is then on the
+wrong side of one, where a bounded loss gives it up.
 """
 
 from dataclasses import dataclass, replace
@@ -21,6 +21,7 @@ from geolr_jax.trees import put, take, write
 
 # The spread of a start's scores, in units of the loss's own width.
 FISHER_SPREAD, BULK_SPREAD, RANDOM_SPREAD = 0.5, 2.0, 6.0
+LEAST_VARIANCE = 0.05  # Of the scores within the classes, as a share of that of all.
 STEADY = 0.95  # Trimming ends when no column's spread falls below this share of what it was.
 
 
@@ -30,13 +31,14 @@ class Runs(NamedTuple):
     theta: np.ndarray
     value: np.ndarray
     passes: np.ndarray
+    merged: np.ndarray  # It stopped near a lower one.
 
     @property
     def best(self) -> "Runs":
         """Each member's lowest."""
         return take(self, (np.arange(len(self.value)), self.value.argmin(axis=1)))
 
-    def follow_another(self, radius: float = starts.NEAR) -> np.ndarray:
+    def follow_another(self, radius: float) -> np.ndarray:
         """Which are within this share of their length of a lower one, and so share its optimum."""
         products = self.theta @ self.theta.mT
         squares = products.diagonal(0, 1, 2)[..., None]
@@ -45,20 +47,27 @@ class Runs(NamedTuple):
         return np.any(close & (rank[:, None] < rank[..., None]), axis=2)
 
 
-def explore(oracle: Oracle, pairs: int, limits: Limits, in_float32: bool = False) -> Runs:
-    """Descend from Fisher's two planes and so many pairs of random ones, for each member."""
+def explore(
+    oracle: Oracle,
+    pairs: int,
+    limits: Limits,
+    radius: float = starts.NEAR,
+    in_float32: bool = False,
+) -> Runs:
+    """Descend from Fisher's planes and so many pairs of random ones, for each member."""
     thetas = _starts(oracle, pairs)
     shape = thetas.shape[:2]
     oracle = take(oracle, np.arange(len(thetas)).repeat(shape[1]))
     loose = oracle.scaling.is_loose(oracle.l1 + oracle.l2)
     oracle = replace(oracle, l2=oracle.l2 + Precision.of(thetas).ridge * loose)
-    runs = Runs(thetas, np.full(shape, np.inf), np.zeros(shape, int))
+    runs = Runs(thetas, np.full(shape, np.inf), np.zeros(shape, int), np.zeros(shape, bool))
 
     def goes_on(_: Oracle, iterate: Iterate, places: np.ndarray) -> np.ndarray:
         at, (theta, value, _gradient) = np.unravel_index(places, shape), iterate.point
-        write(runs, at, Runs(theta, np.fmin(value, np.inf), iterate.passes))
+        write(runs[:3], at, (theta, np.fmin(value, np.inf), iterate.passes))
+        runs.merged[at] = runs.follow_another(radius)[at]
         ended = iterate.is_near(limits.tol) | (iterate.passes >= limits.max_steps)
-        return ~(ended | runs.follow_another()[at])
+        return ~(ended | runs.merged[at])
 
     method, wanted = newton_steps.by_own_hessians(oracle, in_float32), Derivatives(hessian=True)
     point, hessians = oracle.at(np.concatenate(thetas), wanted, in_float32)
@@ -79,7 +88,8 @@ def _starts(oracle: Oracle, pairs: int) -> np.ndarray:
         if not (going := np.any(bulk[0].spread < STEADY * spread, axis=1)).any():
             break
 
-    fishers = [FISHER_SPREAD * _fisher(oracle, *everything), BULK_SPREAD * _fisher(oracle, *bulk)]
+    of_all, of_bulk = _fisher(oracle, *everything), _fisher(oracle, *bulk)
+    fishers = [FISHER_SPREAD * of_all, BULK_SPREAD * of_bulk, _log_odds(oracle, bulk[0], of_bulk)]
     random = np.random.default_rng(0).normal(size=(pairs, size)) * RANDOM_SPREAD / np.sqrt(size)
     both_ways = np.broadcast_to([*random, *-random], (count, 2 * pairs, size))
     ways = np.concatenate([np.stack(fishers, axis=1), both_ways], axis=1)
@@ -120,3 +130,16 @@ def _fisher(oracle: Oracle, moments: Moments, covariance: np.ndarray) -> np.ndar
     normal = solved(shrunk, (positive - negative)[..., None])[..., 0]
     normal /= np.sqrt(np.vecdot(normal, np.matvec(covariance, normal)))[:, None]
     return np.column_stack([normal, -np.vecdot(normal, negative + positive) / 2])
+
+
+def _log_odds(oracle: Oracle, moments: Moments, fisher: np.ndarray) -> np.ndarray:
+    """Fisher's plane, scaled and moved to give the log-odds of two Gaussian classes.
+
+    With a rare class, a bounded loss would give that class up from any flatter start.
+    """
+    (negative, positive), means = moments.shares.T, moments.class_means
+    gap = np.vecdot(fisher[:, :-1] * oracle.scaling.gain[:, :-1], means[:, 1] - means[:, 0])
+    within = np.maximum(1 - negative * positive * gap**2, LEAST_VARIANCE)
+    theta = fisher * (gap / within)[:, None]
+    theta[:, -1] += np.log(positive / negative)
+    return theta

@@ -14,8 +14,6 @@ from geolr_jax.solvers import active_set
 from geolr_jax.solvers.descent import Method, Step, is_curved
 from geolr_jax.solvers.factoring import member_by_member
 
-SHIFT = 1.5  # Times the most negative eigenvalue.
-
 
 def method(damping: Array | float) -> Method:
     """`damping` inflates the diagonal by that share, so that collinear columns can be solved."""
@@ -66,22 +64,25 @@ def flat_parts(hessian: Array, damping: Array, vectors: Array, possible: Array) 
     return lax.cond(possible, filtered, jnp.zeros_like, vectors)
 
 
-def convexified(hessian: Any, free: Any) -> Any:
-    """The Hessian plus a multiple of the identity that makes it positive definite (Levenberg).
+def convexified(hessian: Any, free: Any, floor: float = 0.0) -> Any:
+    """The Hessian with its negative curvature mirrored, so that steps run away from saddles.
 
-    Coordinates that are held at 0 or at a bound are set apart. At an optimum they alone may curve
-    downwards, and a shift for their sake would spoil Newton's convergence.
+    Coordinates that are held at 0 or a bound are left out: at an optimum they alone may curve
+    downwards, and mirroring them with the others would spoil Newton's convergence.
+    No eigenvalue is left below `floor` times the size of the most negative one.
     """
     xp = hessian.__array_namespace__()
-    itself = xp.eye(free.shape[-1], dtype=bool)
-    coupled = free[..., None] & free[..., None, :] & xp.isfinite(hessian)
-    face = xp.where(coupled, hessian, xp.where(itself, xp.nan_to_num(abs(hessian)), 0))
-    lowest = (_lowest_by_member if xp is jnp else _lowest)(face)
-    return face - xp.where(itself, SHIFT * xp.minimum(lowest, 0)[..., None, None], 0)
+    size = abs(xp.linalg.diagonal(hessian)) ** 0.5
+    scale, itself = size[..., None] * size[..., None, :], xp.eye(size.shape[-1], dtype=bool)
+    scaled = hessian / scale
+    coupled = (free[..., None] & free[..., None, :] | itself) & xp.isfinite(scaled)
+    absolute: Any = partial(_absolute, floor=floor)
+    absolute = member_by_member(absolute) if xp is jnp else absolute
+    return scale * absolute(xp.where(coupled, scaled, 0))
 
 
-def _lowest(matrix: Any) -> Any:
-    return matrix.__array_namespace__().linalg.eigvalsh(matrix)[..., 0]
-
-
-_lowest_by_member = member_by_member(_lowest)
+def _absolute(matrix: Any, floor: Any) -> Any:
+    xp = matrix.__array_namespace__()
+    values, vectors = xp.linalg.eigh(matrix)
+    values = xp.maximum(abs(values), -floor * values[..., :1])
+    return dot(vectors * values[..., None, :], vectors.mT)

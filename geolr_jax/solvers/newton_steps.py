@@ -8,8 +8,10 @@ from geolr_jax.problems.oracle import Oracle
 from geolr_jax.problems.problem import Point
 from geolr_jax.solvers import active_set, newton
 from geolr_jax.solvers.descent import Method, Step, is_curved
-from geolr_jax.solvers.hessians import Hessians, are_definite, on_face
+from geolr_jax.solvers.hessians import Hessians, curve_upwards
+from geolr_jax.trees import put
 
+FLOOR = 0.5  # On a plateau, eigenvalues near 0 are noise, and would send a random start far away.
 MOST_UPDATES = 10
 MOST_FACES = 100  # A step that needs more has a singular Hessian, and ends the descent.
 
@@ -26,11 +28,12 @@ def by_own_hessians(oracle: Oracle, in_float32: bool) -> Method:
 
 
 def _convexified(oracle: Oracle, hessians: np.ndarray, point: Point) -> np.ndarray:
-    if are_definite(on_face(oracle, hessians, oracle.moving)):
+    if not (bent := ~curve_upwards(oracle, hessians, oracle.moving)).any():
         return hessians
     free = oracle.breakpoints.orthant(point.theta, point.gradient).free & oracle.moving
-    ridge = oracle.l2[:, None] * np.eye(free.shape[1])
-    return newton.convexified(hessians + ridge, free) - ridge
+    ridge = oracle.l2[bent, None] * np.eye(free.shape[1])
+    convex = newton.convexified(hessians[bent] + ridge, free[bent], FLOOR)
+    return put(hessians, bent, convex - ridge)
 
 
 class BfgsUpdates(NamedTuple):
