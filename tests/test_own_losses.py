@@ -197,6 +197,18 @@ def test_a_pilot_loses_no_optimum_of_a_resample_or_of_a_part(name, monkeypatch):
         assert np.all(found[0] <= found[1] * (1 + 1e-8))
 
 
+@pytest.mark.parametrize("q", [0.5, 0.7, 0.9])
+def test_resamples_of_clean_rows_start_from_their_pilot_alone(q, monkeypatch):
+    def generalised_cross_entropy(m, q):
+        return (1 - jnp.exp(-q * jax.nn.softplus(-m))) / q
+
+    monkeypatch.setattr(pilots, "own_best", None)
+    loss = geo.MarginLoss(generalised_cross_entropy, params=([q],))
+    weight = np.random.default_rng(0).poisson(size=(40, 3000))
+    fits = geo.fit_many(*simulate(3000, 20, raw=False), loss, l2=1e-3, sample_weight=weight)
+    assert np.all(fits.status == "converged")
+
+
 @pytest.mark.parametrize("share", [0.5, 0.002])
 def test_a_large_fit_with_even_classes_or_a_rare_one(share, monkeypatch):
     if share == 0.5:  # Its pilot has one optimum, so no start may run on all rows.
@@ -232,18 +244,20 @@ def test_among_shallow_optima_a_fold_finds_what_its_rows_alone_do(n, d):
     assert_allclose(fits.coef, alone, atol=1e-6)
 
 
-def test_a_pilot_leaves_no_trace_of_held_out_rows(monkeypatch):
-    """The training rows lack the reference level, so their optimum is not unique."""
+def test_a_member_whose_optimum_is_not_unique_keeps_nothing_of_the_pilot(monkeypatch):
+    """Each member lacks a level. Only the first, without the reference level, is collinear."""
     rows, labels = simulate(12_000, 20, raw=False)
-    level = np.arange(labels.size) % 5
-    rows, test, scores = np.c_[rows, np.eye(5)[level, 1:]], level == 0, []
-    labels[test] = np.random.default_rng(0).random(test.sum()) < 0.7
-    for least in (0, np.inf):
-        monkeypatch.setattr(pilots, "LEAST_FLOPS", least)
-        with pytest.warns(geo.FitWarning, match="collinear"):
-            fits = geo.fit_many(rows, labels, "brier", sample_weight=2 * (level != np.c_[:5]))
-        scores.append(fits[0].decision_function(rows[test]))
-    assert_allclose(*scores, atol=1e-6)
+    level, own_best, restarted = np.arange(labels.size) % 5, pilots.own_best, []
+
+    def spy(scaled, members, max_steps):
+        restarted.extend(members)
+        return own_best(scaled, members, max_steps)
+
+    monkeypatch.setattr(pilots, "own_best", spy)
+    rows, weight = np.c_[rows, np.eye(5)[level, 1:]], 2 * (level != np.c_[:5])
+    with pytest.warns(geo.FitWarning, match="collinear"):
+        geo.fit_many(rows, labels, "brier", sample_weight=weight)
+    assert restarted == [0]
 
 
 def test_a_curvature_that_autodiff_loses_where_the_loss_is_flat():

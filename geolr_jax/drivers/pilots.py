@@ -25,7 +25,7 @@ from geolr_jax.trees import joined, take
 
 MOST_PAIRS, PAIR_FLOPS = 6, 2**22  # Of random starts. Larger problems get fewer, down to one pair.
 MOST_PASSES = 40
-OWN_TOL, PILOT_TOL = 1e-7, 1e-4  # The gaps at which starts are ranked.
+OWN_TOL = 1e-7  # The gap at which starts are ranked.
 LEAST_FLOPS = 2**24  # Of one Hessian for each member. A smaller job needs no pilot.
 ROWS, FEWEST_ROWS = 20, 500  # Of each class in a subsample: for each coordinate, and in all.
 POOLED_ROWS = 100  # For each coordinate. With fewer, resamples have optima of their own.
@@ -81,7 +81,8 @@ def _only_optima(
     scaled: ScaledBatch, members: np.ndarray, data: Dataset, same: float, max_steps: int
 ) -> np.ndarray:
     """Multistart on these rows for each penalty and loss. NaN where several optima are good."""
-    batch, limits = scaled.batch.take(members), Limits(PILOT_TOL, _passes(max_steps))
+    # A gap goes as the square of the distance, so at this one the starts are well within `same`.
+    batch, limits = scaled.batch.take(members), Limits((same / 20) ** 2, _passes(max_steps))
     settings = [part.reshape(members.size, -1) for part in (*batch.penalty, *batch.loss.params)]
     _, first, pilot = np.unique(np.hstack(settings), return_index=True, return_inverse=True, axis=0)
     pairs, radius = _pairs(data.weight.size, scaled), min(same, starts.NEAR)
