@@ -67,7 +67,7 @@ class Suspect:
         theta = np.column_stack([w, plane.b + w @ margins.origin])
         scores = margins.Z @ theta.T + (0 if data.offset is None else np.atleast_2d(data.offset).T)
         self.unsaturated = elementwise(
-            divergence.is_heard, margins.leads(scores), take(batch.loss, member)
+            divergence.is_unsaturated, margins.leads(scores), take(batch.loss, member)
         )
         self.spreads = np.sqrt(((margins.Z**2).mean(axis=0) - margins.Z.mean(axis=0) ** 2).clip(0))
         self.margins = margins.equilibrated(self.unsaturated)

@@ -44,7 +44,7 @@ def own_best(scaled: ScaledBatch, members: np.ndarray, max_steps: int) -> Runs:
             return multistart.explore(scaled.oracle(chunk), count, limits).best
 
         group = members[pairs == count]
-        return in_member_chunks(scaled, run, group, 4 * scaled.size**2, starts=3 + 2 * count)
+        return in_member_chunks(scaled, run, group, 4 * scaled.size**2, multistart.count(count))
 
     runs = joined([with_pairs(count) for count in np.unique(pairs)])
     return take(runs, pairs.argsort(stable=True).argsort())
@@ -97,7 +97,9 @@ def _only_optima(
         alone = (rivals.sum(axis=1) <= 1) & (best.passes < limits.max_steps)
         return np.where(alone[:, None], best.theta, np.nan)
 
-    found = in_member_chunks(scaled, run, members[first], 4 * scaled.size**2, starts=3 + 2 * pairs)
+    found = in_member_chunks(
+        scaled, run, members[first], 4 * scaled.size**2, multistart.count(pairs)
+    )
     # Processes with other numbers of cores round differently, but must take the same steps.
     found = hosts_of(batch.data.features.values).gathered(found)[0]
     return scaled.coordinates(members, scaled.plane(members[first][pilot], found[pilot]))

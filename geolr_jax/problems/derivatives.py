@@ -13,7 +13,7 @@ import numpy as np
 from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.precision import on_float64_device
 from geolr_jax.problems.rows import Rows
-from geolr_jax.problems.scoring import Scoring, defined
+from geolr_jax.problems.scoring import Scoring
 from geolr_jax.programs import BUILT_IN_FUNCTIONS, SMALL, compiled, keyed, keyed_loss
 from geolr_jax.trees import take
 
@@ -61,19 +61,9 @@ def _derivatives(
     wanted: Derivatives, loss: MarginLoss, scores: Any, labels: Any, weight: Any
 ) -> Any:
     scoring, rows = Scoring(loss), Rows(None, labels, weight)
-
-    def slopes_and_terms(scores: Any) -> Any:
-        terms, pull_back = jax.vjp(lambda at: scoring.terms(at, rows), scores)
-        return pull_back(jnp.ones_like(terms))[0], terms
-
-    if wanted.hessian and scores.ndim == 1:  # One trace gives all three.
-        ones = jnp.ones_like(scores)
-        slopes, bends, terms = jax.jvp(slopes_and_terms, (scores,), (ones,), has_aux=True)
-        bends = defined(bends)
-    else:
-        slopes, terms = slopes_and_terms(scores)
-        bends = scoring.bends(scores, rows) if wanted.hessian else None
-    return terms if wanted.value else None, slopes, bends
+    terms, pull_back = jax.vjp(lambda at: scoring.terms(at, rows), scores)
+    bends = scoring.bends(scores, rows) if wanted.hessian else None
+    return terms if wanted.value else None, pull_back(jnp.ones_like(terms))[0], bends
 
 
 @compiled(SMALL, 0, 1)

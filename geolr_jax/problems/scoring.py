@@ -11,11 +11,6 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.problems.rows import Rows
 
 
-def defined(curvatures: Array) -> Array:
-    """NaN as 0. Where a loss such as max(1 − m, 0)^1.5 is flat, autodiff multiplies ∞ by 0."""
-    return jnp.where(jnp.isnan(curvatures), 0, curvatures)
-
-
 class Scoring(NamedTuple):
     """Scores have the shape (rows,), or under softmax (classes, rows)."""
 
@@ -57,7 +52,9 @@ class Scoring(NamedTuple):
     def bend(self, scores: Array, rows: Rows, change: Array) -> Array:
         """How the rows' slopes respond to a change in their scores."""
         slopes = jax.grad(lambda at: self.mean_loss(at, rows))
-        return defined(jax.jvp(slopes, (scores,), (change,))[1])
+        response = jax.jvp(slopes, (scores,), (change,))[1]
+        # Where a loss such as max(1 − m, 0)^1.5 is flat, autodiff multiplies ∞ by 0.
+        return jnp.where(jnp.isnan(response), 0, response)
 
     def by_class(self, use: Callable[[Array, Any], Array], scores: Array, rows: Rows) -> Array:
         """`use(bends, k)` for a unit change in each class k's scores."""

@@ -74,10 +74,8 @@ def is_curved(s: Any, y: Any) -> Any:
 
 
 def begin(problem: Any, method: Method, memory: Any, point: Point, passes: int = 1) -> Iterate:
-    xp, step = (
-        point.theta.__array_namespace__(),
-        method.propose(problem, memory, point, point.theta),
-    )
+    xp = point.theta.__array_namespace__()
+    step = method.propose(problem, memory, point, point.theta)
     length = xp.minimum(1, method.radius(point.theta) / norm(step.direction))
     zero = xp.zeros(length.shape, xp.int32)
     return Iterate(point, memory, step, length, step.gap, zero + passes, zero)

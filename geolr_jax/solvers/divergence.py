@@ -43,7 +43,7 @@ def probe(size: int) -> np.ndarray:
     return rng.uniform(1, 2, size) * rng.choice([-1, 1], size)
 
 
-def is_heard(loss: MarginLoss, margins: Array) -> Array:
+def is_unsaturated(loss: MarginLoss, margins: Array) -> Array:
     slope = loss.slope
     return jnp.abs(slope(margins)) > SATURATED * jnp.abs(slope(jnp.zeros((), margins.dtype)))
 
@@ -106,22 +106,28 @@ def examine(
         return jnp.abs(gains[0]) / (1 + jnp.abs(margins))
 
     def effects(margins: Array, gains: Array) -> tuple[Array, ...]:
-        heard, by_probe, gains = is_heard(problem.loss, margins), jnp.abs(gains[0]), gains[1:]
-        by_rows = jnp.stack([-margins, ~heard, ~heard * -margins, by_probe, heard * by_probe])
-        return by_rows, gains, -gains, heard * jnp.abs(gains)
+        unsaturated, by_probe, gains = (
+            is_unsaturated(problem.loss, margins),
+            jnp.abs(gains[0]),
+            gains[1:],
+        )
+        by_rows = jnp.stack(
+            [-margins, ~unsaturated, ~unsaturated * -margins, by_probe, unsaturated * by_probe]
+        )
+        return by_rows, gains, -gains, unsaturated * jnp.abs(gains)
 
     # Most fits are held by a penalty, and need only to have settled.
     needed = loose.any() | flat_parts.any() | (not problem.loss.convex)
-    (worst, unheard, wrong, probed, heard_probed), rise, fall, felt = _zeros_unless(
+    (worst, saturated, wrong, probed, unsaturated_probed), rise, fall, felt = _zeros_unless(
         needed, lambda: problem.largest(effects, theta, flat_parts[-1], *ways)
     )
     reach = jnp.maximum(rise, fall)
     # Nearly collinear columns give a flat part too, but it moves every row, not only far ones.
-    unfelt = felt < UNFELT * reach if exact or not problem.loss.convex else unheard > 0
+    unfelt = felt < UNFELT * reach if exact or not problem.loss.convex else saturated > 0
     return Evidence(
         settled=problem.largest(drift, theta, step) <= SETTLED,
         escaped=jnp.any(((reach > 1e-4) & unfelt)[2:]),  # Of the flat parts.
-        blurred=(heard_probed > jnp.maximum(FELT, UNFELT * probed)) & exact,
+        blurred=(unsaturated_probed > jnp.maximum(FELT, UNFELT * probed)) & exact,
         right=worst < 0,
         split=fall[0] < 0,
         recedes=jnp.any((rise > SETTLED) & (fall <= Precision.of(theta).slack * rise)),

@@ -47,6 +47,11 @@ class Runs(NamedTuple):
         return np.any(close & (rank[:, None] < rank[..., None]), axis=2)
 
 
+def count(pairs: int) -> int:
+    """The number of starts that `explore` runs for each member."""
+    return 3 + 2 * pairs
+
+
 def explore(
     oracle: Oracle,
     pairs: int,
@@ -78,10 +83,10 @@ def explore(
 
 def _starts(oracle: Oracle, pairs: int) -> np.ndarray:
     """The starting θ, of the shape (members, starts, size)."""
-    (count, size), scaling = oracle.l2.shape, take(oracle.scaling, np.s_[:, None])
-    anywhere = np.zeros((count, size - 1)), np.full((count, size - 1), np.inf)
+    (members, size), scaling = oracle.l2.shape, take(oracle.scaling, np.s_[:, None])
+    anywhere = np.zeros((members, size - 1)), np.full((members, size - 1), np.inf)
     bulk = everything = _trimmed(oracle, *anywhere)
-    going = np.ones(count, bool)
+    going = np.ones(members, bool)
     for _ in range(discriminants.TRIMMINGS):
         mean, spread = bulk[0].mean, bulk[0].spread
         bulk = put(bulk, going, _trimmed(*take((oracle, mean, spread), going)))
@@ -91,9 +96,9 @@ def _starts(oracle: Oracle, pairs: int) -> np.ndarray:
     of_all, of_bulk = _fisher(oracle, *everything), _fisher(oracle, *bulk)
     fishers = [FISHER_SPREAD * of_all, BULK_SPREAD * of_bulk, _log_odds(oracle, bulk[0], of_bulk)]
     random = np.random.default_rng(0).normal(size=(pairs, size)) * RANDOM_SPREAD / np.sqrt(size)
-    both_ways = np.broadcast_to([*random, *-random], (count, 2 * pairs, size))
+    both_ways = np.broadcast_to([*random, *-random], (members, 2 * pairs, size))
     ways = np.concatenate([np.stack(fishers, axis=1), both_ways], axis=1)
-    probes = np.tile([0, *starts.PROBES], (count if oracle.loss.params else 1, 1))
+    probes = np.tile([0, *starts.PROBES], (members if oracle.loss.params else 1, 1))
     width = starts.width_by_slopes(at_margins(oracle.loss, probes)[1])
     ways = np.nan_to_num(ways * width[:, None, None], posinf=0, neginf=0) * (scaling.gain > 0)
     return (scaling.rest + ways).clip(scaling.lower, scaling.upper)
