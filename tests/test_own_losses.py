@@ -242,6 +242,9 @@ def test_among_shallow_optima_a_fold_finds_what_its_rows_alone_do(n, d):
     fits = geo.cross_validate(rows, labels, "brier", l2=grid, folds=folds).fits[0]
     alone = [geo.fit(rows[folds > 0], labels[folds > 0], "brier", l2=l2).coef for l2 in grid]
     assert_allclose(fits.coef, alone, atol=1e-6)
+    masks = 0.5 * (folds != np.c_[:5]).repeat(5, axis=0)
+    by_hand = geo.fit_many(rows, labels, "brier", l2=np.tile(grid, 5), sample_weight=masks)
+    assert_allclose(by_hand.coef[:5], alone, atol=1e-6)
 
 
 def test_a_member_whose_optimum_is_not_unique_keeps_nothing_of_the_pilot(monkeypatch):
@@ -254,7 +257,9 @@ def test_a_member_whose_optimum_is_not_unique_keeps_nothing_of_the_pilot(monkeyp
         return own_best(scaled, members, max_steps)
 
     monkeypatch.setattr(pilots, "own_best", spy)
-    rows, weight = np.c_[rows, np.eye(5)[level, 1:]], 2 * (level != np.c_[:5])
+    rows = np.c_[rows, np.eye(5)[level, 1:]]
+    counts = np.random.default_rng(0).poisson(9, (5, 12_000))
+    weight = counts * (level != np.c_[:5])
     with pytest.warns(geo.FitWarning, match="collinear"):
         geo.fit_many(rows, labels, "brier", sample_weight=weight)
     assert restarted == [0]

@@ -106,9 +106,9 @@ def _only_optima(
 
 
 def _has_masks(scaled: ScaledBatch) -> bool:
-    """Whether the samples are folds, or otherwise choose rows by weights of 0 and 1."""
-    first = np.asarray(scaled.batch.data.weight[0])
-    return scaled.batch.of_folds or bool(np.isin(first, (0, 1)).all())
+    """Whether the samples are folds: they differ only in which rows they leave out."""
+    weight = np.asarray(scaled.batch.data.weight[: subsamples.MOST_POOLED])
+    return scaled.batch.of_folds or bool(np.all((weight == 0) | (weight == weight.max(axis=0))))
 
 
 def _used_rows(scaled: ScaledBatch, members: np.ndarray) -> np.ndarray:
