@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -14,8 +15,10 @@ class Penalty(NamedTuple):
     l2: Any = 0.0
 
     def __call__(self, w: ArrayLike) -> Array:
+        # A solver's strengths, which have the shape of w, may be NumPy's. Then so is the result.
+        xp = np if all(isinstance(part, np.ndarray) for part in (*self, w)) else jnp
         # sign(w) · w is |w| with slope 0 at 0, where jnp.abs has slope 1.
-        return jnp.sum(self.l1 * jnp.sign(w) * w + self.l2 / 2 * jnp.square(w), axis=-1)
+        return (self.l1 * xp.sign(w) * w + self.l2 / 2 * xp.square(w)).sum(axis=-1)
 
 
 def l1(strength: ArrayLike) -> Penalty:

@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import log_ndtr
 
 from geolr_jax.losses import Link, MarginLoss
-from geolr_jax.problems.derivatives import elementwise
+from geolr_jax.problems.rowwise import elementwise
 
 
 def _log_sigmoid(scores: np.ndarray) -> np.ndarray:

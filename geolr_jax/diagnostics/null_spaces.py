@@ -15,7 +15,7 @@ from geolr_jax.operators.containers import densely, is_sparse
 from geolr_jax.operators.origins import typical_row, typical_sparse_row
 from geolr_jax.operators.sparse import shifted
 from geolr_jax.problems.scaling import ROUNDING
-from geolr_jax.solvers.divergence import probe
+from geolr_jax.solvers.models import probe
 
 SMALL = 1024  # Up to this many coordinates, the Gram matrix is diagonalised.
 MOST_COLLINEAR = 256  # The most collinear columns searched for a sparse separating direction.

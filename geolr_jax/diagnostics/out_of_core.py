@@ -12,7 +12,7 @@ from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.operators.out_of_core import cells_of, hosts_of, parts
 from geolr_jax.problems.scaling import Scaling
 from geolr_jax.settings import own_settings
-from geolr_jax.solvers.divergence import probe
+from geolr_jax.solvers.models import probe
 
 # An entry below this share of a direction's largest may be only an effect of the tiny ridge.
 FAINT = 1e-4

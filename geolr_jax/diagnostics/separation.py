@@ -17,8 +17,9 @@ from scipy.optimize import linprog, nnls
 from geolr_jax.diagnostics.null_spaces import NEGLIGIBLE, SMALL, Margins, null_parts, sparsest
 from geolr_jax.geometry import Plane
 from geolr_jax.inputs.batch import Batch
+from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.containers import densely
-from geolr_jax.problems.derivatives import elementwise
+from geolr_jax.problems.rowwise import elementwise
 from geolr_jax.solvers import divergence
 from geolr_jax.trees import take
 
@@ -66,9 +67,9 @@ class Suspect:
         margins, w = Margins.of(data, fit_intercept, self.cone.movable), np.atleast_2d(plane.w)
         theta = np.column_stack([w, plane.b + w @ margins.origin])
         scores = margins.Z @ theta.T + (0 if data.offset is None else np.atleast_2d(data.offset).T)
-        self.unsaturated = elementwise(
-            divergence.is_unsaturated, margins.leads(scores), take(batch.loss, member)
-        )
+        leads, loss = np.append(0, margins.leads(scores)), take(batch.loss, member)
+        slopes = elementwise(MarginLoss.slope, leads, loss)
+        self.unsaturated = divergence.is_unsaturated(slopes[1:], slopes[0])
         self.spreads = np.sqrt(((margins.Z**2).mean(axis=0) - margins.Z.mean(axis=0) ** 2).clip(0))
         self.margins = margins.equilibrated(self.unsaturated)
         self.theta = self.cone.project(theta * self.margins.sizes * self.margins.movable)

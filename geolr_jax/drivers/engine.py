@@ -3,14 +3,16 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.drivers.mapping import in_chunks, vmapped
+from geolr_jax.drivers.member_chunks import in_member_chunks
 from geolr_jax.drivers.scaled_batch import ScaledBatch
 from geolr_jax.geometry import Plane
 from geolr_jax.inputs.batch import Batch
@@ -24,7 +26,7 @@ from geolr_jax.problems.rows import Rows
 from geolr_jax.solvers import outer_loop
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import RUNNING
-from geolr_jax.trees import put, take
+from geolr_jax.trees import as_batch, put, take
 
 CHUNK_FLOPS = 2**28  # Of Hessians. Keeps a call short, and a chunk of stragglers cheap.
 SMALL_JOB = 2**20  # Entries of X. A smaller single fit is padded, so that it shares programs.
@@ -33,7 +35,7 @@ SMALL_JOB = 2**20  # Entries of X. A smaller single fit is padded, so that it sh
 class Engine(ScaledBatch):
     """Runs compiled programs on its members. Use it within `placement.opened()`."""
 
-    def __init__(self, batch: Batch, pad: bool = True, lenient: bool = False) -> None:
+    def __init__(self, batch: Batch, pad: bool = False, lenient: bool = False) -> None:
         super().__init__(batch, lenient)
         small = pad and len(batch) == batch.job_size == 1 and self.n * self.d < SMALL_JOB
         self.padded_rows = max(128, _power_of_two(self.n)) if small and self.on_host else self.n
@@ -117,9 +119,37 @@ class Engine(ScaledBatch):
         """Fits that are about to start, from these planes if any are given."""
         scaling = self.scalings(self.batch.sample[members])
         theta = scaling.rest if start is None else self.coordinates(members, start)
-        return State.at(
-            theta, scaling, self.padded_rows, self.batch.loss, take(self.batch.penalty, members)
-        )
+        loose = scaling.loose(take(self.batch.penalty, members))
+        return State.at(theta, scaling, self.n, self.batch.loss, loose)
+
+    def run(
+        self,
+        program: Callable[..., Any],
+        members: np.ndarray,
+        each: tuple[Any, ...] = (),
+        shared: tuple[Any, ...] = (),
+        static: tuple[Any, ...] = (),
+        *,
+        direct: bool = False,
+        starts: int = 1,
+    ) -> Any:
+        """`program(oracle, *each, *shared, *static)`, which takes NumPy or JAX arrays.
+
+        NumPy runs it with nothing to compile. On an accelerator it is compiled whole, so that
+        values for each row stay there. If `direct`, it forms Hessians.
+        """
+        if not self.host_makes_passes or (self.placement.accelerated and not self.streamed):
+            width = self.narrow_width(members.size, direct)
+            program = _OnOracle(program, len(each))
+            return self.map(program, members, each, shared, static, width=width)
+
+        def run(chunk: np.ndarray) -> Any:
+            own = each if chunk.size == members.size else take(each, chunk)
+            return program(self.oracle(members[chunk]), *own, *shared, *static)
+
+        held = (4 * self.size if direct else 100) * self.size + 4 * self.n * self.scaling.planes
+        with np.errstate(all="ignore"):
+            return in_member_chunks(self, run, np.arange(members.size), held, starts)
 
     def finish(
         self,
@@ -130,11 +160,10 @@ class Engine(ScaledBatch):
         goes_on: Callable[[State], Any] = lambda state: True,
     ) -> State:
         """Run the outer loop. Finished members leave the batch, so a slow one holds up no other."""
-        width = self.narrow_width(members.size, direct)
         while (running := np.flatnonzero((state.status == RUNNING) & goes_on(state))).size:
             each = (take(state, running),)
-            moved = self.map(
-                outer_loop.advance, members[running], each, (limits,), (direct,), width=width
+            moved = self.run(
+                outer_loop.advance, members[running], each, (limits,), (direct,), direct=direct
             )
             state = put(state, running, moved)
         return state
@@ -174,6 +203,18 @@ class Engine(ScaledBatch):
         if self.sparse:
             rows += 16 * self.batch.data.features.values.nnz // sparse.PACKET
         return max(1, self.placement.budget // (rows * self.batch.data.planes + scratch))
+
+
+@dataclass(frozen=True)
+class _OnOracle:
+    """A program for an oracle, as one for a problem. So many arguments are the member's own."""
+
+    program: Callable[..., Any]
+    own: int
+
+    def __call__(self, problem: Problem, *arguments: Any) -> Any:
+        each = as_batch(arguments[: self.own], jnp)
+        return take(self.program(problem.oracle(), *each, *arguments[self.own :]), 0)
 
 
 def _power_of_two(least: float) -> int:

@@ -14,9 +14,8 @@ from geolr_jax.operators import sparse
 from geolr_jax.operators.containers import is_sparse
 from geolr_jax.operators.out_of_core import hosts_of
 from geolr_jax.problems.derivatives import Derivatives
-from geolr_jax.problems.oracle import Oracle
-from geolr_jax.problems.problem import Point
-from geolr_jax.solvers import descent, exact_newton, lbfgs, newton_steps, quasi_newton
+from geolr_jax.problems.oracle import Oracle, Point
+from geolr_jax.solvers import descent, exact_newton, lbfgs, newton, quasi_newton
 from geolr_jax.solvers.descent import Method
 from geolr_jax.solvers.exact_newton import Outcome
 from geolr_jax.solvers.hessians import LARGEST, Hessians
@@ -58,8 +57,8 @@ class SharedCurvature:
             oracle = replace(oracle, operator=oracle.operator.for_many_passes())
         if preconditioner and oracle.has_breakpoints:
             method, remember = (
-                newton_steps.by_bfgs(preconditioner.hessian, in_float32),
-                newton_steps.BfgsUpdates.empty,
+                newton.by_shared_bfgs(preconditioner.hessian, in_float32),
+                newton.BfgsUpdates.empty,
             )
         else:
             method = lbfgs.method(preconditioner, self._class_curvatures(members))
@@ -194,7 +193,8 @@ def _from_pilot(
     strongest = pooled.scaling.strengths(take(batch.penalty, batch.penalty.l2.argmax())).l2[0, :p]
     if pooled.scaling.planes > 1:
         scaling = pooled.scaling._replace(**take(_by_coordinate(pooled), np.s_[:, :p]))
-        pooled = replace(pooled, scaling=scaling, l1=pooled.l1[:, :p], l2=pooled.l2[:, :p])
+        l1, l2 = pooled.l1[:, :p], pooled.l2[:, :p]
+        pooled = replace(pooled, scaling=scaling, l1=l1, l2=l2, present=None)
         data = data.against_the_rest(0)
     pooled = subsamples.on_rows(pooled, data if fitted else replace(data, offset=None), scaled)
     rest = pooled.scaling.rest * fitted

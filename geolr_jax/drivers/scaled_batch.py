@@ -13,12 +13,13 @@ from geolr_jax.inputs.batch import Batch
 from geolr_jax.inputs.checks import LARGEST_VALUE
 from geolr_jax.inputs.dataset import Dataset, compact
 from geolr_jax.inputs.processes import require_same
+from geolr_jax.inputs.traits import kinks_of
 from geolr_jax.operators.blocks import Block
 from geolr_jax.operators.containers import is_sparse
 from geolr_jax.operators.host import CACHED_CELLS
 from geolr_jax.operators.origins import typical_row, typical_sparse_row
 from geolr_jax.operators.out_of_core import Remote, cut, hosts_of, is_streamed
-from geolr_jax.problems.derivatives import Powers
+from geolr_jax.problems.kinks import Kinks
 from geolr_jax.problems.oracle import Oracle
 from geolr_jax.problems.passes import (
     MOST_ON_HOST,
@@ -26,6 +27,7 @@ from geolr_jax.problems.passes import (
     DeviceOperator,
     HostOperator,
     Operator,
+    Powers,
     StreamOperator,
 )
 from geolr_jax.problems.rows import Moments, Rows
@@ -59,6 +61,8 @@ class ScaledBatch:
         self.on_host = self.in_memory and placement.is_host
         compiles = busy or X.size > MOST_ON_HOST or not self.on_host
         self.reads_on_device = self.shared and not self.sparse and compiles
+        # The host would read a sparse or stacked X itself, and leave other devices idle.
+        self.host_makes_passes = self.on_host or self.reads_on_device
         self.affords_hessians = self.size <= LARGEST and data.planes <= MOST_PLANES
 
         if (hosts := hosts_of(X)).many:
@@ -92,7 +96,7 @@ class ScaledBatch:
 
         def run(samples: np.ndarray) -> Any:
             operator, numbers = self._operator_of(samples)
-            return operator.sums(job, numbers, (), in_float32=False)
+            return operator.read(job, numbers, ((), None), in_float32=False)
 
         cells = count * self.n * (job.classes + 1 if self.shared else self.d + 1)
         if not (self.shared or self.in_memory):
@@ -139,7 +143,13 @@ class ScaledBatch:
         loss, penalty = take((batch.loss, batch.penalty), members)
         weights = self.moments.total[samples], self._lightest[samples]
         strengths = scaling.strengths(penalty)
-        return Oracle(operator, batch.has_breakpoints, numbers, *weights, scaling, loss, *strengths)
+        present = self.moments.shares[samples] > 0 if scaling.planes > 1 else None
+        each = numbers, *weights, scaling, loss, *strengths, present, take(self._kinks, members)
+        return Oracle(operator, batch.has_breakpoints, *each)
+
+    @cached_property
+    def _kinks(self) -> Kinks | None:
+        return None if self.batch.loss.smooth else kinks_of(self.batch.loss, len(self.batch))
 
     @cached_property
     def _lightest(self) -> np.ndarray:

@@ -8,9 +8,8 @@ import numpy as np
 from geolr_jax.drivers import general, smooth, whitening, working_sets
 from geolr_jax.drivers.engine import Engine
 from geolr_jax.geometry import Plane
-from geolr_jax.problems.derivatives import at_margins
 from geolr_jax.solvers import divergence, starts
-from geolr_jax.solvers.state import RELEASED, Limits, Precision, State
+from geolr_jax.solvers.state import RELEASED, Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
 from geolr_jax.trees import put, take
 
@@ -19,20 +18,10 @@ def search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Lim
     """Solve these members, from the given planes or else from the solver's own."""
     limits = Limits(np.float64(limits.tol), np.int64(limits.max_steps))
     state = _search(engine, members, start, limits)
-    if not _loss_falls_for_ever(engine, members):
+    if not divergence.may_be_bottomless(engine.batch.loss):
         return state
-    width = engine.narrow_width(members.size, direct=False)
-    falls = engine.map(divergence.falls_for_ever, members, (state.theta,), width=width)
+    falls = engine.run(divergence.falls_for_ever, members, (state.theta,))
     return state._replace(status=np.where(falls, Status.UNBOUNDED.code, state.status))
-
-
-def _loss_falls_for_ever(engine: Engine, members: np.ndarray) -> bool:
-    """Only then can a convex objective do so."""
-    if not divergence.may_be_bottomless(loss := engine.batch.loss):
-        return False
-    margins = np.tile([0, divergence.FARTHEST], (members.size if loss.params else 1, 1))
-    first, last = at_margins(take(loss, members), margins)[1].T
-    return bool(np.any(last < -Precision.of(first).slack * abs(first)))
 
 
 def _search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:
@@ -68,14 +57,13 @@ def _search_all_columns(
 
 def candidates(engine: Engine, members: np.ndarray) -> State:
     direct = general.starts_direct(engine)
-    width = engine.narrow_width(members.size, direct)
-    return engine.map(starts.candidates, members, static=(direct,), width=width)
+    # Choosing among planes holds about as much as so many fits.
+    return engine.run(starts.candidates, members, static=(direct,), direct=direct, starts=64)
 
 
 def _no_worse(engine: Engine, members: np.ndarray, given: State, limits: Limits) -> State:
     """Descend from a start. Where no optimum exists, keep it if it beats the ridge's."""
-    width = engine.narrow_width(members.size, general.starts_direct(engine))
-    evaluated = engine.map(starts.evaluated, members, (given.theta[:, None],), width=width)
+    evaluated = engine.run(starts.evaluated, members, (given.theta[:, None],))
     given = take(evaluated, np.s_[:, 0])._replace(phase=np.full_like(given.phase, RELEASED))
     state = general.finish(engine, members, given, limits)
     worse = state.value > given.value
@@ -88,15 +76,11 @@ def _best_of_several(
     states = candidates(engine, members)
     if given is not None and not engine.batch.loss.linear:  # It competes only with infinity.
         states = jax.tree.map(lambda a, b: np.stack([a, b[:, -1]], 1), given, states)
-    count = states.value.shape[1]
-    flat = jax.tree.map(lambda leaf: leaf.reshape(members.size * count, *leaf.shape[2:]), states)
-
-    def by_member(flat: State) -> State:
-        return jax.tree.map(lambda leaf: leaf.reshape(members.size, count, *leaf.shape[1:]), flat)
 
     def contends(flat: State) -> np.ndarray:
-        return starts.contending(by_member(flat)).ravel()
+        return starts.contending(starts.by_member(flat, members.size)).ravel()
 
-    flat = general.finish(engine, members.repeat(count), flat, limits, contends)
-    states = by_member(flat)
+    each = members.repeat(states.value.shape[1])
+    flat = general.finish(engine, each, starts.flattened(states), limits, contends)
+    states = starts.by_member(flat, members.size)
     return take(states, (np.arange(members.size), starts.best(states)))

@@ -33,11 +33,9 @@ def suits(engine: Engine) -> bool:
     allowed = batch.options.solver not in ("newton", "newton-cg")
     # Only a member's own Hessian tells an optimum from a saddle.
     plain = loss.smooth and not loss.unit_normal and (loss.convex or engine.size <= MOST_DIRECT)
-    # A sparse or stacked X is read by the host, which would leave other devices idle.
-    placed = engine.on_host or engine.reads_on_device
     # Softmax planes are kept at a sum of 0, which is optimal only if all are penalised alike.
     even = len(factor) == 1 or (not batch.has_breakpoints and bool(np.all(factor == factor[0])))
-    return allowed and plain and placed and even
+    return allowed and plain and engine.host_makes_passes and even
 
 
 def solve(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:

@@ -93,6 +93,5 @@ def _refit(engine: Engine, member: int, state: State, limits: Limits) -> State:
         theta=back(solved.theta),
         other_theta=back(solved.other_theta),
         steps=state.steps + solved.steps,
-        multipliers=state.multipliers,
         degenerate=state.degenerate,
     )

@@ -10,13 +10,10 @@ from geolr_jax.drivers import smooth
 from geolr_jax.drivers.engine import Engine
 from geolr_jax.geometry import Plane
 from geolr_jax.operators.out_of_core import Resident
-from geolr_jax.problems.derivatives import Derivatives
-from geolr_jax.problems.problem import Problem
-from geolr_jax.problems.scaling import Scaling
+from geolr_jax.problems.oracle import Oracle
 from geolr_jax.solvers import outer_loop
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
-from geolr_jax.threads import single_threaded_blas
 from geolr_jax.trees import take, write
 
 type Solver = Callable[[Engine, np.ndarray, Plane | None, Limits], State]
@@ -47,7 +44,7 @@ def solve_in_waves(
     order = np.lexsort((-l1, samples))
     rank = np.arange(order.size) - np.searchsorted(samples[order], samples[order])
     waves = rank // WAVE * (start is None and engine.batch.loss.convex)
-    width, pulls = engine.wide_width(np.sum(waves == 0)), np.zeros((members.size, engine.d))
+    pulls = np.zeros((members.size, engine.d))
     for wave in range(waves.max() + 1):
         places = np.flatnonzero(waves == wave)
         own = order[places]
@@ -56,12 +53,8 @@ def solve_in_waves(
             state.theta[own], state.fresh[own] = state.theta[last], False
             state.other_theta[own] = state.theta[last]
         part = take(state, own)
-        violation = (
-            pulls[last] / l1[own, None] if wave else violations(engine, members[own], part, width)
-        )
-        _solve_wave(
-            engine, members[own], part, violation, bool(wave or start), limits, solve, width
-        )
+        violation = pulls[last] / l1[own, None] if wave else violations(engine, members[own], part)
+        _solve_wave(engine, members[own], part, violation, bool(wave or start), limits, solve)
         write(state, own, part)
         pulls[own] = violation * l1[own, None]
     return state
@@ -75,7 +68,6 @@ def _solve_wave(
     warm: bool,
     limits: Limits,
     solve: Solver,
-    width: int,
 ) -> None:
     """Moves `state` and `violation` in place, from the start to the end."""
     samples, pending = engine.batch.sample[members], np.arange(members.size)
@@ -93,30 +85,21 @@ def _solve_wave(
             looked_at[group[:, None], columns] = True
             write(state, group, solved)
 
-        violation[pending] = violations(engine, members[pending], take(state, pending), width)
+        violation[pending] = violations(engine, members[pending], take(state, pending))
         pending = pending[((violation[pending] > 1 + TIE) & ~looked_at[pending]).any(axis=1)]
         out_of_steps = state.steps[pending] >= limits.max_steps
         state.status[pending[out_of_steps]] = Status.MAX_STEPS.code
         pending = pending[~out_of_steps]
 
 
-def violations(engine: Engine, members: np.ndarray, state: State, width: int) -> np.ndarray:
+def violations(engine: Engine, members: np.ndarray, state: State) -> np.ndarray:
     """Each column's pull away from 0, as a share of its L1 strength. Infinite if it has left."""
-    if not smooth.suits(engine):
-        return engine.map(_compiled_violations, members, (state,), width=width)
-    with single_threaded_blas(), np.errstate(all="ignore"):
-        objectives = engine.oracle(members)
-        gradient = objectives.at(state.theta, Derivatives(), in_float32=False)[0].gradient
-        return _violations(objectives.scaling, objectives.l1, state.theta, gradient)
+    return engine.run(_violations, members, (state,))
 
 
-def _compiled_violations(problem: Problem, state: State) -> Any:
-    stage = outer_loop.staged(problem, state)
-    return _violations(problem.scaling, stage.l1, state.theta, stage.evaluate(state.theta).gradient)
-
-
-def _violations(scaling: Scaling, l1: Any, theta: Any, gradient: Any) -> Any:
-    xp = theta.__array_namespace__()
+def _violations(oracle: Oracle, state: State) -> Any:
+    theta, scaling, l1 = state.theta, oracle.scaling, oracle.l1
+    xp, gradient = theta.__array_namespace__(), outer_loop.staged(oracle, state).evaluate(theta)[2]
     pull = xp.maximum(-gradient * (scaling.upper > 0), gradient * (scaling.lower < 0))
     violation = xp.where((theta != 0) | (l1 == 0), xp.inf, pull / l1)
     return scaling.by_plane(xp.where(scaling.gain > 0, violation, 0))[..., :-1].max(axis=-2)
@@ -174,10 +157,7 @@ def _on_columns(
         full[..., np.append(columns, -1)] = engine.scaling.by_plane(theta)
         return full.reshape(state.theta.shape)
 
-    multipliers = state.multipliers.copy()
-    multipliers[:, : engine.n] = solved.multipliers[:, : engine.n]
     return solved._replace(
-        multipliers=multipliers,
         theta=widened(solved.theta),
         other_theta=widened(solved.other_theta),
         steps=state.steps + np.maximum(solved.steps, 1),

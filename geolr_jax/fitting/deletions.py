@@ -18,7 +18,7 @@ from geolr_jax.operators.containers import is_sparse
 from geolr_jax.problems.problem import Problem
 from geolr_jax.solvers import deletion
 from geolr_jax.solvers.outer_loop import MOST_DIRECT
-from geolr_jax.solvers.state import RELEASED, Limits, State
+from geolr_jax.solvers.state import Limits, State
 from geolr_jax.threads import in_threads
 from geolr_jax.trees import take
 
@@ -67,12 +67,11 @@ class Deleter:
         if self.columns is not None:
             batch = batch.on_columns(self.columns)
             plane = Plane(plane.w[..., self.columns], plane.b)
-        self.engine = engine = Engine(batch)
+        self.engine = engine = Engine(batch, pad=True)
         self.direct = _is_direct(engine)
-        state = engine.starting(members, plane)
+        self.state = engine.starting(members, plane)
         if not batch.loss.smooth:  # The rows' dual variables cannot be read off a plane.
-            state = search(engine, members, plane, Limits())
-        self.state = state._replace(phase=np.full_like(state.phase, RELEASED))
+            self.state = search(engine, members, plane, Limits())
 
     def run(self, member: int, detail: int, advance: Advance) -> Deletions:
         """One member's deletions. Only the first `detail` fields of `Deletions` are computed."""

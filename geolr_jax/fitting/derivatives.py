@@ -1,7 +1,7 @@
 """Each row's loss and its derivatives in the row's scores, as NumPy arrays."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,33 +11,40 @@ from jax import Array
 
 from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.precision import on_float64_device
-from geolr_jax.problems.derivatives import in_few_lengths
+from geolr_jax.problems.derivatives import of_rows
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.scoring import Scoring
-from geolr_jax.programs import SMALL, compiled, keyed_loss
+from geolr_jax.programs import keyed_loss
+from geolr_jax.trees import as_batch
 
 
 def by_row(
-    what: Callable[..., Array], loss: MarginLoss, labels: np.ndarray, scores: np.ndarray, *more: Any
+    what: Callable[..., Array],
+    loss: MarginLoss,
+    labels: np.ndarray,
+    scores: np.ndarray,
+    *more: Any,
 ) -> np.ndarray:
     """Evaluate one of the functions below on scores of the shape (planes, rows).
 
     The result has the rows on its last axis.
     """
     with on_float64_device():
-        program = partial(_program, what, len(scores), keyed_loss(loss))
-        return in_few_lengths(program, [labels, *scores, *more], scores[0])
+        rows, scoring = Rows(None, labels, np.ones(labels.size)), Scoring(keyed_loss(loss))
+        arrays = [scores[0] if len(scores) == 1 else scores, *([np.stack(more)] if more else [])]
+        return of_rows(_AsLines(what), *as_batch((scoring, rows, *arrays)))[0][0]
 
 
-@compiled(SMALL, 0, 1)
-def _program(what: Callable[..., Array], planes: int, loss: MarginLoss, lines: Array) -> Array:
-    scores, more = lines[1] if planes == 1 else lines[1 : 1 + planes], lines[1 + planes :]
-    rows = Rows(None, lines[0].astype(int), jnp.ones_like(lines[0]))
-    return what(Scoring(loss), scores, rows, *[more] * bool(len(more))).reshape(-1, lines.shape[1])
+@dataclass(frozen=True)
+class _AsLines:
+    what: Callable[..., Array]
+
+    def __call__(self, scoring: Scoring, scores: Array, *rest: Any) -> list[Array]:
+        return [self.what(scoring, scores, *rest).reshape(-1, scores.shape[-1])]
 
 
 def losses_and_slopes(scoring: Scoring, scores: Array, rows: Rows) -> Array:
-    return jnp.vstack([scoring.terms(scores, rows), jax.grad(scoring.mean_loss)(scores, rows)])
+    return jnp.vstack([scoring.terms(scores, rows), jax.grad(scoring.total)(scores, rows)])
 
 
 def observed(scoring: Scoring, scores: Array, rows: Rows) -> Array:

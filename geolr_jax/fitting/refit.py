@@ -14,7 +14,7 @@ from geolr_jax.geometry import Plane
 from geolr_jax.inputs.batch import Batch
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.operators.out_of_core import Resident
-from geolr_jax.problems.problem import Problem
+from geolr_jax.problems.oracle import Oracle
 from geolr_jax.solvers.status import Status
 
 ELSEWHERE = (
@@ -112,8 +112,8 @@ def objectives_at(batch: Batch, planes: Plane) -> np.ndarray:
 def _at_starts(engine: Engine, members: np.ndarray) -> np.ndarray:
     assert engine.batch.start is not None
     theta = engine.coordinates(members, engine.batch.start)
-    return engine.map(_objective, members, (theta,), width=engine.wide_width(members.size))
+    return engine.run(_objective, members, (theta,))
 
 
-def _objective(problem: Problem, theta: jax.Array) -> jax.Array:
-    return problem.evaluate(theta).value
+def _objective(oracle: Oracle, theta: Any) -> Any:
+    return oracle.evaluate(theta).value

@@ -41,7 +41,7 @@ def solve_batch(batch: Batch, lenient: bool = False) -> Fits:
 def _solve_problem(batch: Batch, lenient: bool) -> Fits:
     """Solve a batch whose members are binary fits, or softmax fits."""
     with batch.placement.opened():
-        engine = Engine(batch, pad=not batch.options.uses_optax, lenient=lenient)
+        engine = Engine(batch, lenient=lenient)
         fits, moments = unsolved(engine), engine.moments
         solvable = np.count_nonzero(moments.shares, axis=1) > 1
 

@@ -17,7 +17,7 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.containers import densely, is_sparse
 from geolr_jax.operators.row_blocks import RowBlocks
 from geolr_jax.probabilities import log_probabilities
-from geolr_jax.problems.derivatives import elementwise
+from geolr_jax.problems.rowwise import elementwise
 
 NUDGE = 1e-4  # A central difference over this step in a score is accurate to about nine digits.
 

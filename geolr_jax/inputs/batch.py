@@ -23,7 +23,7 @@ from geolr_jax.penalties import Penalty
 from geolr_jax.probabilities import is_likelihood
 from geolr_jax.problems.scaling import Restrictions
 from geolr_jax.programs import unkeyed_loss
-from geolr_jax.solvers.kinks import SMALLEST_OBJECTIVE
+from geolr_jax.solvers.multipliers import SMALLEST_OBJECTIVE
 from geolr_jax.trees import take
 
 

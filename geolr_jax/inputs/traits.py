@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from geolr_jax.losses import MOST_KINKS, MarginLoss
+from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.precision import on_float64_device
-from geolr_jax.problems.derivatives import at_margins
+from geolr_jax.problems import kinks
+from geolr_jax.problems.derivatives import on_grid
+from geolr_jax.problems.kinks import Kinks
 from geolr_jax.programs import BUILT_IN_FUNCTIONS, keyed_loss, unkeyed_loss
-from geolr_jax.solvers import kinks
-from geolr_jax.trees import take
+from geolr_jax.trees import joined, take
 
 FAR = 2.0 ** np.arange(8, 41)
 # Branches meet, and slopes are undefined, at round margins above all.
@@ -54,11 +55,23 @@ def examined(loss: MarginLoss) -> MarginLoss:
 
 def _with_traits(loss: MarginLoss) -> tuple[MarginLoss, Traits]:
     loss = _keyed(loss)
+    return loss, reduce(Traits.__or__, map(_traits, _distinct(loss)[0]))
+
+
+def kinks_of(loss: MarginLoss, members: int) -> Kinks:
+    """Those of each member of a batch whose loss has been examined."""
+    parts, which = _distinct(loss)
+    found = joined([_kinks(part) for part in parts])
+    return take(found, np.s_[np.broadcast_to(which, members), : loss.kinks])
+
+
+def _distinct(loss: MarginLoss) -> tuple[list["_Members"], np.ndarray]:
+    """The losses that differ in a batch, a few at a time, and which of them each member has."""
     by_member = np.column_stack([p.reshape(len(p), -1) for p in loss.params] or [0])
-    distinct = np.unique(by_member, axis=0, return_index=True)[1]
-    parts = (take(loss, distinct[at : at + AT_ONCE]) for at in range(0, distinct.size, AT_ONCE))
-    found = (_traits(_Members.of(part)) for part in parts)
-    return loss, reduce(Traits.__or__, found)
+    _, first, which = np.unique(by_member, axis=0, return_index=True, return_inverse=True)
+    formula = MarginLoss(loss.fn, params=loss.params)
+    parts = (take(formula, first[at : at + AT_ONCE]) for at in range(0, first.size, AT_ONCE))
+    return [*map(_Members.of, parts)], which
 
 
 def _keyed(loss: MarginLoss) -> MarginLoss:
@@ -93,27 +106,30 @@ class _Members(NamedTuple):
         params = [np.frombuffer(data).reshape(shape) for shape, data in self.params]
         return self.tree.unflatten(params)
 
+    @property
+    def each(self) -> np.ndarray:
+        """An array with an entry for each member."""
+        return np.zeros(self.params[0][0][0] if self.params else 1)
+
 
 @lru_cache(64)
 @np.errstate(all="ignore")
 def _traits(members: _Members) -> Traits:
-    loss = members.loss
-    count = len(loss.params[0]) if loss.params else 1
-    values, slopes, _ = at_margins(loss, np.tile(MARGINS, (count, 1)))
+    values, slopes, _ = on_grid(members.loss, MARGINS, members.each)
     undefined = np.any(np.isfinite(values) & np.isnan(slopes), axis=0) & (abs(MARGINS) <= 200)
 
     # The slope of a convex loss never falls by more than rounding error.
     noise = 1e-12 * (abs(slopes) + abs(slopes[:, MARGINS == 0]))
     convex = not np.any(slopes + noise < np.fmax.accumulate(slopes, axis=1))
 
-    grid = np.tile(kinks.MARGINS, (count, 1))
-    found = kinks.find(lambda m: at_margins(loss, m)[1:], grid, MOST_KINKS, _for_loop)
-    most = int(np.count_nonzero(found.jumps, axis=1).max())
+    most = int(np.count_nonzero(_kinks(members).jumps, axis=1).max())
     return Traits(most, convex, frozenset(MARGINS[undefined].tolist()))
 
 
-def _for_loop(start: int, stop: int, body: Callable[[int, Any], Any], carry: Any) -> Any:
-    return reduce(lambda carry, index: body(index, carry), range(start, stop), carry)
+@lru_cache(64)
+@np.errstate(all="ignore")
+def _kinks(members: _Members) -> Kinks:
+    return Kinks.of(members.loss, members.each)
 
 
 def _in_forward_mode(loss: MarginLoss, traits: Traits) -> tuple[MarginLoss, Traits]:

@@ -24,6 +24,11 @@ def dot(a: Any, b: Any) -> Any:
     return jnp.matmul(a, b, precision=_precision())
 
 
+def inner(a: Any, b: Any) -> Any:
+    """Over the last axis. A GPU's `vecdot` would keep only three digits of float32."""
+    return np.vecdot(a, b) if isinstance(a, np.ndarray) else (a * b).sum(-1)
+
+
 def _precision() -> str | None:
     """A GPU keeps three digits of float32 unless asked. Asking a CPU makes X @ w 3× slower."""
     return None if jax.default_backend() == "cpu" else "highest"

@@ -39,6 +39,8 @@ class DenseBlock:
             step = max(32, 8 * CACHED_CELLS // len(columns) ** 2)
             parts = (np.s_[..., at : at + step] for at in range(0, columns.shape[1], step))
             return by_pairs((columns[part], weight[part]) for part in parts)
+        if columns.ndim == 2 and 0 < 4 * (used := weights.any(axis=0)).sum() < used.size:
+            columns, weights = columns[:, used], weights[:, used]  # Few rows curve under a hinge.
         if columns.ndim == 3 or len(columns) < 32 or weights.min() < 0:
             scaled = columns[..., None, :, :] * weights[..., None, :]
             return (self._as_matrix(scaled) @ columns.mT).reshape(shape)

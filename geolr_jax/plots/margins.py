@@ -11,7 +11,7 @@ from geolr_jax.inputs.user_losses import as_losses, parameters
 from geolr_jax.losses import MarginLoss
 from geolr_jax.plots import style
 from geolr_jax.plots.canvas import as_limits, finish, panel
-from geolr_jax.problems.derivatives import elementwise
+from geolr_jax.problems.rowwise import elementwise
 
 
 def losses(

@@ -16,7 +16,7 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.plots import style
 from geolr_jax.plots.canvas import require
 from geolr_jax.probabilities import log_probabilities, score_at
-from geolr_jax.problems.derivatives import elementwise
+from geolr_jax.problems.rowwise import elementwise
 
 
 class Model(NamedTuple):

@@ -1,22 +1,44 @@
-"""A batch of objectives in standardised coordinates, as NumPy arrays with an axis of members."""
+"""A batch of objectives in standardised coordinates.
+
+All its arrays have the members on their first axis. They are NumPy's, or JAX's within a program.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from geolr_jax.losses import MarginLoss
+from geolr_jax.operators.blocks import inner
+from geolr_jax.penalties import Penalty
 from geolr_jax.problems.derivatives import Derivatives
+from geolr_jax.problems.kinks import Kinks
 from geolr_jax.problems.orthants import Breakpoints
-from geolr_jax.problems.passes import Operator
-from geolr_jax.problems.problem import Point, Trial
+from geolr_jax.problems.passes import JOIN, MAX, Job, Operator
+from geolr_jax.problems.rows import Rows, without_absent
 from geolr_jax.problems.scaling import Scaling
+from geolr_jax.problems.scoring import Scoring
 
-FLOAT64_NOISE, FLOAT32_NOISE = 64 * np.finfo(float).eps, 1e-6  # Of a sum, relatively.
+NOISE = 64  # Of a sum, in units in the last place.
+FLOAT32_NOISE = 1e-6  # Of a sum of float32 blocks, relatively.
 FLOAT32_RANGE = 1e10  # Spreads and total weights this far from 1 still fit float32 when squared.
+
+
+class Point(NamedTuple):
+    theta: Any
+    value: Any  # The whole objective.
+    gradient: Any  # Of all but the L1 term, which solvers treat exactly.
+
+
+class Trial(NamedTuple):
+    """What a pass finds at the point that a line search tries."""
+
+    point: Point
+    noise: Any  # The rise in the objective that may be rounding error.
+    hessian: Any = None
 
 
 def trials(wanted: Derivatives, in_float32: bool) -> Callable[["Oracle", Any], Trial]:
@@ -31,58 +53,118 @@ class Oracle:
 
     operator: Operator = field(metadata={"static": True})
     has_breakpoints: bool = field(metadata={"static": True})  # Some member has L1 or bounds.
-    samples: np.ndarray
-    total: np.ndarray  # Of the weights.
-    lightest: np.ndarray  # No row that has weight has less.
+    samples: Any
+    total: Any  # Of the weights.
+    lightest: Any  # No row that has weight has less.
     scaling: Scaling
     loss: MarginLoss
-    l1: np.ndarray  # On each coordinate.
-    l2: np.ndarray
+    l1: Any  # On each coordinate.
+    l2: Any
+    present: Any = None  # Under softmax, which classes have rows.
+    kinks: Kinks | None = None
+    rounding: Any = None  # As in `Scoring`.
+    row_data: Any = None  # For the rounding: (members, ..., rows).
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self.loss, self.rounding)
 
     @property
     def breakpoints(self) -> Breakpoints:
         return Breakpoints(self.l1, self.scaling.lower, self.scaling.upper)
 
     @property
-    def moving(self) -> np.ndarray:
+    def moving(self) -> Any:
         return self.scaling.gain > 0
+
+    @property
+    def loose(self) -> Any:
+        """The weights that neither a penalty nor bounds keep from running to infinity."""
+        return self.scaling.is_loose(self.l1 + self.l2)
 
     @property
     def fit_float32(self) -> bool:
         sizes = np.append(self.scaling.gain[self.moving], self.total)
         return bool(sizes.min() > 1 / FLOAT32_RANGE and sizes.max() < FLOAT32_RANGE)
 
-    def penalty(self, theta: np.ndarray) -> np.ndarray:
-        return np.vecdot(self.l1, abs(theta)) + np.vecdot(self.l2 * theta, theta) / 2
+    def with_ridge(self, ridge: Any) -> "Oracle":
+        """With a further L2 penalty on the loose weights."""
+        return replace(self, l2=self.l2 + ridge * self.loose)
 
-    def at(self, theta: np.ndarray, wanted: Derivatives, in_float32: bool) -> tuple[Point, Any]:
+    def penalty(self, theta: Any) -> Any:
+        return Penalty(self.l1, self.l2)(theta)
+
+    def coefficients(self, theta: Any) -> Any:
+        return without_absent(self.scaling.coefficients(theta), self.present)
+
+    def feasible(self, theta: Any) -> Any:
+        free = not (self.has_breakpoints or self.loss.unit_normal)
+        return theta if free else self.scaling.feasible(theta, self.loss.unit_normal)
+
+    def centred(self, vector: Any) -> Any:
+        """Under softmax, without the part that moves all planes alike and so changes no margin."""
+        if self.scaling.planes == 1:
+            return vector
+        planes = self.scaling.by_plane(vector)
+        return (planes - planes.mean(axis=1, keepdims=True)).reshape(vector.shape)
+
+    def read(self, job: Any, *each: Any, row_data: Any = None, in_float32: bool = False) -> Any:
+        """One pass of `job(rows, *each)`."""
+        row_data = self.row_data if row_data is None else row_data
+        return self.operator.read(job, self.samples, (each, row_data), in_float32)
+
+    def at(self, theta: Any, wanted: Derivatives, in_float32: bool = False) -> tuple[Point, Any]:
         """The point, and if it was read the Hessian of the mean loss alone."""
-        scaling, total = self.scaling, self.total
-        each = self.loss, scaling.coefficients(theta)
-        value, sums, grams = self.operator.sums(wanted, self.samples, each, in_float32)
-        gradient = self.centred(scaling.pull_back(sums) / total[:, None]) + self.l2 * theta
+        scaling, total, each = self.scaling, self.total, (self.scoring, self.coefficients(theta))
+        value, sums, grams = self.read(wanted, *each, in_float32=in_float32)
+        gradient = scaling.pull_back(sums) / total[:, None]
+        gradient = (self.centred(gradient) if in_float32 else gradient) + self.l2 * theta
         if wanted.value:
             value = value / total + self.penalty(theta)
         hessian = scaling.hessian(grams, total) if wanted.hessian else None
         return Point(theta, value, gradient), hessian
+
+    def evaluate(self, theta: Any) -> Point:
+        return self.at(self.feasible(theta), Derivatives())[0]
 
     def trial(self, iterate: Any, wanted: Derivatives, in_float32: bool) -> Trial:
         """A pass at the point that the iterate would try next."""
         here = iterate.point
         point, hessian = self.at(self.feasible(iterate.ahead), wanted, in_float32)
         if not wanted.value:  # The trapezoid rule then gives it from the gradients.
-            rise = np.vecdot(here.gradient + point.gradient, point.theta - here.theta) / 2
-            rise += np.vecdot(self.l1, abs(point.theta) - abs(here.theta))
+            rise = inner(here.gradient + point.gradient, point.theta - here.theta) / 2
+            rise += inner(self.l1, abs(point.theta) - abs(here.theta))
             point = point._replace(value=here.value + rise)
-        noise = FLOAT32_NOISE if in_float32 else FLOAT64_NOISE
-        return Trial(point, noise * abs(here.value), hessian)
+        noise = FLOAT32_NOISE if in_float32 else NOISE * np.finfo(here.value.dtype).eps
+        # A rounded kink is a difference of terms that do not shrink with the objective.
+        return Trial(point, noise * (abs(here.value) + (not self.loss.smooth)), hessian)
 
-    def feasible(self, theta: np.ndarray) -> np.ndarray:
-        return theta.clip(self.scaling.lower, self.scaling.upper) if self.has_breakpoints else theta
+    def margins(self, theta: Any, *directions: Any) -> list[Any]:
+        """For one plane: the rows' weights, their margins at θ, and their gains by direction."""
+        ways = map(self.scaling.coefficients, directions)
+        return self.read(_MARGINS, self.coefficients(theta), *ways)
 
-    def centred(self, vector: np.ndarray) -> np.ndarray:
-        """Under softmax, without the part that moves all planes alike and so changes no margin."""
-        if self.scaling.planes == 1:
-            return vector
-        planes = self.scaling.by_plane(vector)
-        return (planes - planes.mean(axis=1, keepdims=True)).reshape(vector.shape)
+    def largest(self, measure: Callable[..., Any], each: Any, theta: Any, *directions: Any) -> Any:
+        """The maxima, over rows and rivals, of `measure(each, leads at θ, *gains by direction)`."""
+        ways = map(self.scaling.coefficients, directions)
+        return self.read(Job(_Largest(measure), MAX), each, self.coefficients(theta), *ways)
+
+
+def _margins(rows: Rows, coefficients: Any, *ways: Any) -> Any:
+    xp, signs = rows.weight.__array_namespace__(), rows.signs
+    lines = rows.scores(coefficients), *map(rows.X.times, ways)
+    return rows.weight, *(xp.where(rows.weight > 0, signs * line, 0) for line in lines)
+
+
+_MARGINS = Job(_margins, JOIN)
+
+
+@dataclass(frozen=True)
+class _Largest:
+    measure: Callable[..., Any]
+
+    def __call__(self, rows: Rows, each: Any, coefficients: Any, *ways: Any) -> Any:
+        leads, rivals = rows.leads(rows.scores(coefficients))
+        xp, gains = leads.__array_namespace__(), (rows.leads(rows.X.times(way))[0] for way in ways)
+        found = self.measure(each, leads, *gains)
+        return [xp.where(rivals, x, -xp.inf).max((-2, -1), initial=-xp.inf) for x in found]

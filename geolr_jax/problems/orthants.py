@@ -5,8 +5,6 @@ All of this takes NumPy or JAX arrays, and batches of them.
 
 from typing import Any, NamedTuple
 
-from geolr_jax.problems.problem import Problem
-
 
 class Orthant(NamedTuple):
     low: Any
@@ -34,10 +32,6 @@ class Breakpoints(NamedTuple):
     l1: Any
     lower: Any
     upper: Any
-
-    @classmethod
-    def of(cls, problem: Problem) -> "Breakpoints":
-        return cls(problem.l1, problem.scaling.lower, problem.scaling.upper)
 
     def touch(self, theta: Any) -> Any:
         return (theta <= self.lower) | (theta >= self.upper) | (theta == 0) & (self.l1 > 0)

@@ -3,12 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from geolr_jax.operators import dense, sparse
 from geolr_jax.operators.host import CACHED_CELLS, DenseBlock, SparseBlock
@@ -18,10 +20,9 @@ from geolr_jax.operators.staging import staged
 from geolr_jax.problems.rows import Rows
 from geolr_jax.programs import MEDIUM, compiled
 from geolr_jax.threads import WORKERS, in_threads
-from geolr_jax.trees import joined, summed, take
+from geolr_jax.trees import as_batch, joined, take
 
-type Job = Callable[..., Any]  # Sums over a block of rows. Each has a leading axis of members.
-
+SUM, MAX, JOIN = "sum", "max", "join"
 WIDTHS = (8, 96)  # Members in a compiled pass over many. Stragglers get the first.
 DEVICE_WIDTHS = (8, 64, 512)  # The same on an accelerator.
 MOST_ON_HOST = 2**22  # Entries of a dense X that NumPy multiplies, since it works on a copy.
@@ -30,20 +31,74 @@ MOST_BENDS = 2**20  # Of those curvatures, in a block.
 FEWEST_STORED = 2**17  # Entries of a sparse X that are worth a thread.
 
 
+@dataclass(frozen=True)
+class Job:
+    """What a pass computes. Any hashable function will do for one whose results are summed."""
+
+    of_block: Callable[..., Any]  # (rows, *each) -> arrays with the members on their first axis.
+    combine: str = SUM  # With JOIN, they have the rows on their last axis.
+    hessian: bool = False  # It forms Gram matrices.
+
+    def __call__(self, rows: Rows, *each: Any) -> Any:
+        return self.of_block(rows, *each)
+
+
+@dataclass(frozen=True)
+class Powers:
+    """A pass for the sums from which `Moments` are made."""
+
+    classes: int
+
+    def __call__(self, rows: Rows) -> Any:
+        return rows.powers(self.classes)
+
+
+def _combine(job: Any) -> str:
+    return getattr(job, "combine", SUM)
+
+
+def _combined(job: Any, parts: list[Any]) -> list[Any]:
+    """In float64. None stays None."""
+    ufunc = np.maximum if _combine(job) == MAX else np.add
+    return [
+        None if first is None else reduce(ufunc, others, np.asarray(first, float))
+        for first, *others in zip(*parts, strict=True)
+    ]
+
+
+def _over(job: Any, summarize: Callable[[Any], Any], blocks: list[Any], each: Any) -> Any:
+    """Combine the blocks' results. Each worker keeps only one running total."""
+
+    def total(own: list[Any]) -> Any:
+        return reduce(lambda *parts: _combined(job, [*parts]), map(summarize, own))
+
+    if len(blocks) == 1:
+        return _combined(job, [summarize(blocks[0])])
+    if _combine(job) == JOIN:
+        return [np.concatenate(parts, -1) for parts in zip(*each(summarize, blocks), strict=True)]
+    shares = [blocks[at::WORKERS] for at in range(min(WORKERS, len(blocks)))]
+    return _combined(job, each(total, shares))
+
+
 class Operator(ABC):
     """Makes passes. Labels, weights and offsets have a first axis of samples, or of 1 if shared."""
 
+    n: int  # Rows.
+
     @abstractmethod
-    def sums(self, job: Job, samples: np.ndarray, each: tuple[Any, ...], in_float32: bool) -> Any:
-        """The sums of `job(rows, *each)` over all rows, for members of these samples."""
+    def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
+        """`job` over all rows, for members of these samples.
+
+        `given` holds the job's arguments and the `row_data`, each with an axis of members.
+        """
 
     def for_many_passes(self) -> "Operator":
         return self
 
 
 def _picked(rows: Rows, samples: Any) -> Rows:
-    parts = [part if part is None or len(part) == 1 else part[samples] for part in rows[1:]]
-    return Rows(rows.X, *parts)
+    parts = [part if part is None or len(part) == 1 else part[samples] for part in rows[1:4]]
+    return Rows(rows.X, *parts, rows.row_data)
 
 
 class HostOperator(Operator):
@@ -59,38 +114,30 @@ class HostOperator(Operator):
         count = max(count, n * min(planes, MOST_PLANES) ** 2 // MOST_BENDS)
         count = max(1, count if count < WORKERS else count - count % WORKERS)
 
-        def block(index: int) -> Rows:
+        def block(index: int) -> tuple[Rows, Any]:
             start, end = n * index // count, n * (index + 1) // count
             if is_dense:
                 cells: Any = DenseBlock.of(X[..., start:end, :], origin)
             else:
                 cells = SparseBlock(sparse.stretch(X, start, end))
-            return Rows(cells, *take(rows[1:], np.s_[..., start:end]))
+            return Rows(cells, *take(rows[1:], own := np.s_[..., start:end])), own
 
-        self.blocks, self.samples = in_threads(block, range(count)), len(X) if X.ndim == 3 else 0
+        self.blocks = in_threads(block, range(count))
+        self.n, self.samples = n, len(X) if X.ndim == 3 else 0
 
-    def sums(self, job: Job, samples: np.ndarray, each: tuple[Any, ...], in_float32: bool) -> Any:
+    def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
         dtype, chosen = np.float32 if in_float32 else np.float64, samples
         if samples.size == self.samples and np.array_equal(samples, np.arange(samples.size)):
             chosen = slice(None)  # type: ignore[assignment]
 
-        def summarize(block: Rows) -> Any:
-            X, labels, weight, offset, _ = _picked(block, chosen)
+        def summarize(block: tuple[Rows, Any]) -> Any:
+            (X, labels, weight, offset, _), (each, row_data) = _picked(block[0], chosen), given
             X = (X.in_float32 if in_float32 else X).of_members(chosen)
             weights = np.empty((samples.size, weight.shape[1]), dtype)
             weights[:] = weight
-            return job(Rows(X, labels, weights, offset), *each)
+            return job(Rows(X, labels, weights, offset, take(row_data, block[1])), *each)
 
-        return _added_up(summarize, self.blocks, in_threads)
-
-
-def _added_up(summarize: Callable[[Any], Any], blocks: list[Any], each: Any) -> Any:
-    """Each worker keeps only one running sum."""
-
-    def add_up(own: list[Any]) -> Any:
-        return reduce(lambda total, part: summed([total, part]), map(summarize, own))
-
-    return summed(each(add_up, [blocks[at::WORKERS] for at in range(min(WORKERS, len(blocks)))]))
+        return _over(job, summarize, self.blocks, in_threads)
 
 
 class DeviceOperator(Operator):
@@ -99,7 +146,7 @@ class DeviceOperator(Operator):
     def __init__(
         self, rows: Rows, origin: np.ndarray, planes: int, alone: bool, placement: Placement
     ) -> None:
-        self.given, self.origin, self.planes = rows, origin, planes
+        self.given, self.origin, self.planes, self.n = rows, origin, planes, len(rows.X)
         self.alone, self.placement = alone, placement
         self.from_host = placement.is_host and isinstance(rows.X, np.ndarray)
         X = staged(rows.X, origin, len(rows.X), placement)
@@ -120,15 +167,15 @@ class DeviceOperator(Operator):
     def _halved(self) -> dense.Dense:
         return dense.halved(self.given.X, self.origin)
 
-    def sums(self, job: Job, samples: np.ndarray, each: tuple[Any, ...], in_float32: bool) -> Any:
+    def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
         count, hessian = samples.size, getattr(job, "hessian", False)
         few = count <= 4 * WIDTHS[0]
         if few and hessian and self.from_host and self.given.X.size <= MOST_ON_HOST:
             # Padding so few members to a compiled width would cost more than the pass.
-            return self._on_host.sums(job, samples, each, in_float32)
-        return self.compiled_sums(job, samples, each, in_float32)
+            return self._on_host.read(job, samples, given, in_float32)
+        return self.read_compiled(job, samples, given, in_float32)
 
-    def compiled_sums(self, job: Job, samples: np.ndarray, each: Any, in_float32: bool) -> Any:
+    def read_compiled(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
         placement, count = self.placement, samples.size
         width, size = self._shape(-(-count // placement.lanes), getattr(job, "hessian", False))
         width *= placement.lanes
@@ -139,7 +186,7 @@ class DeviceOperator(Operator):
 
         def start(task: tuple[np.ndarray, int]) -> Any:
             chunk, share = task
-            arguments = rows, samples[chunk], take(each, chunk), np.array([share, shares])
+            arguments = rows, samples[chunk], take(given, chunk), np.array([share, shares])
             return _pass(*arguments, job, dtype, size, placement)
 
         tasks = [(chunk, share) for chunk in chunks for share in range(shares)]
@@ -147,7 +194,7 @@ class DeviceOperator(Operator):
             results = jax.device_get(list(map(start, tasks)))
         else:
             results = placement.each(lambda task: jax.device_get(start(task)), tasks)
-        totals = [summed(results[at : at + shares]) for at in range(0, len(results), shares)]
+        totals = [_combined(job, results[at : at + shares]) for at in range(0, len(tasks), shares)]
         return take(joined(totals), np.s_[:count])
 
     def _shape(self, count: int, hessian: bool) -> tuple[int, int]:
@@ -170,12 +217,12 @@ class StreamOperator(Operator):
     def __init__(
         self, rows: Rows, origin: np.ndarray, planes: int, alone: bool, placement: Placement
     ) -> None:
-        self.rows, self.placement = rows, placement.in_this_process
+        self.rows, self.n, self.placement = rows, len(rows.X), placement.in_this_process
         self.operator = partial(
             DeviceOperator, origin=origin, planes=planes, alone=alone, placement=self.placement
         )
 
-    def sums(self, job: Job, samples: np.ndarray, each: tuple[Any, ...], in_float32: bool) -> Any:
+    def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
         X, stretches = self.rows.X, self.rows.X.stretches() or [slice(0, 0)]
         size = max(stretches[0].stop - stretches[0].start, 1)
 
@@ -187,31 +234,72 @@ class StreamOperator(Operator):
                 return np.pad(values, ends) if missing else values
 
             rows = Rows(window(X, own.start, size), *jax.tree.map(padded, self.rows[1:]))
-            return self.operator(rows).compiled_sums(job, samples, each, in_float32)
+            own_data = given[0], jax.tree.map(padded, given[1])
+            found = self.operator(rows).read_compiled(job, samples, own_data, in_float32)
+            return take(found, np.s_[..., : own.stop - own.start]) if joins else found
 
-        return jax.tree.map(X.hosts.total, _added_up(summarize, stretches, self.placement.each))
+        def of_all_hosts(values: np.ndarray) -> np.ndarray:
+            if _combine(job) == MAX:
+                return np.max(X.hosts.gathered(values), axis=0)
+            if joins:  # Each process has one run of rows.
+                ends = stretches[0].start, self.n - stretches[-1].stop
+                values = np.pad(values, [(0, 0)] * (values.ndim - 1) + [ends])
+            return X.hosts.total(values)
+
+        joins = _combine(job) == JOIN
+        return jax.tree.map(of_all_hosts, _over(job, summarize, stretches, self.placement.each))
+
+
+class TracedOperator(Operator):
+    """Within a compiled program, for members that share one sample."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.n = Rows(rows.X, *as_batch(rows[1:4], jnp)), rows.weight.size
+
+    def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
+        X = self.rows.X
+        scan = X.scan_in_full if getattr(job, "hessian", False) else X.scan
+        dtype, size = X.origin.dtype, X.block_rows(self.n)
+        return _scanned(job, self.rows, samples, given, scan, size, dtype, dtype)
 
 
 @compiled(MEDIUM, 4, 5, 6, 7)
 def _pass(
-    rows: Rows, samples: Any, each: Any, part: Any, job: Job, dtype: Any, size: int, on: Placement
+    rows: Rows, samples: Any, given: Any, part: Any, job: Any, dtype: Any, size: int, on: Placement
 ) -> Any:
-    def run(rows: Rows, samples: Any, each: Any, part: Any) -> Any:
-        @jax.jit  # So it is traced once, for its shapes and for the loop.
-        def summarize(start: Any, block: Any, own: Any) -> Any:
-            some = jax.tree.map(
-                lambda x: jax.lax.dynamic_slice_in_dim(x, start, own.size, -1), rows[1:]
-            )
-            X, labels, weight, offset, _ = _picked(Rows(block.astype(dtype), *some), samples)
-            weight = jnp.where(own, weight, 0).astype(dtype)
-            weight = jnp.broadcast_to(weight, (samples.size, own.size))
-            return job(Rows(X, labels, weight, offset), *each)
+    def run(rows: Rows, samples: Any, given: Any, part: Any) -> Any:
+        scan = partial(rows.X.scan_in_full, size=size, part=part)
+        return _scanned(job, rows, samples, given, scan, size, dtype, float)
 
-        def include(start: Any, block: Any, own: Any, total: Any) -> Any:
-            return jax.tree.map(jnp.add, total, summarize(start, block, own))
+    return on.over_members(run, None, 0, 0, None)(rows, samples, given, part)
 
-        shapes = jax.eval_shape(lambda: summarize(0, rows.X.blank(size), jnp.ones(size, bool)))
-        zero = jax.tree.map(lambda like: jnp.zeros(like.shape, float), shapes)
-        return rows.X.scan_in_full(include, zero, rows.weight.shape[1], size=size, part=part)
 
-    return on.over_members(run, None, 0, 0, None)(rows, samples, each, part)
+def _scanned(
+    job: Any, rows: Rows, samples: Any, given: Any, scan: Any, size: int, dtype: Any, wide: Any
+) -> Any:
+    """Blocks of about `size` rows are read in `dtype`, and their results kept in `wide`."""
+    (each, row_data), n, joins = given, rows.weight.shape[1], _combine(job) == JOIN
+    combine = jnp.maximum if _combine(job) == MAX else jnp.add
+
+    @jax.jit  # So it is traced once, for its shapes and for the loop.
+    def summarize(start: Any, block: Any, own: Any) -> Any:
+        some = rows._replace(row_data=row_data).part(start, own.size, block.astype(dtype))
+        some = _picked(some, samples)
+        weight = jnp.where(own, some.weight, 0).astype(dtype)
+        return job(some._replace(weight=jnp.broadcast_to(weight, (samples.size, own.size))), *each)
+
+    def include(start: Any, block: Any, own: Any, totals: Any) -> Any:
+        def add(total: Any, part: Any) -> Any:
+            if not joins:
+                return combine(total, part.astype(wide))
+            part = jnp.where(own, part, lax.dynamic_slice_in_dim(total, start, own.size, -1))
+            return lax.dynamic_update_slice_in_dim(total, part.astype(wide), start, -1)
+
+        return jax.tree.map(add, totals, summarize(start, block, own))
+
+    def initial(like: Any) -> Any:
+        shape = (*like.shape[:-1], n) if joins else like.shape
+        return jnp.full(shape, 0 if combine is jnp.add else -jnp.inf, wide)
+
+    shapes = jax.eval_shape(lambda: summarize(0, rows.X.blank(size), jnp.ones(size, bool)))
+    return scan(include, jax.tree.map(initial, shapes), n, combine)

@@ -1,11 +1,11 @@
 """Labelled, weighted rows, and sums over them."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
+
+ABSENT = -1e30  # The intercept of a class without rows. Its probability is then exactly 0.
 
 
 class Moments(NamedTuple):
@@ -37,11 +37,24 @@ class Rows(NamedTuple):
     labels: Any  # Each row's class, counted from 0. Of two, 1 is positive.
     weight: Any
     offset: Any = None  # Added to the scores, and shaped like them: (rows,) or (classes, rows).
-    multipliers: Any = None  # For a loss with kinks.
+    row_data: Any = None  # Further values for each row, such as the multipliers of a kink.
 
     @property
-    def signs(self) -> Array:
+    def signs(self) -> Any:
         return (2 * self.labels - 1).astype(self.weight.dtype)
+
+    def scores(self, coefficients: Any) -> Any:
+        products = self.X.times(coefficients)
+        return products if self.offset is None else products + self.offset
+
+    def leads(self, scores: Any) -> tuple[Any, Any]:
+        """How far each row's own class is ahead of each rival, and where there is such a rival."""
+        xp, counted = scores.__array_namespace__(), self.weight[..., None, :] > 0
+        if scores.ndim == self.weight.ndim:
+            return (self.signs * scores)[..., None, :], counted
+        own = self.labels[..., None, :] == xp.arange(scores.shape[-2])[:, None]
+        leads = xp.sum(xp.where(own, scores, 0), axis=-2, keepdims=True) - scores
+        return leads, counted & ~own & ~(scores <= ABSENT / 2)
 
     def take(self, rows: Array) -> "Rows":
         return Rows(self.X.take(rows), *jax.tree.map(lambda x: x[..., rows], self[1:]))
@@ -53,48 +66,13 @@ class Rows(NamedTuple):
 
     def window(self, start: Array, count: int) -> "Rows":
         """These rows as one block, in full."""
-        return self._part(start, self.X.rows(start, count), jnp.ones(count, bool))
+        dtype, part = self.X.origin.dtype, self.part(start, count, self.X.rows(start, count))
+        return part._replace(weight=part.weight.astype(dtype))
 
-    def blank(self) -> "Rows":
-        """A block from which to tell the shapes of sums."""
-        return self._part(0, self.X.blank(), jnp.ones(1, bool))
-
-    def reduce[T](
-        self,
-        summarize: Callable[["Rows"], T],
-        initial: T,
-        combine: Callable[[Array, Array], Array] = jnp.add,
-        in_full: bool = False,
-    ) -> T:
-        """Combine `summarize(block of rows)`. Gram matrices need `in_full`."""
-
-        def include(start: Array, block: Any, own: Array, total: T) -> T:
-            part = summarize(self._part(start, block, own))
-            return jax.tree.map(lambda a, b: combine(a, b.astype(a.dtype)), total, part)
-
-        scan = self.X.scan_in_full if in_full else self.X.scan
-        return scan(include, initial, self.weight.size, combine)
-
-    def map(self, per_row: Callable[["Rows"], Array], shape: tuple[int, ...] = ()) -> Array:
-        """`per_row(block of rows)` for all rows, which lie on the axis after `shape`."""
-
-        def write(start: Array, block: Any, own: Array, values: Array) -> Array:
-            part = per_row(self._part(start, block, own))
-            part = jnp.where(own, part, lax.dynamic_slice_in_dim(values, start, own.size, -1))
-            return lax.dynamic_update_slice_in_dim(values, part, start, -1)
-
-        n = self.weight.size
-        return self.X.scan(write, jnp.zeros((*shape, n), self.X.origin.dtype), n)
-
-    def _part(self, start: Any, block: Any, own: Array) -> "Rows":
-        dtype = self.X.origin.dtype
-        labels, weight, *others = jax.tree.map(
-            lambda x: lax.dynamic_slice_in_dim(x, start, own.size, -1), self[1:]
-        )
-        weight, others = jax.tree.map(
-            lambda x: x.astype(dtype), (jnp.where(own, weight, 0), others)
-        )
-        return Rows(block.astype(dtype), labels, weight, *others)
+    def part(self, start: Any, count: int, block: Any) -> "Rows":
+        """These rows, given their block of X."""
+        sliced = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, count, -1), self[1:])
+        return Rows(block, *sliced)
 
     def powers(self, classes: int) -> tuple[Any, Any, Any]:
         """Of a block: its sums by class, of squares, and of the offset. Weights may be a batch."""
@@ -106,7 +84,10 @@ class Rows(NamedTuple):
             offsets += xp.where(weight > 0, weight * offset, 0).sum(-1)
         return self.X.pull(by_class), self.X.squared().pull(self.weight), offsets
 
-    def moments(self) -> Moments:
-        """Of two classes."""
-        zero = jnp.zeros((2, self.X.origin.size + 1), self.X.origin.dtype)
-        return Moments.of(*self.reduce(lambda rows: rows.powers(2), (zero, zero[0], zero[:1, 0])))
+
+def without_absent(coefficients: Any, present: Any) -> Any:
+    """Under softmax, a class without rows is no row's rival."""
+    if present is None:
+        return coefficients
+    xp, size = coefficients.__array_namespace__(), coefficients.shape[-1]
+    return xp.where(~present[..., None] & (xp.arange(size) == size - 1), ABSENT, coefficients)

@@ -90,6 +90,22 @@ class Scaling(NamedTuple):
         open_ended = (self.lower == -INFINITY) | (self.upper == INFINITY)
         return (self.metric > 0) & (strength == 0) & open_ended
 
+    def feasible(self, theta: Any, unit_normal: bool) -> Any:
+        """θ within its bounds, and perhaps scaled to a unit normal. On a bound it has slope 1."""
+        xp = theta.__array_namespace__()
+        theta = xp.where(theta < self.lower, self.lower, theta)
+        theta = xp.where(theta > self.upper, self.upper, theta)
+        if not unit_normal:
+            return theta
+        square = xp.sum((theta * self.metric) ** 2, axis=-1, keepdims=True)
+        return theta / xp.sqrt(xp.where(square > 0, square, 1))
+
+    def receding(self, ways: Any, may_move: Any) -> Any:
+        """The parts of these directions that can go on for ever."""
+        xp = ways.__array_namespace__()
+        ends = (xp.where(xp.isinf(end) & may_move, end, 0) for end in (self.lower, self.upper))
+        return ways.clip(*ends)
+
     def by_plane(self, theta: Any) -> Any:
         return theta.reshape(*theta.shape[:-1], self.planes, -1)
 
@@ -100,7 +116,7 @@ class Scaling(NamedTuple):
 
     def pull_back(self, sums: Any) -> Any:
         """A gradient in the matrix's coefficients, as one in θ."""
-        center = self._center_row
+        center = self.center_row
         if self.planes == 1:
             return (sums - center * sums[..., -1:]) * self.gain
         sums = sums - center[..., None, :] * sums[..., -1:]
@@ -108,7 +124,7 @@ class Scaling(NamedTuple):
 
     def hessian(self, grams: Any, total: Any = None) -> Any:
         """The same for second derivatives: (p, p), or under softmax (classes, classes, p, p)."""
-        xp, center = grams.__array_namespace__(), self._center_row
+        xp, center = grams.__array_namespace__(), self.center_row
         if self.planes > 1:
             center = xp.broadcast_to(center[..., None, None, :], grams.shape[:-1])
         # Centring is a change of rank two, which spares passes over the matrices.
@@ -123,7 +139,7 @@ class Scaling(NamedTuple):
         return moved
 
     @property
-    def _center_row(self) -> Any:
+    def center_row(self) -> Any:
         """As a row of the matrix, less its 1."""
         xp = self.center.__array_namespace__()
         return xp.concat([self.center, 0 * self.center[..., :1]], axis=-1)

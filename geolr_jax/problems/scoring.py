@@ -15,43 +15,30 @@ class Scoring(NamedTuple):
     """Scores have the shape (rows,), or under softmax (classes, rows)."""
 
     loss: MarginLoss
-    present: Any = True  # For each class, whether any row with weight is of it.
-    total: Any = 1.0  # Of all rows' weights.
-    rounding: Any = None  # A function of margins and multipliers that is added to the loss.
-
-    def leads(self, scores: Array, rows: Rows) -> tuple[Array, Array]:
-        """How far each row's own class is ahead of each rival, and where there is such a rival."""
-        if scores.ndim == 1:
-            return (rows.signs * scores)[None], (rows.weight > 0)[None]
-        own = rows.labels == jnp.arange(len(scores))[:, None]
-        rivals = ~own & jnp.reshape(self.present, (-1, 1)) & (rows.weight > 0)
-        return jnp.sum(jnp.where(own, scores, 0), axis=0) - scores, rivals
+    rounding: Any = None  # A function of the loss, margins and `row_data`. It is added to the loss.
 
     def margins(self, scores: Array, rows: Rows) -> Array:
         """The lead, or the soft minimum of several. 0 in a row without weight."""
-        leads, rivals = self.leads(scores, rows)
+        leads, rivals = rows.leads(scores)
         leads = jnp.where(rivals, leads, 0)
         if scores.ndim == 1:
             return leads[0]
         return -jax.nn.logsumexp(-leads, axis=0, where=rivals | (rows.weight == 0))
 
     def losses(self, margins: Array, rows: Rows) -> Array:
-        losses = self.loss.astype(margins.dtype)(margins)
-        return (
-            losses if self.rounding is None else losses + self.rounding(margins, rows.multipliers)
-        )
+        loss, rounding = self.loss.astype(margins.dtype), self.rounding
+        return loss(margins) + (0 if rounding is None else rounding(loss, margins, rows.row_data))
 
     def terms(self, scores: Array, rows: Rows) -> Array:
         """Each row's part of the sum of weighted losses."""
         return rows.weight * self.losses(self.margins(scores, rows), rows)
 
-    def mean_loss(self, scores: Array, rows: Rows) -> Array:
-        """These rows' part of it."""
-        return jnp.sum(self.terms(scores, rows)) / self.total
+    def total(self, scores: Array, rows: Rows) -> Array:
+        return jnp.sum(self.terms(scores, rows))
 
     def bend(self, scores: Array, rows: Rows, change: Array) -> Array:
         """How the rows' slopes respond to a change in their scores."""
-        slopes = jax.grad(lambda at: self.mean_loss(at, rows))
+        slopes = jax.grad(lambda at: self.total(at, rows))
         response = jax.jvp(slopes, (scores,), (change,))[1]
         # Where a loss such as max(1 − m, 0)^1.5 is flat, autodiff multiplies ∞ by 0.
         return jnp.where(jnp.isnan(response), 0, response)

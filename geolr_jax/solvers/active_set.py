@@ -1,6 +1,6 @@
 """The minimum of a quadratic plus an L1 term, within bounds, by an active-set method.
 
-It takes one problem in JAX arrays, or a batch in NumPy arrays.
+It takes a batch in NumPy or JAX arrays.
 """
 
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import lax
 
+from geolr_jax.problems.oracle import Point
 from geolr_jax.problems.orthants import Breakpoints, Orthant
-from geolr_jax.problems.problem import Point
 from geolr_jax.solvers.descent import Step
 
 
@@ -83,8 +83,8 @@ def step(hessian: Quadratic, point: Point, breakpoints: Breakpoints, guess: Any 
             breakpoints.touch(guess), guess.clip(breakpoints.lower, breakpoints.upper), theta
         )
         slope = slope_at(z)
-    done, counts = xp.zeros(theta.shape[:-1], bool), xp.zeros(2, xp.int32)
-    start = _Face(z, slope, breakpoints.orthant(z, slope), done, *counts)
+    products = xp.zeros(theta.shape[:-1], xp.int32)
+    start = _Face(z, slope, breakpoints.orthant(z, slope), products > 0, 0, products)
     end = loop(lambda face: ~face.done.all() & (face.solves < hessian.most_solves), improve, start)
     return Step(end.z - theta, -rise(end.z, gradient), -rise(end.z, end.slope), end.products)
 

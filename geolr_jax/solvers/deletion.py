@@ -13,10 +13,10 @@ from jax import Array, lax
 
 from geolr_jax.geometry import norm
 from geolr_jax.operators.blocks import dot
-from geolr_jax.problems.orthants import Breakpoints, Orthant
+from geolr_jax.problems.orthants import Orthant
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
-from geolr_jax.solvers import outer_loop, starts
+from geolr_jax.solvers import starts
 from geolr_jax.solvers.factoring import member_by_member
 from geolr_jax.solvers.implicit import Face
 from geolr_jax.solvers.kink_curvature import spread_out
@@ -46,10 +46,10 @@ class _Row(NamedTuple):
 
 def _staged(problem: Problem, state: State) -> Problem:
     """A deletion carries other rows across a kink, so the step must feel it from nearby."""
-    stage = outer_loop.staged(problem, state)
     if problem.loss.smooth:
-        return stage
-    return stage._replace(rounding=spread_out(stage, state.theta))
+        return problem
+    padding = problem.rows.weight.size - state.multipliers.size
+    return spread_out(problem, state.theta, jnp.pad(state.multipliers, (0, padding)))
 
 
 def root(problem: Problem, state: State) -> Array:
@@ -76,7 +76,7 @@ def without_each(
     steps, leverage = jax.vmap(_step)(each)
     moves, last_leverage = steps if root is None else dot(steps, root), leverage
     if has_breakpoints and root is not None:
-        orthant = Breakpoints.of(stage).orthant(theta, jnp.zeros_like(theta))
+        orthant = stage.breakpoints.orthant(theta, jnp.zeros_like(theta))
         steps, moves, last_leverage = jax.vmap(partial(_within, orthant, theta, root))(each)
     thetas = jax.vmap(stage.feasible)(theta + moves)
     coefficients = scaling.coefficients(thetas).reshape(count, scaling.planes, -1)
@@ -106,8 +106,9 @@ def _as_seen_by(
     else:
         left = right = _pulls(z, root * scaling.gain, planes)
         eased = dot(root, penalty)
-    slopes = jnp.atleast_2d(jax.grad(stage.scoring.mean_loss)(scores, rows)).T
+    slopes = jnp.atleast_2d(jax.grad(stage.mean_loss)(scores, rows)).T
     bends = jnp.moveaxis(stage.scoring.bends(scores, rows).reshape(planes, planes, -1), -1, 0)
+    bends /= stage.moments.total
     return _Row(left, right, slopes, bends, share[:, None] * eased)
 
 
@@ -190,7 +191,9 @@ def _by_class_means(problem: Problem, rows: Rows) -> Array:
         means = moments.class_means + (lost / shares)[:, None] * (moments.class_means - x)
         center = jnp.where(has_intercept, means.mean(axis=0), scaling.center)
         pull = dot(shares * jnp.array([-1, 1]), means - center) / shares.sum()
-        theta = starts.linear_optimum(problem, jnp.append(slope * pull, 0) * scaling.gain)
+        theta = starts.linear_optimum(
+            scaling, problem.l1, jnp.append(slope * pull, 0) * scaling.gain
+        )
         return scaling._replace(center=center).coefficients(problem.feasible(theta))
 
     return jax.vmap(without)(rows.X.cells[:, :-1], rows.labels, rows.weight)

@@ -1,18 +1,18 @@
 """The one descent loop: a backtracking line search along the steps that a curvature model proposes.
 
-`update` knows no loss and reads no rows. It takes one problem in JAX arrays, under `jit` and
-`vmap`, or a batch in NumPy arrays with the members on the first axis. Each iteration makes exactly
-one pass over the rows, so in a batch one member's line search costs the others nothing.
+`update` knows no loss and reads no rows. It takes a batch in NumPy or JAX arrays, with the members
+on the first axis. Each iteration makes exactly one pass over the rows, so one member's line search
+costs the others nothing.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import lax
 
-from geolr_jax.problems.problem import Point, Trial
-from geolr_jax.trees import choose, put, take
+from geolr_jax.operators.blocks import inner
+from geolr_jax.problems.oracle import Oracle, Point, Trial
+from geolr_jax.trees import choose, repeat
 
 SUFFICIENT_DECREASE = 1e-4  # Armijo's constant.
 STRETCH = 3  # A step grows by this times the square of the share of slope that the last one left.
@@ -22,20 +22,20 @@ class Step(NamedTuple):
     direction: Any
     decrease: Any  # The fall in the objective, to first order.
     gap: Any  # The fall that the model expects, which estimates the distance to the optimum.
-    products: Any = 0  # How many products with the Hessian it took to find this step.
+    products: Any = None  # How many products with the Hessian it took to find this step.
 
 
 def norm(vectors: Any) -> Any:
-    return _inner(vectors, vectors) ** 0.5
+    return inner(vectors, vectors) ** 0.5
 
 
 class Method(NamedTuple):
-    """A model of the curvature, as functions of the problem and of the model's own memory."""
+    """A model of the curvature, as functions of the oracle and of the model's own memory."""
 
-    # (problem, memory, point, where the last step aimed) -> the next step
+    # (oracle, memory, point, where the last step aimed) -> the next step
     propose: Callable[[Any, Any, Point, Any], Step]
-    # (problem, memory, change in θ, change in the gradient, whether it was accepted) -> memory
-    learn: Callable[..., Any] = lambda problem, memory, *_: memory
+    # (oracle, memory, change in θ, change in the gradient, whether it was accepted) -> memory
+    learn: Callable[..., Any] = lambda oracle, memory, *_: memory
     radius: Callable[[Any], Any] = lambda theta: 10 * (1 + norm(theta))  # Of the longest step.
     may_stretch: bool = False  # Whether a step may be longer than the model says.
 
@@ -70,18 +70,18 @@ def is_near(gap: Any, value: Any, tol: Any) -> Any:
 
 def is_curved(s: Any, y: Any) -> Any:
     """Whether a change s in θ and y in the gradient show a curvature to learn from."""
-    return _inner(s, y) > 1e-10 * _inner(abs(s), abs(y))
+    return inner(s, y) > 1e-10 * inner(abs(s), abs(y))
 
 
-def begin(problem: Any, method: Method, memory: Any, point: Point, passes: int = 1) -> Iterate:
+def begin(oracle: Oracle, method: Method, memory: Any, point: Point, passes: int = 1) -> Iterate:
     xp = point.theta.__array_namespace__()
-    step = method.propose(problem, memory, point, point.theta)
+    step = method.propose(oracle, memory, point, point.theta)
     length = xp.minimum(1, method.radius(point.theta) / norm(step.direction))
     zero = xp.zeros(length.shape, xp.int32)
     return Iterate(point, memory, step, length, step.gap, zero + passes, zero)
 
 
-def update(problem: Any, method: Method, iterate: Iterate, trial: Trial) -> Iterate:
+def update(oracle: Oracle, method: Method, iterate: Iterate, trial: Trial) -> Iterate:
     """Move to the trial point if it is low enough, and otherwise shorten the step."""
     here, length, direction = iterate.point, iterate.length, iterate.step.direction
     xp, expected = here.theta.__array_namespace__(), length * iterate.step.decrease
@@ -91,10 +91,10 @@ def update(problem: Any, method: Method, iterate: Iterate, trial: Trial) -> Iter
 
     point, gap = choose(accepted, (trial.point, iterate.step.gap), (here, iterate.previous_gap))
     if trial.hessian is None:
-        memory = method.learn(problem, iterate.memory, s, y, accepted)
+        memory = method.learn(oracle, iterate.memory, s, y, accepted)
     else:
         memory = choose(accepted, trial.hessian, iterate.memory)
-    step = method.propose(problem, memory, point, here.theta + direction)
+    step = method.propose(oracle, memory, point, here.theta + direction)
 
     # After a shortened step, the next is at most twice as long. After a failed one, it ends at the
     # minimum of the parabola through what is known.
@@ -104,44 +104,28 @@ def update(problem: Any, method: Method, iterate: Iterate, trial: Trial) -> Iter
     most = 1.0
     if method.may_stretch and trial.hessian is not None:
         # Where curvature fades, as in a loss's tail, Newton's steps fall short again and again.
-        left = (_inner(point.gradient, s) / _inner(here.gradient, s)).clip(0, 0.4)
+        left = (inner(point.gradient, s) / inner(here.gradient, s)).clip(0, 0.4)
         most = xp.where(accepted & (length >= 1), 1 + STRETCH * left**2, 1)
     length = xp.fmin(most, longest / norm(step.direction))
     return Iterate(point, memory, step, length, gap, iterate.passes + 1, iterate.moves + accepted)
 
 
 def descend(
-    problem: Any,
+    oracle: Oracle,
     method: Method,
     iterate: Iterate,
     evaluate: Callable[[Any, Iterate], Trial],
     goes_on: Callable[[Any, Iterate, Any], Any],
 ) -> Iterate:
-    """Update by `evaluate(problem, iterate)` while `goes_on(problem, iterate, members)`.
+    """Update by `evaluate(oracle, iterate)` while `goes_on(oracle, iterate, members)`.
 
-    In NumPy, members leave the batch as they finish, and `members` numbers those that remain.
+    Members may leave the batch as they finish, and `members` numbers those that remain.
     """
 
-    def advance(problem: Any, iterate: Iterate) -> Iterate:
-        return update(problem, method, iterate, evaluate(problem, iterate))
+    def advance(fixed: Any, iterate: Iterate) -> Iterate:
+        return update(fixed[0], method, iterate, evaluate(fixed[0], iterate))
 
-    def is_going(problem: Any, iterate: Iterate, members: Any) -> Any:
-        return goes_on(problem, iterate, members) & (abs(iterate.step.gap) < np.inf)
+    def is_going(fixed: Any, iterate: Iterate) -> Any:
+        return goes_on(fixed[0], iterate, fixed[1]) & (abs(iterate.step.gap) < np.inf)
 
-    if not isinstance(iterate.length, np.ndarray):
-        return lax.while_loop(
-            lambda now: is_going(problem, now, None), lambda now: advance(problem, now), iterate
-        )
-    whole, members = iterate, np.arange(iterate.length.size)
-    while True:
-        if not (going := is_going(problem, iterate, members)).all():
-            whole = iterate if members.size == whole.length.size else put(whole, members, iterate)
-            if not going.any():
-                return whole
-            problem, iterate, members = take((problem, iterate, members), going)
-        iterate = advance(problem, iterate)
-
-
-def _inner(a: Any, b: Any) -> Any:
-    """A GPU's `vecdot` would keep only three digits of float32."""
-    return np.vecdot(a, b) if isinstance(a, np.ndarray) else (a * b).sum(-1)
+    return repeat(advance, is_going, (oracle, np.arange(iterate.length.size)), iterate)

@@ -1,77 +1,92 @@
 """Fisher's discriminant, of all rows or without the far ones."""
 
-from functools import partial
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.linalg import solve
-
-from geolr_jax import losses
-from geolr_jax.operators.blocks import dot
-from geolr_jax.problems.problem import Curvature, Problem
+from geolr_jax.operators.blocks import inner
+from geolr_jax.problems.curvature import Curvature
+from geolr_jax.problems.oracle import Oracle
+from geolr_jax.problems.passes import JOIN, Job
 from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.solvers import conjugate_gradients
-from geolr_jax.solvers.factoring import member_by_member
-from geolr_jax.solvers.newton import damped
+from geolr_jax.solvers.hessians import Hessians
+from geolr_jax.trees import repeat
 
 TRIMMINGS = 6  # Each makes the spread that far rows cause several times smaller.
+STEADY = 0.95  # Trimming ends when no column's spread falls below this share of what it was.
 FAR = 2.0  # Spreads per column, as a root mean square. Beyond it a row's weight fades.
 SHRINKAGE = 0.01
 
 
 class Discriminant(NamedTuple):
-    """The class means and the covariance, in standardised columns."""
+    """In standardised columns. The vectors are shaped like θ, with an intercept of 0."""
 
     covariance: Curvature
-    midpoint: Array  # Of the class means.
-    gap: Array  # Between them.
-    fisher: Array  # The normal of Fisher's discriminant, a little shrunk.
+    shares: Any  # Of the two classes.
+    midpoint: Any  # Of their means.
+    gap: Any  # Between those.
+    fisher: Any  # The normal of Fisher's discriminant, a little shrunk.
 
-    def spread(self, normal: Array) -> Array:
-        return jnp.sqrt(jnp.sum(normal * self.covariance.times(normal)))
+    def spread(self, normals: Any) -> Any:
+        """Of the scores."""
+        return inner(normals, self.covariance.times(normals)) ** 0.5
+
+    def through_midpoint(self, normals: Any) -> Any:
+        """The θ of the planes with these normals that pass midway between the class means."""
+        xp, intercepts = normals.__array_namespace__(), -inner(normals, self.midpoint)
+        return xp.concat([normals[..., :-1], intercepts[..., None]], axis=-1)
 
 
-def of_all_rows(problem: Problem, direct: bool) -> Discriminant:
-    scaling, moments = problem.scaling, problem.moments
-    negative, positive = (moments.class_means - scaling.center) * scaling.gain[:-1]
-    gap = positive - negative
+def of_all_and_near_rows(oracle: Oracle, direct: bool) -> tuple[Discriminant, Discriminant]:
+    """For the second, far rows are weighed down, several times over."""
+    xp, anywhere = oracle.l2.__array_namespace__(), 0 * oracle.scaling.center
 
-    # About the mean, the squared loss curves by twice the covariance.
-    squares = problem._replace(loss=losses.squared, scaling=scaling._replace(center=moments.mean))
+    def trim(oracle: Oracle, now: Any) -> Any:
+        near, count = (now[0].mean, now[0].spread), now[2]
+        return Moments.of(*oracle.read(_POWERS, *near)), near, count + 1
+
+    def shrinks(_: Oracle, now: Any) -> Any:
+        moments, (_, spread), count = now
+        return (moments.spread < STEADY * spread).any(axis=1) & (count < TRIMMINGS)
+
+    everywhere = anywhere, anywhere + xp.inf
+    moments = Moments.of(*oracle.read(_POWERS, *everywhere))
+    start = moments, everywhere, 0 * oracle.samples
+    bulk, near, _ = repeat(trim, shrinks, oracle, start)
+    return _of(oracle, moments, everywhere, direct), _of(oracle, bulk, near, direct)
+
+
+def _of(oracle: Oracle, moments: Moments, near: Any, direct: bool) -> Discriminant:
+    xp, scaling = oracle.l2.__array_namespace__(), oracle.scaling
+    gain = scaling.gain * (xp.arange(scaling.gain.shape[1]) < scaling.center.shape[1])
+    means = (moments.class_means - scaling.center[:, None]).swapaxes(0, 1)
+    negative, positive = xp.concat([means, 0 * means[..., :1]], axis=-1) * gain
+    gap, about_mean = positive - negative, scaling._replace(center=moments.mean, gain=gain)
     if direct:
-        matrix = squares.hessian(scaling.rest)[:-1, :-1] / 2
-        covariance = Curvature(partial(dot, b=matrix), jnp.diagonal(matrix))
-        fisher = member_by_member(partial(solve, assume_a="pos"))(damped(matrix, SHRINKAGE), gap)
+        matrices = about_mean.hessian(*oracle.read(_GRAM, *near), moments.total)
+        covariance = Curvature.of(matrices)
+        fisher = Hessians.damped(matrices, SHRINKAGE).solve(gap[..., None])[..., 0]
     else:
-        twice = squares.curvature(scaling.rest)
-        diagonal = twice.diagonal[:-1] / 2
-        covariance = Curvature(lambda v: twice.times(jnp.append(v, 0))[:-1] / 2, diagonal)
-        shrunk = covariance.plus(jnp.where(diagonal > 0, SHRINKAGE * diagonal, 1))
+        centred = replace(oracle, scaling=about_mean, total=moments.total)
+        covariance = Curvature.weighted(centred, *oracle.read(_WEIGHTS, *near))
+        diagonal = covariance.diagonal
+        shrunk = covariance.plus(xp.where(diagonal > 0, SHRINKAGE * diagonal, 1))
         fisher, _ = conjugate_gradients.solve(shrunk, gap, 1e-6)
-    return Discriminant(covariance, (negative + positive) / 2, gap, fisher)
+    midpoint = (negative + positive) / 2 * (scaling.gain[:, -1:] > 0)
+    return Discriminant(covariance, moments.shares, midpoint, gap, fisher)
 
 
-def nearness(rows: Rows, mean: Any, spread: Any) -> Any:
-    """1 for a row near the mean, and falling as the square of the distance for a far one."""
+def _faded(rows: Rows, mean: Any, spread: Any) -> Any:
+    """The weights, which fall as the square of the distance for rows far from the mean."""
     xp = mean.__array_namespace__()
     precision = xp.where(spread > 0, 1 / spread**2, 0) / spread.shape[-1]
     constant = (mean**2 * precision).sum(-1, keepdims=True)
     # Multiplied out, so that a batch shares its products with X.
     squares = rows.X.squared().times(xp.concat([precision, 0 * constant], axis=-1))
     squares += rows.X.times(xp.concat([-2 * mean * precision, constant], axis=-1))
-    return 1 / xp.maximum(xp.nan_to_num(squares) / FAR**2, 1)
+    return rows.weight / xp.maximum(xp.nan_to_num(squares) / FAR**2, 1)
 
 
-def of_near_rows(problem: Problem, direct: bool) -> Discriminant:
-    """The discriminant after far rows have been weighed down, several times over."""
-
-    def trim(_: Array, trimmed: tuple[Array, Moments]) -> tuple[Array, Moments]:
-        mean, spread = trimmed[1].mean, trimmed[1].spread
-        faded = weight * problem.rows.map(lambda rows: nearness(rows, mean, spread))
-        return faded, problem.rows._replace(weight=faded).moments()
-
-    weight = problem.rows.weight.astype(problem.scaling.gain.dtype)
-    faded, moments = lax.fori_loop(0, TRIMMINGS, trim, (weight, problem.moments))
-    bulk = problem._replace(rows=problem.rows._replace(weight=faded), moments=moments)
-    return of_all_rows(bulk, direct)
+_POWERS = Job(lambda rows, *near: rows._replace(weight=_faded(rows, *near)).powers(2))
+_GRAM = Job(lambda rows, *near: [rows.X.gram(_faded(rows, *near))], hessian=True)
+_WEIGHTS = Job(lambda rows, *near: [_faded(rows, *near)], JOIN)

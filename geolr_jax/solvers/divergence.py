@@ -6,21 +6,18 @@ raises some margins and lowers none, it RETURNs to the ridge's optimum, a well-d
 neither proof it is DOUBTED, and whoever runs it decides from the rows.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.typing import DTypeLike
 
 from geolr_jax.losses import MarginLoss
-from geolr_jax.problems.problem import Problem
+from geolr_jax.operators.blocks import inner
+from geolr_jax.problems.derivatives import at_margins, on_grid
+from geolr_jax.problems.oracle import Oracle
 from geolr_jax.programs import BUILT_IN_FUNCTIONS
 from geolr_jax.solvers.state import APPROACH, CLEARED, RELEASED, RETURN, Precision, State
 from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
-from geolr_jax.trees import choose
+from geolr_jax.trees import choose, only_where
 
 SETTLED = 1e-3  # A Newton step that moves no margin m by more than this × (1 + |m|).
 PATIENCE = 4  # Outer iterations for which margins may move while the objective does not.
@@ -29,30 +26,24 @@ WEAKENING = 1e-2  # Of a ridge that proves not to be tiny.
 NEARLY = 0.01  # Of the limit of the objective.
 UNFELT = 1e-3  # Of the most that a direction moves any margin.
 FARTHEST = 2.0**50  # Along a ray, in θ.
+PROBES = np.append(0, 2.0 ** np.arange(-40, 41))  # Margins at which to judge a loss.
 SATURATED = 1e-2  # A row whose slope is this share of that at margin 0 has little left to say.
 
 
-def ridge(state: State) -> Array:
-    held = (state.phase == APPROACH) | (state.phase == RETURN)
-    return jnp.where(held, state.ridge, 0)
+def ridge(state: State) -> Any:
+    return state.ridge * ((state.phase == APPROACH) | (state.phase == RETURN))
 
 
-def probe(size: int) -> np.ndarray:
-    """A fixed vector that has some part along any given direction."""
-    rng = np.random.default_rng(0)
-    return rng.uniform(1, 2, size) * rng.choice([-1, 1], size)
+def is_unsaturated(slopes: Any, at_zero: Any) -> Any:
+    return abs(slopes) > SATURATED * abs(at_zero)
 
 
-def is_unsaturated(loss: MarginLoss, margins: Array) -> Array:
-    slope = loss.slope
-    return jnp.abs(slope(margins)) > SATURATED * jnp.abs(slope(jnp.zeros((), margins.dtype)))
-
-
-def _is_insatiable(loss: MarginLoss, dtype: DTypeLike) -> Array:
+def _is_insatiable(slopes: Any) -> Any:
     """Whether a larger margin is always better: the slope fades away, where a hinge's stops."""
-    slopes = loss.slope(2.0 ** jnp.arange(-40, 41, dtype=dtype))
-    faintest = jnp.max(jnp.where(slopes < 0, slopes, -jnp.inf))
-    return jnp.all(slopes < 0) | (faintest > 1e-10 * slopes[0]) & ~jnp.any(slopes > 0)
+    xp = slopes.__array_namespace__()
+    faintest = xp.where(slopes < 0, slopes, -xp.inf).max(axis=1)
+    fades = (faintest > 1e-10 * slopes[:, 0]) & ~(slopes > 0).any(axis=1)
+    return (slopes < 0).all(axis=1) | fades
 
 
 def may_be_bottomless(loss: MarginLoss) -> bool:
@@ -60,93 +51,102 @@ def may_be_bottomless(loss: MarginLoss) -> bool:
     return loss.convex and not loss.unit_normal and loss.fn not in BUILT_IN_FUNCTIONS
 
 
-def falls_for_ever(problem: Problem, theta: Array) -> Array:
+def falls_for_ever(oracle: Oracle, theta: Any) -> Any:
     """Whether a convex objective still falls at the far end of a ray that no ridge holds back.
 
     The rays tried are θ's own and the intercept's. A loss such as 1 − m falls along them at a
     steady rate, so that soon any gap is small beside the objective, which is no optimum.
     """
-    scaling, l1 = problem.scaling, problem.l1
-    open_to = (problem.l2 == 0) & (scaling.gain > 0)
-    low, high = (
-        jnp.where(jnp.isinf(end) & open_to, end, 0) for end in (scaling.lower, scaling.upper)
-    )
-    ways = jnp.stack([theta, theta * (scaling.metric == 0)]).clip(low, high)
-    ways /= abs(ways).max(axis=1, keepdims=True)
-    gradients = jax.vmap(problem.evaluate)(scaling.rest + FARTHEST * ways).gradient
-    rates = jnp.sum(gradients * ways + l1 * abs(ways), axis=1)
-    steepness = abs(problem.loss.slope(jnp.zeros((), theta.dtype)))
-    return jnp.any(rates < -Precision.of(theta).slack * steepness)
+    xp, scaling, slack = theta.__array_namespace__(), oracle.scaling, Precision.of(theta).slack
+    first, last = on_grid(oracle.loss, [0, FARTHEST], oracle.total)[1].T
+
+    def falls(given: tuple[Oracle, Any, Any]) -> Any:
+        oracle, ways, least = given
+        rates = [
+            inner(oracle.evaluate(oracle.scaling.rest + FARTHEST * way).gradient, way)
+            + inner(oracle.l1, abs(way))
+            for way in ways
+        ]
+        return xp.fmin(*rates) < least
+
+    open_to = (oracle.l2 == 0) & oracle.moving
+    ways = [scaling.receding(way, open_to) for way in (theta, theta * (scaling.metric == 0))]
+    ways = [way / abs(way).max(axis=1, keepdims=True) for way in ways]
+    least = -slack * abs(first)
+    return only_where(last < least, falls, (oracle, ways, least), xp.zeros(len(theta), bool))
 
 
 class Evidence(NamedTuple):
     """What the rows' margins say at the start of an outer iteration."""
 
-    settled: Array  # The Newton step hardly moves them.
-    escaped: Array  # Some have run so far that the Hessian may have lost sight of their direction.
-    blurred: Array  # It has lost sight of a direction that moves all rows.
-    right: Array  # All are positive.
-    split: Array  # The unpenalised weights alone make all of them positive.
-    recedes: Array  # Some direction raises one and lowers none.
-    abandoned: Array  # Some are so far on the wrong side that a bounded loss has given them up.
+    settled: Any  # The Newton step hardly moves them.
+    escaped: Any  # Some have run so far that the Hessian may have lost sight of their direction.
+    blurred: Any  # It has lost sight of a direction that moves all rows.
+    right: Any  # All are positive.
+    split: Any  # The unpenalised weights alone make all of them positive.
+    recedes: Any  # Some direction raises one and lowers none.
+    abandoned: Any  # Some are so far on the wrong side that a bounded loss has given them up.
+    insatiable: Any  # The loss would gain from any larger margin.
 
 
 def examine(
-    problem: Problem, theta: Array, step: Array, flat_parts: Array, exact: bool
+    oracle: Oracle, theta: Any, step: Any, flat_parts: Any, flat: Any, exact: bool
 ) -> Evidence:
     """`flat_parts` are directions that the Hessian cannot see, or if not `exact`, may not."""
-    scaling, loose = problem.scaling, problem.scaling.loose(problem.penalty)
-    may_move = loose | (scaling.metric == 0)
-    low, high = (
-        jnp.where(jnp.isinf(end) & may_move, end, 0) for end in (scaling.lower, scaling.upper)
+
+    def has_settled(given: Any) -> Any:
+        oracle, theta, step = given
+        slopes = on_grid(oracle.loss, PROBES[1:], oracle.total)[1]
+        return oracle.largest(_drift, None, theta, step)[0] <= SETTLED, _is_insatiable(slopes)
+
+    # Most fits are held by a penalty, and need only to have settled once they are `flat`.
+    no, may_diverge = flat & False, oracle.loose.any(axis=1) | flat_parts.any(axis=(1, 2))
+    settled, insatiable = only_where(
+        flat | may_diverge, has_settled, (oracle, theta, step), (no, no)
     )
-    ways = jnp.stack([theta, step, *flat_parts]).clip(low, high)
+    may_diverge |= flat & (not oracle.loss.convex)
+    given = oracle, theta, step, flat_parts
+    signs = only_where(may_diverge, lambda given: _signs(*given, exact), given, (no,) * 6)
+    return Evidence(settled, *signs, insatiable)
 
-    def drift(margins: Array, gains: Array) -> Array:
-        return jnp.abs(gains[0]) / (1 + jnp.abs(margins))
 
-    def effects(margins: Array, gains: Array) -> tuple[Array, ...]:
-        unsaturated, by_probe, gains = (
-            is_unsaturated(problem.loss, margins),
-            jnp.abs(gains[0]),
-            gains[1:],
-        )
-        by_rows = jnp.stack(
-            [-margins, ~unsaturated, ~unsaturated * -margins, by_probe, unsaturated * by_probe]
-        )
-        return by_rows, gains, -gains, unsaturated * jnp.abs(gains)
+def _drift(_: None, margins: Any, gains: Any) -> Any:
+    return [abs(gains) / (1 + abs(margins))]
 
-    # Most fits are held by a penalty, and need only to have settled.
-    needed = loose.any() | flat_parts.any() | (not problem.loss.convex)
-    (worst, saturated, wrong, probed, unsaturated_probed), rise, fall, felt = _zeros_unless(
-        needed, lambda: problem.largest(effects, theta, flat_parts[-1], *ways)
+
+def _effects(each: Any, margins: Any, by_probe: Any, *gains: Any) -> Any:
+    loss, at_zero = each
+    unsaturated = is_unsaturated(at_margins(loss, margins)[1], at_zero[:, None, None])
+    saturated, by_probe = (~unsaturated).astype(margins.dtype), abs(by_probe)
+    by_rows = -margins, saturated, saturated * -margins, by_probe, unsaturated * by_probe
+    return *by_rows, *(x for gain in gains for x in (gain, -gain, unsaturated * abs(gain)))
+
+
+def _signs(oracle: Oracle, theta: Any, step: Any, flat_parts: Any, exact: bool) -> Any:
+    """The fields of `Evidence` from `escaped` to `abandoned`."""
+    xp, scaling, convex = theta.__array_namespace__(), oracle.scaling, oracle.loss.convex
+    ways = xp.stack([theta, step, *xp.moveaxis(flat_parts, -1, 0)])
+    ways = scaling.receding(ways, oracle.loose | (scaling.metric == 0))
+    each = oracle.loss, on_grid(oracle.loss, PROBES[:1], oracle.total)[1][:, 0]
+    worst, saturated, wrong, probed, unsaturated_probed, *by_way = oracle.largest(
+        _effects, each, theta, flat_parts[..., -1], *ways
     )
-    reach = jnp.maximum(rise, fall)
+    rise, fall, felt = (xp.stack(by_way[first::3]) for first in range(3))
+    reach = xp.maximum(rise, fall)
     # Nearly collinear columns give a flat part too, but it moves every row, not only far ones.
-    unfelt = felt < UNFELT * reach if exact or not problem.loss.convex else saturated > 0
-    return Evidence(
-        settled=problem.largest(drift, theta, step) <= SETTLED,
-        escaped=jnp.any(((reach > 1e-4) & unfelt)[2:]),  # Of the flat parts.
-        blurred=(unsaturated_probed > jnp.maximum(FELT, UNFELT * probed)) & exact,
-        right=worst < 0,
-        split=fall[0] < 0,
-        recedes=jnp.any((rise > SETTLED) & (fall <= Precision.of(theta).slack * rise)),
-        abandoned=(wrong > 0) & (not problem.loss.convex),
-    )
+    unfelt = felt < UNFELT * reach if exact or not convex else saturated > 0
+    escaped = ((reach > 1e-4) & unfelt)[2:].any(axis=0)  # Of the flat parts.
+    blurred = (unsaturated_probed > xp.maximum(FELT, UNFELT * probed)) & exact
+    recedes = ((rise > SETTLED) & (fall <= Precision.of(theta).slack * rise)).any(axis=0)
+    return escaped, blurred, worst < 0, fall[0] < 0, recedes, (wrong > 0) & (not convex)
 
 
-def _zeros_unless(needed: Array, compute: Callable[[], Any]) -> Any:
-    """Under `vmap` a `cond` always computes. A loop does so only if some member needs it."""
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(compute))
-    return lax.while_loop(lambda now: now[0], lambda now: (~now[0], compute()), (needed, zeros))[1]
-
-
-def judge(problem: Problem, state: State, evidence: Evidence, flat: Array) -> State:
+def judge(oracle: Oracle, state: State, evidence: Evidence, flat: Any) -> State:
     """End the fit or change its phase. `flat` says that the objective has stopped falling."""
-    doubts = jnp.where(flat & ~evidence.settled, state.doubts + 1, 0)
+    xp, insatiable = flat.__array_namespace__(), evidence.insatiable
+    doubts = xp.where(flat & ~evidence.settled, state.doubts + 1, 0)
     restless = doubts >= PATIENCE
-    insatiable = _is_insatiable(problem.loss, state.theta.dtype)
-    suspect = insatiable & problem.scaling.loose(problem.penalty).any() & (state.phase == RELEASED)
+    suspect = insatiable & oracle.loose.any(axis=1) & (state.phase == RELEASED)
     proven = suspect & (evidence.split | flat & evidence.recedes)
     diverges = proven | suspect & (restless | flat & evidence.escaped)
 
@@ -154,12 +154,12 @@ def judge(problem: Problem, state: State, evidence: Evidence, flat: Array) -> St
     runaway = restless & evidence.abandoned
     gives_up = runaway | restless & (state.phase == CLEARED) | flat & ~insatiable
     ended = (state.phase != APPROACH) & (flat & evidence.settled | gives_up)
-    status = jnp.where(runaway, Status.UNBOUNDED.code, state.diagnosis)
-    state = state._replace(status=jnp.where(ended, status, RUNNING), doubts=doubts)
+    status = xp.where(runaway, Status.UNBOUNDED.code, state.diagnosis)
+    state = state._replace(status=xp.where(ended, status, RUNNING), doubts=doubts)
 
-    diverging = returning(state, jnp.where(proven, Status.SEPARATED.code, Status.UNBOUNDED.code))
-    doubted = state._replace(status=jnp.full_like(state.status, DOUBTED))
-    diverging = diverging._replace(limit=jnp.where(evidence.split, 0, diverging.limit))
+    diverging = returning(state, xp.where(proven, Status.SEPARATED.code, Status.UNBOUNDED.code))
+    doubted = state._replace(status=xp.full_like(state.status, DOUBTED))
+    diverging = diverging._replace(limit=xp.where(evidence.split, 0, diverging.limit))
     verdict = choose(proven | evidence.abandoned, diverging, doubted)
     return choose(diverges, verdict, _returned(state, evidence))
 
@@ -167,7 +167,7 @@ def judge(problem: Problem, state: State, evidence: Evidence, flat: Array) -> St
 def _returned(state: State, evidence: Evidence) -> State:
     """A fit that is back at the ridge's optimum ends there only if that can stand in."""
     back = (state.phase == RETURN) & (state.status == state.diagnosis)
-    separated, margin = state.status == Status.SEPARATED.code, NEARLY * jnp.abs(state.limit)
+    separated, margin = state.status == Status.SEPARATED.code, NEARLY * abs(state.limit)
     again = cleared(state)._replace(phase=state.phase)
     state = choose(back & evidence.split, state._replace(other_theta=state.theta), state)
 
@@ -178,22 +178,21 @@ def _returned(state: State, evidence: Evidence) -> State:
 
     # A loss that is not convex may have run to an infinity that is worse than this plane.
     beats = back & ~separated & (state.value < state.limit - margin)
-    released = again._replace(
-        phase=jnp.int32(RELEASED),
-        other_theta=state.theta,
-        diagnosis=jnp.int32(Status.CONVERGED.code),
-    )
+    released = _released(again)._replace(diagnosis=0 * state.diagnosis + Status.CONVERGED.code)
     return choose(beats, released, state)
 
 
-def release(state: State, arrived: Array) -> State:
+def _released(state: State) -> State:
+    return state._replace(phase=0 * state.phase + RELEASED, other_theta=state.theta)
+
+
+def release(state: State, arrived: Any) -> State:
     """End the approach, once it has arrived near the ridge's optimum."""
-    released = state._replace(phase=jnp.int32(RELEASED), other_theta=state.theta)
-    return choose(arrived & (state.phase == APPROACH), released, state)
+    return choose(arrived & (state.phase == APPROACH), _released(state), state)
 
 
 def returning(state: State, diagnosis: Any = Status.SEPARATED.code) -> State:
-    """The fit on its way back to the ridge's optimum. Takes NumPy or JAX arrays, and batches."""
+    """The fit on its way back to the ridge's optimum."""
     state = cleared(state)
     return state._replace(
         theta=state.other_theta,

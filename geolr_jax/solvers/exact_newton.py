@@ -11,7 +11,7 @@ import numpy as np
 
 from geolr_jax.problems.derivatives import Derivatives
 from geolr_jax.problems.oracle import Oracle, trials
-from geolr_jax.solvers import descent, newton_steps
+from geolr_jax.solvers import descent, newton
 from geolr_jax.solvers.descent import Iterate, is_near
 from geolr_jax.solvers.hessians import Hessians, curve_upwards, largest_curvature
 from geolr_jax.solvers.state import FINEST_TOL, Limits
@@ -48,7 +48,7 @@ def descend(
     in_float32: bool,
 ) -> Iterate:
     """Descend with a new Hessian for every step. The iterate's memory is the last of them."""
-    method, wanted = newton_steps.by_own_hessians(oracle, in_float32), Derivatives(hessian=True)
+    method, wanted = newton.by_own_hessians(oracle, in_float32), Derivatives(hessian=True)
     point, hessians = oracle.at(theta, wanted, in_float32)
     passes = passes + np.zeros(len(theta), int)
 
@@ -116,7 +116,7 @@ def _checked(oracle: Oracle, iterate: Iterate, near: np.ndarray, limits: Limits)
             (iterate.passes == before[members]) | pays & ~is_done(oracle, iterate)
         )
 
-    method = newton_steps.by_own_hessians(oracle, in_float32=True)
+    method = newton.by_own_hessians(oracle, in_float32=True)
     iterate = descent.descend(
         oracle, method, iterate.without_value(), trials(Derivatives(), False), goes_on
     )

@@ -5,9 +5,14 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.scipy.linalg import cho_solve
 
+from geolr_jax.operators.blocks import dot
 from geolr_jax.problems.oracle import Oracle
+from geolr_jax.solvers.factoring import for_each_member
 from geolr_jax.threads import single_threaded_blas
 
 DAMPING = {True: 1e-6, False: 1e-13}  # Of the diagonal, by whether it was read in float32.
@@ -22,10 +27,10 @@ FEW = 24  # Coordinates. With more, it pays to cut out those that are free, memb
 class Hessians(NamedTuple):
     """hessians[which] + diag(added) + Σ gained gainedᵀ − lost lostᵀ"""
 
-    hessians: np.ndarray  # Of the mean loss: one for all, one for each, or with `which` a few.
-    which: np.ndarray
-    added: np.ndarray
-    sizes: np.ndarray  # What the diagonal would be if each column curved as much as any.
+    hessians: Any  # One for all, one for each, or with `which` a few.
+    which: Any  # None if each has its own.
+    added: Any
+    sizes: Any = None  # What the diagonal would be if each column curved as much as any.
     updates: np.ndarray | None = None  # (members, 2 · updates, size): gained and lost in turn.
 
     @classmethod
@@ -42,21 +47,35 @@ class Hessians(NamedTuple):
         sizes = largest[which, None] + oracle.l2 + 1e-300
         return cls(hessians, which, oracle.l2 + DAMPING[in_float32] * sizes + ~oracle.moving, sizes)
 
-    def times(self, vectors: np.ndarray) -> np.ndarray:
+    @classmethod
+    def damped(cls, hessians: Any, share: Any) -> "Hessians":
+        """With the diagonal inflated by a share, so that collinear columns can be solved.
+
+        A coordinate with no curvature at all, such as a pinned one, gets a plain gradient step.
+        """
+        xp, diagonal = hessians.__array_namespace__(), hessians.diagonal(0, -2, -1)
+        return cls(hessians, None, xp.where(diagonal > 0, share * diagonal, 1))
+
+    def times(self, vectors: Any) -> Any:
         """Of the shape (..., members, size)."""
         by_member = vectors.reshape(-1, *self.added.shape).swapaxes(0, 1)
         if len(self.hessians) == 1:
             flat = by_member.reshape(-1, vectors.shape[-1])
-            product = (flat @ self.hessians[0]).reshape(by_member.shape)
+            product = dot(flat, self.hessians[0]).reshape(by_member.shape)
         else:
-            product = by_member @ self.hessians
+            product = dot(by_member, self.hessians)
         if self.updates is not None:
             product += (by_member @ self.updates.mT * self._signs) @ self.updates
         return product.swapaxes(0, 1).reshape(vectors.shape) + self.added * vectors
 
-    def solve(self, vectors: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
+    def solve(self, vectors: Any, free: Any = None) -> Any:
         """For vectors (members, size, count), among the coordinates that are free."""
         size = self.added.shape[1]
+        if not isinstance(vectors, np.ndarray):
+            free = jnp.ones(self.added.shape, bool) if free is None else free
+            return for_each_member(_by_cholesky, self.hessians, self.added, vectors, free)
+        if self.which is None:
+            return self._replace(which=np.arange(len(vectors))).solve(vectors, free)
         if size <= (MOST_BATCHED if free is None else FEW):
             matrices = self.hessians[self.which]
             if self.updates is not None:
@@ -92,6 +111,11 @@ class Hessians(NamedTuple):
     def _signs(self) -> np.ndarray:
         assert self.updates is not None
         return _alternating(self.updates.shape[1])
+
+
+def _by_cholesky(hessian: Any, added: Any, vectors: Any, free: Any) -> Any:
+    matrix = jnp.where(free[:, None] & free, hessian, 0) + jnp.diag(added)
+    return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), vectors)
 
 
 def solved(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:

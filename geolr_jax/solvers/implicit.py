@@ -14,11 +14,13 @@ from jax.scipy.linalg import solve_triangular
 
 from geolr_jax.operators.blocks import dot
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems.orthants import Breakpoints
-from geolr_jax.problems.problem import Curvature, Problem
+from geolr_jax.problems.curvature import Curvature
+from geolr_jax.problems.derivatives import Derivatives
+from geolr_jax.problems.problem import Problem
 from geolr_jax.settings import numpy_promotion
-from geolr_jax.solvers import conjugate_gradients, divergence, newton, sphere
+from geolr_jax.solvers import conjugate_gradients, divergence, sphere
 from geolr_jax.solvers.factoring import member_by_member
+from geolr_jax.solvers.hessians import Hessians
 from geolr_jax.solvers.kink_curvature import Held
 from geolr_jax.solvers.state import Precision, State
 
@@ -34,12 +36,16 @@ class Face(NamedTuple):
 
     @classmethod
     def at(cls, stage: Problem, theta: Array, direct: bool) -> "Face":
-        hessian = Curvature.of(stage.hessian(theta)) if direct else stage.curvature(theta)
-        hessian, normal = hessian.plus(stage.l2), jnp.zeros_like(theta)
+        oracle = stage.oracle()
+        point, matrices = oracle.at(theta[None], Derivatives(hessian=direct))
+        hessian = Curvature.of(matrices) if direct else Curvature.at(oracle, point.theta)
+        hessian, normal = hessian.plus(oracle.l2), jnp.zeros_like(theta)
         if stage.loss.unit_normal:
-            hessian = sphere.tangent_curvature(stage, stage.evaluate(theta), hessian)
+            hessian = sphere.tangent_curvature(oracle, point, hessian)
             normal = stage.scaling.metric**2 * theta
-        free = ~Breakpoints.of(stage).touch(theta) & (stage.scaling.gain > 0)
+        of_batch = hessian.times
+        hessian = Curvature(lambda v: of_batch(v[None])[0], hessian.diagonal[0])
+        free = ~stage.breakpoints.touch(theta) & (stage.scaling.gain > 0)
         free &= (hessian.diagonal != 0) | stage.loss.unit_normal & (stage.scaling.metric > 0)
         return cls(theta, free, normal, hessian, stage.l2)
 
@@ -53,7 +59,8 @@ class Face(NamedTuple):
         matrix = jnp.where(
             self.free[:, None] & self.free, jax.vmap(self.hessian.times)(identity), 0
         )
-        return _whitened(newton.damped(matrix, Precision.of(matrix).damping), self.felt(identity).T)
+        added = Hessians.damped(matrix, Precision.of(matrix).damping).added
+        return _whitened(matrix + jnp.diag(added), self.felt(identity).T)
 
     def response(self, pull: Array) -> Array:
         """The same without a matrix. NaN if conjugate gradients cannot find it."""

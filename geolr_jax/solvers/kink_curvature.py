@@ -1,22 +1,28 @@
 """The curvature to give a kink at an optimum: for an infinitesimal change, and for a deletion."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.tree_util import Partial
 
+from geolr_jax.losses import MarginLoss
+from geolr_jax.problems.curvature import Curvature
+from geolr_jax.problems.kinks import Rounding
 from geolr_jax.problems.problem import Problem
-from geolr_jax.solvers.kinks import Kinks
+from geolr_jax.problems.scoring import Scoring
+from geolr_jax.trees import take
 
 ON_KINK = 1e-6
 
 
-def spread_out(stage: Problem, theta: Array) -> Any:
-    """A rounding with the optimum's own slopes, and a kink's curvature shared by rows near it."""
-    rows, exact = stage.rows, stage.rounding._replace(width=1 / jnp.finfo(theta.dtype).eps)
+def spread_out(problem: Problem, theta: Array, multipliers: Array) -> Problem:
+    """Rounded to have the optimum's own slopes, and a kink's curvature shared by rows near it."""
+    rows, oracle = problem.rows._replace(row_data=multipliers), problem.oracle()
+    exact = Rounding.of(take(oracle.kinks, 0), jnp.asarray(1 / jnp.finfo(theta.dtype).eps))
     places, jumps, _ = jax.tree.map(lambda x: x[:, None], exact.kinks)
-    margins = rows.map(lambda part: stage.scoring.margins(stage.scores(theta, part), part))
+    margins = oracle.margins(theta[None])[1][0]
     counted = (jumps > 0) & (rows.weight > 0)
     distances = jnp.sort(jnp.where(counted, abs(margins - places), jnp.inf).min(axis=0))
     n = jnp.sum(rows.weight > 0)
@@ -24,22 +30,20 @@ def spread_out(stage: Problem, theta: Array) -> Any:
     reach = distances[near].clip(1e-4, 1)
 
     # Under a hard margin only rows on the kink pull, and weakly, and those hold the plane rigidly.
-    slopes = jax.grad(lambda at: stage._replace(rounding=exact).scoring.losses(at, rows).sum())(
-        margins
-    )
+    slopes = jax.grad(lambda at: Scoring(problem.loss, exact).losses(at, rows).sum())(margins)
     pulls = jnp.where(rows.weight > 0, abs(slopes), 0)
     off_kink = jnp.sum(pulls * ~jnp.any(counted & (abs(margins - places) < ON_KINK), axis=0))
     softness = (20 * off_kink / pulls.sum()).clip(1e-4, 1)
     strength = jnp.minimum(pulls.max() / jumps.max(), 1)
 
-    def rounding(margins: Array, multipliers: Array) -> Array:
+    def rounding(loss: MarginLoss, margins: Array, multipliers: Array) -> Array:
         here = lax.stop_gradient(margins)
         distance = abs(here - places)
         nearness = jnp.where(distance < ON_KINK, 1 / softness, (1 - distance / reach).clip(0))
         density = strength * jnp.sum(jumps * nearness, axis=0) / reach
-        return exact(margins, multipliers) + density / 2 * (margins - here) ** 2
+        return exact(loss, margins, multipliers) + density / 2 * (margins - here) ** 2
 
-    return rounding
+    return problem._replace(rows=rows, rounding=Partial(rounding))
 
 
 class Held(NamedTuple):
@@ -55,24 +59,26 @@ class Held(NamedTuple):
     def at(cls, problem: Problem, theta: Array, multipliers: Array) -> "Held":
         rows, eps = problem.rows.whole(), jnp.finfo(theta.dtype).eps
         margins = problem.scoring.margins(problem.scores(theta, rows), rows)
-        places, jumps, _ = Kinks.of(problem.loss, theta.dtype)
+        oracle = problem.oracle()
+        places, jumps, _ = take(oracle.kinks, 0)
         nearest = jnp.where(jumps[:, None] > 0, abs(margins - places[:, None]), jnp.inf).argmin(0)
         on_kink = (multipliers > 0) & (multipliers < 1) & (rows.weight > 0) & (jumps[nearest] > 0)
         on_kink &= abs(margins - places[nearest]) < eps**0.25
-        curvature = jnp.max(problem.curvature(theta).diagonal + problem.l2)
+        curvature = jnp.max(Curvature.at(oracle, theta[None]).diagonal + oracle.l2)
         spring = jnp.maximum(curvature, 1e-2) * margins.size / (jumps.max() ** 2 * eps**0.5 + eps)
         by_row = jnp.stack([jnp.where(on_kink, multipliers, -1), margins, places[nearest]])
         return cls(by_row, spring)
 
     def on(self, problem: Problem) -> Problem:
-        def held(margins: Array, by_row: Array) -> Array:
+        def held(loss: MarginLoss, margins: Array, by_row: Array) -> Array:
             multiplier, margin, place = by_row
             step = 1e3 * jnp.finfo(place.dtype).eps * (1 + abs(place))
             places = place + jnp.array([[-1], [1]]) * step
-            left, right = problem.loss(places + (margins - margin))
+            left, right = loss(places + (margins - margin))
             stretch = right - left - jnp.diff(frozen(places), axis=0)[0]
             own = left + multiplier * (right - left) + self.spring / 2 * stretch**2
-            return jnp.where(multiplier >= 0, own - problem.loss(margins), 0)
+            return jnp.where(multiplier >= 0, own - loss(margins), 0)
 
         frozen = lax.stop_gradient(problem.loss)
-        return problem._replace(rows=problem.rows._replace(multipliers=self.by_row), rounding=held)
+        rows = problem.rows._replace(row_data=self.by_row)
+        return problem._replace(rows=rows, rounding=Partial(held))

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.problems.oracle import FLOAT32_NOISE, Oracle
-from geolr_jax.problems.problem import Point
+from geolr_jax.problems.oracle import FLOAT32_NOISE, Oracle, Point
 from geolr_jax.solvers.descent import Method, Step, is_curved
 from geolr_jax.solvers.hessians import inverse_factor
 
@@ -92,7 +91,7 @@ def method(preconditioner: Preconditioner | None, shares: Any = 1.0) -> Method:
         r = precondition(oracle, pairs.scale, gradient - (alphas @ y)[:, 0]) * pairs.gamma[:, None]
         r += ((alphas - (y @ r[..., None]).mT) @ inverse @ s)[:, 0]
         decrease = np.vecdot(gradient, r)
-        return Step(-r, decrease, decrease / 2, None)
+        return Step(-r, decrease, decrease / 2)
 
     def learn(oracle: Oracle, pairs: Pairs, s: np.ndarray, y: np.ndarray, _: Any) -> Pairs:
         # A strong penalty shrinks the margins, and so scales the loss's curvature as a whole.

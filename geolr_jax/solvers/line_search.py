@@ -1,55 +1,57 @@
-"""A line search that reads X once, since scores are linear along a step.
+"""A line search that reads X once, since margins are linear along a step.
 
 Under a loss that is flat in places, rows that the Hessian never saw bar a step. Backtracking stops
 short of them, again and again. This goes on until they curve, so that the next Hessian has them.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-
-from geolr_jax.penalties import Penalty
-from geolr_jax.problems.problem import Problem
+from geolr_jax.operators.blocks import inner
+from geolr_jax.problems.derivatives import weighted_at_margins
+from geolr_jax.problems.oracle import Oracle
 from geolr_jax.solvers.descent import Iterate
+from geolr_jax.trees import repeat
 
 LEVEL = 0.1  # Of the first slope.
-MOST_HALVINGS = 60
+MOST_TRIALS = 60
 
 
-def may_be_barred(problem: Problem) -> bool:
+class _Bracket(NamedTuple):
+    low: Any
+    high: Any
+    length: Any
+    found: Any
+    trials: Any
+
+
+def may_be_barred(oracle: Oracle) -> bool:
     """Whether the search is needed, and valid. A likelihood is nowhere flat."""
-    loss = problem.loss
-    return (
-        loss.convex and not (loss.unit_normal or loss.probability) and problem.scaling.planes == 1
-    )
+    loss = oracle.loss
+    return loss.convex and not (loss.unit_normal or loss.probability) and oracle.scaling.planes == 1
 
 
-def best_length(stage: Problem, iterate: Iterate) -> Array:
+def best_length(oracle: Oracle, iterate: Iterate) -> Any:
     """Where a convex objective levels off along the step, or else the iterate's own length."""
-    theta, direction = iterate.point.theta, iterate.step.direction
-    rows = stage.rows._replace(weight=stage.rows.weight.astype(theta.dtype))
-    scores, change = rows.map(
-        lambda part: jnp.stack([stage.scores(theta, part), stage.products(direction, part)]), (2,)
-    )
+    theta, step, high = iterate.point.theta, iterate.step, iterate.length
+    fixed = oracle, theta, step, *oracle.margins(theta, step.direction)
+    start = _Bracket(0 * high, high, high, high < 0, 0 * iterate.moves)
+    return repeat(_narrowed, lambda _, now: ~now.found & (now.trials < MOST_TRIALS), fixed, start)[
+        2
+    ]
 
-    def along(length: Array) -> Array:
-        penalty = Penalty(stage.l1, stage.l2)(theta + length * direction)
-        return stage.scoring.mean_loss(scores + length * change, rows) + penalty
 
-    def halve(search: Any) -> Any:
-        low, high, length, _, count = search
-        slope = jax.jvp(along, (length,), (jnp.ones_like(length),))[1]
-        low, high = jnp.where(slope < 0, length, low), jnp.where(slope < 0, high, length)
-        found = (jnp.abs(slope) <= LEVEL * iterate.step.decrease) | (low == high)
-        return low, high, jnp.where(found, length, (low + high) / 2), found, count + 1
+def _narrowed(fixed: Any, bracket: _Bracket) -> _Bracket:
+    """Newton's step on the length if that stays inside the bracket, and otherwise bisection."""
+    (oracle, theta, step, weight, margins, gains), (low, high, length, _, trials) = fixed, bracket
+    xp, way, share = length.__array_namespace__(), step.direction, length[:, None]
+    theta, margins = theta + share * way, margins + share * gains
+    _, slopes, bends = weighted_at_margins(oracle.scoring, margins, weight, oracle.row_data)
+    by_penalty = inner(oracle.l1 * xp.sign(theta) + oracle.l2 * theta, way)
+    slope = inner(slopes, gains) / oracle.total + by_penalty
+    bend = inner(bends, gains**2) / oracle.total + inner(oracle.l2, way**2)
 
-    start = (
-        jnp.zeros_like(iterate.length),
-        iterate.length,
-        iterate.length,
-        jnp.array(False),
-        jnp.int32(0),
-    )
-    return lax.while_loop(lambda s: ~s[3] & (s[4] < MOST_HALVINGS), halve, start)[2]
+    low, high = xp.where(slope < 0, length, low), xp.where(slope < 0, high, length)
+    found = (abs(slope) <= LEVEL * step.decrease) | (low == high)
+    guess, edge = length - slope / bend, (high - low) / 100
+    guess = xp.where((low < guess) & (guess < high - edge), guess, (low + high) / 2)
+    return _Bracket(low, high, xp.where(found, length, guess), found, trials + 1)

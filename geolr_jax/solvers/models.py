@@ -1,68 +1,89 @@
-"""The quadratic model with which an outer iteration begins."""
+"""The quadratic model with which an outer iteration begins, and the directions that it misses."""
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-from geolr_jax.geometry import norm
-from geolr_jax.problems.orthants import Breakpoints
-from geolr_jax.problems.problem import Curvature, Problem
-from geolr_jax.solvers import conjugate_gradients, descent, divergence, kinks, newton, sphere
+from geolr_jax.problems.curvature import Curvature
+from geolr_jax.problems.derivatives import Derivatives
+from geolr_jax.problems.oracle import Oracle
+from geolr_jax.solvers import conjugate_gradients, descent, multipliers, newton, sphere
 from geolr_jax.solvers.descent import Iterate, Method
+from geolr_jax.solvers.hessians import Hessians
+from geolr_jax.trees import only_where
 
 
 def exact(
-    stage: Problem, theta: Array, damping: Array, direct: bool
+    stage: Oracle, theta: Any, damping: Any, direct: bool
 ) -> tuple[Method, Iterate, Curvature]:
-    """Newton's method at θ, and the Hessian."""
-    point, breakpoints = stage.evaluate(theta), Breakpoints.of(stage)
-    stiffness = stage.l2 + (0 if stage.loss.smooth else kinks.stiffness(point, breakpoints))
+    """Newton's method at θ, and the Hessian. If `direct`, that is formed and factorised."""
+    xp, loss = theta.__array_namespace__(), stage.loss
+    point, matrices = stage.at(stage.feasible(theta), Derivatives(hessian=direct))
+    stiffness = stage.l2 + (0 if loss.smooth else multipliers.stiffness(stage, point))
     if direct:
-        matrix = stage.hessian(point.theta) + jnp.diag(stiffness)
-        hessian = Curvature.of(matrix)
+        identity = xp.eye(theta.shape[1], dtype=theta.dtype)
+        hessian = Curvature.of(matrices := matrices + stiffness[:, None] * identity)
     else:
-        hessian = stage.curvature(point.theta).plus(stiffness)
-    method = newton.method(damping) if direct else conjugate_gradients.METHOD
-    if stage.loss.unit_normal:
+        hessian = Curvature.at(stage, point.theta).plus(stiffness)
+    method = newton.BY_OWN_BFGS if direct else conjugate_gradients.METHOD
+    if loss.unit_normal:
         hessian = sphere.tangent_curvature(stage, point, hessian)
         point = sphere.tangent_point(stage, point)
-        method = method._replace(radius=lambda theta: norm(theta) / 2)
+        method = method._replace(radius=lambda theta: descent.norm(theta) / 2)
     if not direct:
-        step = conjugate_gradients.step(hessian, point, breakpoints, damping)
+        step = conjugate_gradients.step(hessian, point, stage.breakpoints, damping)
         return method, descent.begin(stage, method, step, point, passes=0), hessian
-    if stage.loss.unit_normal:
-        matrix = jax.vmap(hessian.times)(jnp.eye(theta.size, dtype=theta.dtype))
-    if stage.loss.unit_normal or not stage.loss.convex:
-        matrix = newton.convexified(matrix, breakpoints.orthant(point.theta, point.gradient).free)
-    return (
-        method,
-        descent.begin(stage, method, matrix, point, passes=0),
-        hessian._replace(diagonal=jnp.diagonal(matrix)),
-    )
+    if loss.unit_normal:
+        matrices = hessian.times(identity[:, None]).swapaxes(0, 1)
+    if loss.unit_normal or not loss.convex:
+        free = stage.breakpoints.orthant(point.theta, point.gradient).free
+        matrices = newton.convexified(matrices, free)
+    memory = Hessians.damped(matrices, damping[:, None])
+    return method, descent.begin(stage, method, memory, point, passes=0), Curvature.of(matrices)
 
 
-def flat_parts(
-    stage: Problem, hessian: Any, damping: Array, theta: Array, wanted: Array
-) -> tuple[Array, Array]:
+def flat_parts(stage: Oracle, hessian: Any, damping: Any, theta: Any, wanted: Any) -> Any:
     """What the Hessian cannot see of θ and of a probe, and whether that is anything that matters.
 
-    Conjugate gradients try only the probe, and only if `wanted`.
+    Newton steps miss those parts. Conjugate gradients try only the probe, and only if `wanted`.
     """
-    scaling = stage.scaling
-    probe = divergence.probe(theta.size).astype(theta.dtype) * (scaling.gain > 0)
-    if isinstance(hessian, Curvature):
-        matrix = hessian._replace(diagonal=jnp.where(hessian.diagonal > 0, hessian.diagonal, 1))
-        probe *= wanted
-        parts = (
-            probe
-            - conjugate_gradients.solve(matrix, matrix.times(probe), conjugate_gradients.TIGHT)[0]
-        )[None]
-    else:
-        unridged = (scaling.metric > 0) & (stage.l2 <= 1e3 * damping * jnp.diagonal(hessian))
-        parts = newton.flat_parts(hessian, damping, jnp.stack([theta, probe]), unridged.any())
-    planes = scaling.by_plane(parts[-1])
+    xp, scaling = theta.__array_namespace__(), stage.scaling
+    direct = isinstance(hessian, Hessians)
+    if direct:
+        least = 1e3 * damping[:, None] * hessian.hessians.diagonal(0, 1, 2)
+        wanted = ((scaling.metric > 0) & (stage.l2 <= least)).any(axis=1)
+
+    def unseen(given: tuple[Any, Any, Any]) -> Any:
+        hessian, theta, moving = given
+        vector = xp.asarray(probe(theta.shape[1]), theta.dtype) * moving
+        if direct:
+            return _damped_away(hessian, xp.stack([theta, vector], axis=-1))
+        return _unsolved(hessian, vector)[..., None]
+
+    none = xp.zeros((*theta.shape, 1 + direct), theta.dtype)
+    parts = only_where(wanted, unseen, (hessian, theta, stage.moving), none)
+    planes = scaling.by_plane(parts[..., -1])
     if scaling.planes > 1:  # Under softmax, moving all planes alike never changes anything.
-        planes -= planes[0]
-    return parts, jnp.abs(planes).max() > 1e-3
+        planes = planes - planes[:, :1]
+    return parts, abs(planes).max(axis=(1, 2)) > 1e-3
+
+
+def probe(size: int) -> np.ndarray:
+    """A fixed vector that has some part along any given direction."""
+    rng = np.random.default_rng(0)
+    return rng.uniform(1, 2, size) * rng.choice([-1, 1], size)
+
+
+def _damped_away(matrices: Hessians, vectors: Any) -> Any:
+    """The vectors' parts along which the damping outweighs the curvature."""
+    for _ in range(2):  # Once lets through a trace of the other directions.
+        vectors = matrices.solve(matrices.added[..., None] * vectors)
+    return vectors
+
+
+def _unsolved(hessian: Curvature, vector: Any) -> Any:
+    """The part of a vector that cannot be found again from its product with the Hessian."""
+    times, diagonal = hessian
+    matrix = Curvature(times, diagonal.__array_namespace__().where(diagonal > 0, diagonal, 1))
+    found, _ = conjugate_gradients.solve(matrix, times(vector), conjugate_gradients.TIGHT)
+    return vector - found

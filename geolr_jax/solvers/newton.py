@@ -1,84 +1,131 @@
-"""Proximal Newton on a dense Hessian, which BFGS updates keep current for a few steps."""
+"""Newton's step on a dense Hessian, with L1 and bounds, and three ways to keep that Hessian."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.linalg import cho_factor, cho_solve
+import numpy as np
 
-from geolr_jax.operators.blocks import dot
-from geolr_jax.problems.orthants import Breakpoints
-from geolr_jax.problems.problem import Point, Problem
+from geolr_jax.operators.blocks import dot, inner
+from geolr_jax.problems.oracle import Oracle, Point
 from geolr_jax.solvers import active_set
 from geolr_jax.solvers.descent import Method, Step, is_curved
-from geolr_jax.solvers.factoring import member_by_member
+from geolr_jax.solvers.factoring import for_each_member
+from geolr_jax.solvers.hessians import Hessians, curve_upwards
+from geolr_jax.trees import choose, put
+
+FLOOR = 0.5  # On a plateau, eigenvalues near 0 are noise, and would send a random start far away.
+MOST_UPDATES = 10
+MOST_FACES = 100  # A step that needs more may have a singular Hessian.
 
 
-def method(damping: Array | float) -> Method:
-    """`damping` inflates the diagonal by that share, so that collinear columns can be solved."""
+def step(oracle: Oracle, matrices: Hessians, point: Point, guess: Any, most_faces: int) -> Step:
+    """The minimum of the quadratic model, or the best point that so many solves reach."""
+    if not oracle.has_breakpoints:
+        return unconfined(oracle, matrices, point)
 
-    def propose(problem: Problem, hessian: Array, point: Point, guess: Array) -> Step:
-        return _step(damped(hessian, damping), point, Breakpoints.of(problem), guess)
+    def solve(free: Any, vector: Any) -> tuple[Any, Any]:
+        return matrices.solve(vector[..., None], free)[..., 0], free.any(axis=1)
 
-    def learn(_: Problem, hessian: Array, s: Array, y: Array, accepted: Array) -> Array:
-        gained, lost = bfgs_terms(dot(damped(hessian, damping), s), s, y)
-        updated = hessian + jnp.outer(gained, gained) - jnp.outer(lost, lost)
-        return jnp.where(accepted & is_curved(s, y), updated, hessian)
+    model = active_set.Quadratic(matrices.times, solve, most_faces, shortenings=2)
+    return active_set.step(model, point, oracle.breakpoints, guess)
+
+
+def unconfined(oracle: Oracle, matrices: Hessians, point: Point) -> Step:
+    """The step in the orthant that lies downhill, ignoring its bounds. It overstates the gap."""
+    slope, free = point.gradient, None
+    if oracle.has_breakpoints:
+        orthant = oracle.breakpoints.orthant(point.theta, point.gradient)
+        slope, free = orthant.free * (slope + orthant.slope), orthant.free
+    direction = -matrices.solve(slope[..., None], free)[..., 0]
+    decrease = -inner(slope, direction)
+    return Step(direction, decrease, decrease / 2)
+
+
+def _quick_step(oracle: Oracle, matrices: Hessians, point: Point, guess: Any) -> Step:
+    """A gap of NaN ends the descent, and so leaves a hard member to the outer loop."""
+    found = step(oracle, matrices, point, guess, MOST_FACES)
+    if not oracle.has_breakpoints:
+        return found._replace(direction=oracle.centred(found.direction))
+    return found._replace(gap=np.where(found.products < MOST_FACES, found.gap, np.nan))
+
+
+def by_own_hessians(oracle: Oracle, in_float32: bool) -> Method:
+    """The memory is the Hessians of the mean loss, which every pass reads anew."""
+
+    def propose(oracle: Oracle, hessians: np.ndarray, point: Point, guess: Any) -> Step:
+        if not oracle.loss.convex:
+            hessians = _convexified_where_bent(oracle, hessians, point)
+        return _quick_step(oracle, Hessians.of(oracle, hessians, in_float32), point, guess)
+
+    return Method(propose, may_stretch=not oracle.has_breakpoints)
+
+
+def _convexified_where_bent(oracle: Oracle, hessians: np.ndarray, point: Point) -> np.ndarray:
+    if not (bent := ~curve_upwards(oracle, hessians, oracle.moving)).any():
+        return hessians
+    free = oracle.breakpoints.orthant(point.theta, point.gradient).free & oracle.moving
+    ridge = oracle.l2[bent, None] * np.eye(free.shape[1])
+    return put(hessians, bent, convexified(hessians[bent] + ridge, free[bent], FLOOR) - ridge)
+
+
+def _updated(_: Oracle, matrices: Hessians, s: Any, y: Any, accepted: Any) -> Hessians:
+    gained, lost = (v[..., None] * v[:, None] for v in _bfgs_terms(matrices.times(s), s, y))
+    updated = matrices._replace(hessians=matrices.hessians + gained - lost)
+    return choose(accepted & is_curved(s, y), updated, matrices)
+
+
+BY_OWN_BFGS = Method(lambda *given: step(*given, 20 + 3 * given[-1].shape[1]), _updated)
+"""The memory is each member's own `Hessians`, which BFGS updates keep current for a few steps."""
+
+
+class BfgsUpdates(NamedTuple):
+    vectors: np.ndarray  # As `Hessians.updates`.
+    learnt: np.ndarray
+
+    @classmethod
+    def empty(cls, theta: np.ndarray) -> "BfgsUpdates":
+        members, size = theta.shape
+        return cls(np.zeros((members, 2 * MOST_UPDATES, size)), np.zeros(members, int))
+
+
+def by_shared_bfgs(hessian: np.ndarray, in_float32: bool) -> Method:
+    """The memory is updates to one shared Hessian. Unlike L-BFGS, it gives `step` a matrix."""
+
+    def matrices(oracle: Oracle, updates: BfgsUpdates) -> Hessians:
+        shared, used = Hessians.of(oracle, hessian[None], in_float32), 2 * updates.learnt.max()
+        return shared._replace(updates=updates.vectors[:, :used]) if used else shared
+
+    def propose(oracle: Oracle, updates: BfgsUpdates, point: Point, guess: Any) -> Step:
+        return _quick_step(oracle, matrices(oracle, updates), point, guess)
+
+    def learn(oracle: Oracle, updates: BfgsUpdates, s: Any, y: Any, _: Any) -> BfgsUpdates:
+        expected = matrices(oracle, updates).times(s)
+        learns = is_curved(s, y) & is_curved(s, expected) & (updates.learnt < MOST_UPDATES)
+        for place, vector in enumerate(_bfgs_terms(expected, s, y)):
+            updates.vectors[learns, 2 * updates.learnt[learns] + place] = vector[learns]
+        return BfgsUpdates(updates.vectors, updates.learnt + learns)
 
     return Method(propose, learn)
 
 
-def bfgs_terms(expected: Any, s: Any, y: Any) -> list[Any]:
+def _bfgs_terms(expected: Any, s: Any, y: Any) -> list[Any]:
     """What a Hessian gains and loses, squared, to give y for s where it gave `expected`."""
-    return [v / (s * v).sum(-1, keepdims=True) ** 0.5 for v in (y, expected)]
+    return [v / inner(s, v)[:, None] ** 0.5 for v in (y, expected)]
 
 
-@member_by_member
-def _step(hessian: Array, point: Point, breakpoints: Breakpoints, guess: Array) -> Step:
-    def solve(free: Array, vector: Array) -> tuple[Array, int]:
-        on_face = jnp.where(free[:, None] & free, hessian, jnp.eye(free.size, dtype=vector.dtype))
-        return cho_solve((lax.linalg.cholesky(on_face, symmetrize_input=False), True), vector), 0
-
-    model = active_set.Quadratic(partial(dot, b=hessian), solve, 20 + 3 * guess.size, shortenings=3)
-    return active_set.step(model, point, breakpoints, guess)
-
-
-def damped(hessian: Array, damping: Array | float) -> Array:
-    """A coordinate with no curvature at all, such as a pinned one, gets a plain gradient step."""
-    diagonal = jnp.diagonal(hessian)
-    return hessian + jnp.diag(jnp.where(diagonal > 0, damping * diagonal, 1))
-
-
-@member_by_member
-def flat_parts(hessian: Array, damping: Array, vectors: Array, possible: Array) -> Array:
-    """Their parts along which the damping outweighs the curvature. Newton steps miss those."""
-
-    def filtered(vectors: Array) -> Array:
-        matrix = damped(hessian, damping)
-        factor = cho_factor(matrix)
-        for _ in range(2):  # Once lets through a trace of the other directions.
-            vectors = cho_solve(factor, (jnp.diagonal(matrix - hessian) * vectors).T).T
-        return vectors
-
-    return lax.cond(possible, filtered, jnp.zeros_like, vectors)
-
-
-def convexified(hessian: Any, free: Any, floor: float = 0.0) -> Any:
-    """The Hessian with its negative curvature mirrored, so that steps run away from saddles.
+def convexified(hessians: Any, free: Any, floor: float = 0.0) -> Any:
+    """The Hessians with their negative curvature mirrored, so that steps run away from saddles.
 
     Coordinates that are held at 0 or a bound are left out: at an optimum they alone may curve
     downwards, and mirroring them with the others would spoil Newton's convergence.
     No eigenvalue is left below `floor` times the size of the most negative one.
     """
-    xp = hessian.__array_namespace__()
-    size = abs(xp.linalg.diagonal(hessian)) ** 0.5
-    scale, itself = size[..., None] * size[..., None, :], xp.eye(size.shape[-1], dtype=bool)
-    scaled = hessian / scale
-    coupled = (free[..., None] & free[..., None, :] | itself) & xp.isfinite(scaled)
-    absolute: Any = partial(_absolute, floor=floor)
-    absolute = member_by_member(absolute) if xp is jnp else absolute
-    return scale * absolute(xp.where(coupled, scaled, 0))
+    xp = hessians.__array_namespace__()
+    size = abs(xp.linalg.diagonal(hessians)) ** 0.5
+    scale, itself = size[..., None] * size[:, None], xp.eye(size.shape[-1], dtype=bool)
+    scaled = hessians / scale
+    coupled = (free[..., None] & free[:, None] | itself) & xp.isfinite(scaled)
+    return scale * for_each_member(partial(_absolute, floor=floor), xp.where(coupled, scaled, 0))
 
 
 def _absolute(matrix: Any, floor: Any) -> Any:

@@ -16,7 +16,6 @@ from jax import Array, lax
 from geolr_jax.geometry import norm
 from geolr_jax.objectives import weighted
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems.orthants import Breakpoints
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
 from geolr_jax.programs import Computation, Keyed
@@ -130,7 +129,7 @@ def _objective(problem: Problem, rows: Rows, theta: Array, signs: Array) -> Arra
     theta = problem.feasible(theta)
     penalty = Penalty(l2=problem.l2)(theta) + jnp.sum(problem.l1 * signs * theta)
     share = rows.weight.sum() / problem.moments.total
-    return problem.scoring.mean_loss(problem.scores(theta, rows), rows) + share * penalty
+    return problem.mean_loss(problem.scores(theta, rows), rows) + share * penalty
 
 
 def _l1(problem: Problem, theta: Array) -> Array:
@@ -162,7 +161,7 @@ def _epoch(
     problem: Problem, data: Dataset, training: Training, max_steps: Array, plan: Plan
 ) -> Training:
     train, optimizer = data[0], optax.with_extra_args_support(plan.optimizer(training.rate))
-    breakpoints = Breakpoints.of(problem)._replace(l1=_l1(problem, training.theta))
+    breakpoints = problem.breakpoints._replace(l1=_l1(problem, training.theta))
     orthant = breakpoints.orthant(training.theta, training.gradient).holding(
         problem.scaling.gain == 0, 0
     )

@@ -15,14 +15,17 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.dense import Dense
 from geolr_jax.operators.origins import typical_row
 from geolr_jax.penalties import Penalty
+from geolr_jax.problems.oracle import Oracle
+from geolr_jax.problems.passes import Powers, TracedOperator
 from geolr_jax.problems.problem import Problem
-from geolr_jax.problems.rows import Rows
+from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.problems.scaling import Restrictions, Scaling
 from geolr_jax.programs import BUILT_IN_FUNCTIONS, LARGE, compiled, keyed_loss
 from geolr_jax.settings import numpy_promotion
 from geolr_jax.solvers import divergence, implicit, outer_loop, starts
 from geolr_jax.solvers.state import MAX_STEPS, TOL, Limits, State
 from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
+from geolr_jax.trees import repeat, take
 
 
 class Solution(NamedTuple):
@@ -87,7 +90,8 @@ def _solve(inputs: Any, max_steps: Array, fit_intercept: bool, dtype: Any) -> So
     weight = jnp.ones_like(signs) if weight is None else weight
     origin, labels = lax.stop_gradient(typical_row(X, weight)), (signs > 0).astype(jnp.int8)
     rows = Rows(Dense(jnp.ravel(X), origin, labels.size), labels, weight)
-    moments = rows.moments()
+    powers = TracedOperator(rows).read(Powers(2), jnp.zeros(1, int), ((), None), in_float32=False)
+    moments = Moments.of(*take(powers, 0))
     measured, unit = lax.stop_gradient(moments), jnp.ones_like(origin)
     scaling = Scaling.of(measured, origin, loss, fit_intercept, unit, Restrictions())
     problem = Problem(rows, measured, scaling, loss, penalty)
@@ -111,24 +115,23 @@ def _solve(inputs: Any, max_steps: Array, fit_intercept: bool, dtype: Any) -> So
 
 
 def _search(problem: Problem, limits: Limits, direct: bool, valid: Array) -> State:
-    loss, scaling, one_class = problem.loss, problem.scaling, jnp.any(problem.moments.shares == 0)
+    oracle, loss, one_class = problem.oracle(), problem.loss, jnp.any(problem.moments.shares == 0)
 
-    def advance(state: State) -> State:
-        state = outer_loop.advance(problem, state, limits, direct)
+    def advance(oracle: Oracle, state: State) -> State:
+        state = outer_loop.advance(oracle, state, limits, direct)
         # Only an examination of the rows can settle a doubt, and that runs on the host.
         status = jnp.where(state.status == DOUBTED, Status.UNDECIDED.code, state.status)
         return state._replace(status=status)
 
-    def finish(state: State) -> State:
-        status = jnp.where(one_class, Status.ONE_CLASS.code, state.status)
-        state = state._replace(status=jnp.where(valid, status, Status.INVALID.code))
-        state = lax.while_loop(lambda state: state.status == RUNNING, advance, state)
-        if not divergence.may_be_bottomless(loss):
-            return state
-        falls = valid & ~one_class & divergence.falls_for_ever(problem, state.theta)
-        return state._replace(status=jnp.where(falls, Status.UNBOUNDED.code, state.status))
-
     if loss.unit_normal or not loss.convex:
-        states = jax.vmap(finish)(starts.candidates(problem, direct))
-        return jax.tree.map(lambda leaf: leaf[starts.best(states)], states)
-    return finish(State.at(scaling.rest, scaling, problem.rows.weight.size, loss, problem.penalty))
+        state = take(starts.candidates(oracle, direct), 0)
+        oracle = starts.for_each_start(oracle, len(state.theta))
+    else:
+        state = State.at(oracle.scaling.rest, oracle.scaling, oracle.operator.n, loss, oracle.loose)
+    status = jnp.where(one_class, Status.ONE_CLASS.code, state.status)
+    state = state._replace(status=jnp.where(valid, status, Status.INVALID.code))
+    state = repeat(advance, lambda _, state: state.status == RUNNING, oracle, state)
+    if divergence.may_be_bottomless(loss):
+        falls = valid & ~one_class & divergence.falls_for_ever(oracle, state.theta)
+        state = state._replace(status=jnp.where(falls, Status.UNBOUNDED.code, state.status))
+    return take(state, starts.best(state))

@@ -11,7 +11,7 @@ import numpy as np
 
 from geolr_jax.problems.derivatives import Derivatives
 from geolr_jax.problems.oracle import Oracle, trials
-from geolr_jax.solvers import descent, newton_steps
+from geolr_jax.solvers import descent, newton
 from geolr_jax.solvers.descent import Iterate, Method, is_near
 from geolr_jax.solvers.exact_newton import MOST_CHECKS, NEAR, Outcome
 from geolr_jax.solvers.hessians import HELD_CELLS, Hessians
@@ -102,7 +102,7 @@ def _checked(
             matrices = Hessians.of(
                 part, sampled.hessians, plan.in_float32, sampled.which[places[asked]]
             )
-            step = newton_steps.unconfined(part, matrices, point)
+            step = newton.unconfined(part, matrices, point)
             settled = abs(step.direction).max(axis=1) <= SETTLED
             holds[asked] = is_near(step.gap, point.value, tol) & settled
         proven[places] = holds & np.isfinite(value)

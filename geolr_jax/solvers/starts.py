@@ -1,65 +1,72 @@
-"""Where a fit starts. With local optima about, it starts from several planes."""
+"""Where a fit starts. With local optima about, it starts from several planes.
 
-from functools import partial
+Arrays of starts have the axes (members, starts) first.
+"""
+
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
 
 from geolr_jax.losses import MarginLoss
-from geolr_jax.operators.blocks import dot
-from geolr_jax.problems.problem import Problem
+from geolr_jax.operators.blocks import inner
+from geolr_jax.problems.derivatives import losses_at, on_grid
+from geolr_jax.problems.oracle import Oracle
+from geolr_jax.problems.passes import Job
 from geolr_jax.problems.rows import Rows
-from geolr_jax.solvers.discriminants import Discriminant, of_all_rows, of_near_rows
+from geolr_jax.problems.scaling import Scaling
+from geolr_jax.solvers.discriminants import Discriminant, of_all_and_near_rows
+from geolr_jax.solvers.divergence import PROBES
 from geolr_jax.solvers.outer_loop import NARROWING
 from geolr_jax.solvers.state import Precision, State
 from geolr_jax.solvers.status import Status
-from geolr_jax.trees import choose
+from geolr_jax.trees import choose, repeat, take
 
-PROBES = [2.0**power for power in range(-40, 41)]
+# For a free normal: the spread of a start's scores, in units of the loss's own width.
+FISHER_SPREAD, BULK_SPREAD, RANDOM_SPREAD = 0.5, 2.0, 6.0
+LEAST_VARIANCE = 0.05  # Of the scores within the classes, as a share of that of all.
 SINGLE_COLUMNS = 2
 SHORTLIST = 64  # Columns whose loss is measured, to choose those.
-# Each start's first width, as a share of its scores' spread. Wide ones see past local optima, and
-# narrow ones keep the intercept from running away when a class is rare.
+# For a unit normal: each start's first width, as a share of its scores' spread. Wide ones see past
+# local optima, and narrow ones keep the intercept from running away when a class is rare.
 FIRST_WIDTHS = (0.5, 0.5, 0.125, 0.5, 0.25, 0.25)
+FAR = 64  # Widths. Beyond them a sigmoid is constant to rounding.
+SHIFTS = (*np.linspace(-4, 4, 17), -FAR, FAR)  # Of the intercept, in spreads of the scores.
+LEVELS = 3  # Of width, each narrower than the last.
 NEAR = 0.05  # Of the leader's length: a start this close is on its way to the same optimum.
 SETTLING = 1e-6  # Of the objective: a start with this gap will not overtake.
-FAR = 64  # Widths. Beyond them a sigmoid is constant to rounding.
 
 
-def candidates(problem: Problem, direct: bool) -> State:
-    """A batch of fits, of which `best` picks one once they have all ended."""
-    if not problem.loss.unit_normal:
-        return evaluated(problem, _free_starts(problem, direct))
-    if problem.loss.linear:
-        gradient = problem.evaluate(jnp.zeros_like(problem.scaling.gain)).gradient
-        state = evaluated(problem, linear_optimum(problem, gradient)[None])
-        return state._replace(status=jnp.full_like(state.status, Status.CONVERGED.code))
+def candidates(oracle: Oracle, direct: bool) -> State:
+    """Fits to run in the outer loop, of which `best` picks one once they have all ended."""
+    if not oracle.loss.unit_normal:
+        return evaluated(oracle, of_free_normal(oracle, 0, direct))
+    if not oracle.loss.linear:
+        return _of_unit_normal(oracle, direct)
+    gradient = oracle.evaluate(0 * oracle.l2).gradient
+    state = evaluated(oracle, linear_optimum(oracle.scaling, oracle.l1, gradient)[:, None])
+    return state._replace(status=0 * state.status + Status.CONVERGED.code)
 
-    everything, bulk = of_all_rows(problem, direct), of_near_rows(problem, direct)
-    per_unit = _inverse(problem.scaling.metric[:-1])
-    columns = _best_columns(problem, bulk)
-    of_distance = everything.gap * per_unit**2
-    normals = jnp.vstack([everything.fisher, bulk.fisher, bulk.fisher, of_distance, columns])
-    normals = normals.clip(problem.scaling.lower[:-1], problem.scaling.upper[:-1])
-    normals = jnp.where(jnp.any(normals != 0, axis=1, keepdims=True), normals, columns[0])
-    intercepts = -dot(normals, bulk.midpoint) * problem.scaling.gain[-1]
-    thetas = jax.vmap(problem.feasible)(jnp.column_stack([normals, intercepts]))
 
-    width = own_width(problem.loss, thetas.dtype)
-    spreads = jax.vmap(bulk.spread)(thetas[:, :-1])
-    spreads = jnp.where(spreads > 0, spreads, width)
-    blurs = jnp.array(FIRST_WIDTHS, thetas.dtype) * spreads / width
-    thetas, blur = jax.vmap(partial(_placed, problem))(thetas, spreads, blurs)
-    limit = _beyond_every_row(
-        problem, choose(problem.penalty.l1 > 0, thetas[-SINGLE_COLUMNS], thetas[0]), width
-    )
-    states = evaluated(problem, jnp.vstack([thetas, limit]), jnp.append(blur, 1))
-    return states._replace(
-        status=states.status.at[-1].set(Status.UNBOUNDED.code),
-        value=states.value.at[-1].add(jnp.where(problem.scaling.gain[-1] > 0, 0, jnp.inf)),
-    )
+def evaluated(oracle: Oracle, thetas: Any, blur: Any = 1.0) -> State:
+    each = for_each_start(oracle, thetas.shape[1])
+    point = each.evaluate(thetas.reshape(-1, thetas.shape[-1]))
+    state = State.at(point.theta, each.scaling, each.operator.n, each.loss, each.loose)
+    state = by_member(state._replace(value=point.value), len(thetas))
+    return state._replace(blur=state.blur * blur)
+
+
+def for_each_start(oracle: Oracle, count: int) -> Oracle:
+    """The batch in which each member appears so many times in a row."""
+    return take(oracle, np.arange(len(oracle.l2)).repeat(count))
+
+
+def by_member[T](flat: T, members: int) -> T:
+    return jax.tree.map(lambda x: x.reshape(members, len(x) // members, *x.shape[1:]), flat)
+
+
+def flattened[T](starts: T) -> T:
+    return jax.tree.map(lambda x: x.reshape(len(x) * x.shape[1], *x.shape[2:]), starts)
 
 
 def best(states: State) -> Any:
@@ -81,102 +88,150 @@ def contending(states: State) -> Any:
     return leads | xp.isinf(states.value) | ~(follows | settles)
 
 
-def own_width(loss: MarginLoss, dtype: Any) -> Array:
-    return width_by_slopes(loss.slope(jnp.array([0, *PROBES], dtype)))
+def of_free_normal(oracle: Oracle, pairs: int, direct: bool = True) -> Any:
+    """Three of Fisher's planes, and so many fixed random directions, each taken both ways.
+
+    A clump of outliers is then on the wrong side of one, where a bounded loss gives it up.
+    """
+    xp, (members, size) = oracle.l2.__array_namespace__(), oracle.l2.shape
+    everything, bulk = of_all_and_near_rows(oracle, direct)
+    of_all, of_bulk = (
+        each.through_midpoint(each.fisher / each.spread(each.fisher)[:, None])
+        for each in (everything, bulk)
+    )
+    fishers = [FISHER_SPREAD * of_all, BULK_SPREAD * of_bulk, _log_odds(bulk, of_bulk)]
+    random = np.random.default_rng(0).normal(size=(pairs, size)) * RANDOM_SPREAD / np.sqrt(size)
+    both_ways = xp.asarray(np.tile(np.vstack([random, -random]), (members, 1, 1)), of_all.dtype)
+    ways = xp.concat([xp.stack(fishers, axis=1), both_ways], axis=1)
+    ways = xp.nan_to_num(ways * _own_width(oracle)[:, None, None], posinf=0, neginf=0)
+    scaling = take(oracle.scaling, np.s_[:, None])
+    return (scaling.rest + ways * (scaling.gain > 0)).clip(scaling.lower, scaling.upper)
 
 
-def width_by_slopes(slopes: Any) -> Any:
-    """The margin by which a loss's slope has changed by a fifth, from those at 0 and `PROBES`."""
-    xp, at_zero = slopes.__array_namespace__(), slopes[..., :1]
-    changed = abs(slopes[..., 1:] - at_zero) > abs(at_zero) / 5
-    first = xp.asarray(PROBES, slopes.dtype)[changed.argmax(-1)]
-    return xp.where(changed.any(-1) & ~changed[..., 0], first, 1)
+def _log_odds(discriminant: Discriminant, fisher: Any) -> Any:
+    """Fisher's plane, scaled and moved to give the log-odds of two Gaussian classes.
+
+    With a rare class, a bounded loss would give that class up from any flatter start.
+    """
+    xp, (negative, positive) = fisher.__array_namespace__(), discriminant.shares.T
+    gap = inner(fisher, discriminant.gap)
+    within = xp.maximum(1 - negative * positive * gap**2, LEAST_VARIANCE)
+    return _shifted(fisher * (gap / within)[:, None], xp.log(positive / negative))
 
 
-def _total_loss(problem: Problem, margins: Array, weight: Array) -> Array:
-    """Roughly, in float32: it only ranks starts."""
-    losses = problem.loss.astype(jnp.float32)(margins.astype(jnp.float32))
-    share = (weight / problem.moments.total).astype(losses.dtype)
-    return dot(jnp.where(weight > 0, losses, 0), share)
+def _own_width(oracle: Oracle) -> Any:
+    """The margin by which the loss's slope has changed by a fifth."""
+    slopes = on_grid(oracle.loss, PROBES, oracle.total)[1]
+    xp, at_zero = slopes.__array_namespace__(), slopes[:, :1]
+    changed = abs(slopes[:, 1:] - at_zero) > abs(at_zero) / 5
+    first = xp.asarray(PROBES[1:], slopes.dtype)[changed.argmax(-1)]
+    return xp.where(changed.any(-1) & ~changed[:, 0], first, 1)
 
 
-def _inverse(values: Array) -> Array:
-    return jnp.where(values > 0, 1 / values, 0)
+def _shifted(theta: Any, shift: Any) -> Any:
+    xp, size = theta.__array_namespace__(), theta.shape[-1]
+    return theta + xp.where(xp.arange(size) == size - 1, shift[..., None], 0)
 
 
-def _free_starts(problem: Problem, direct: bool) -> Array:
-    """Rest, from where far rows pull as hard as under log-loss, and a plane that ignores them."""
-    bulk, rest = of_near_rows(problem, direct), problem.scaling.rest
-    theta = jnp.append(bulk.fisher, -dot(bulk.fisher, bulk.midpoint) * problem.scaling.gain[-1])
-    theta *= 2 * own_width(problem.loss, theta.dtype) * _inverse(bulk.spread(bulk.fisher))
-    return jnp.stack([rest, rest + theta])
+def _inverse(values: Any) -> Any:
+    return values.__array_namespace__().where(values > 0, 1 / values, 0)
 
 
-def linear_optimum(problem: Problem, gradient: Array) -> Array:
+def linear_optimum(scaling: Scaling, l1: Any, gradient: Any) -> Any:
     """Straight downhill, shrunk by L1. If L1 leaves nothing, along the best column."""
-    scaling, per_unit = problem.scaling, _inverse(problem.scaling.metric)
+    xp, per_unit = gradient.__array_namespace__(), _inverse(scaling.metric)
     pull = -gradient * per_unit
-    up = jnp.where((per_unit > 0) & (scaling.upper > 0), pull, -jnp.inf)
-    down = jnp.where((per_unit > 0) & (scaling.lower < 0), -pull, -jnp.inf)
-    worth = jnp.maximum(up, down) - problem.penalty.l1 * scaling.factor
-    size = jnp.where(worth.max() > 0, worth.clip(0), jnp.arange(pull.size) == jnp.argmax(worth))
-    return jnp.where(up >= down, size, -size) * per_unit
+    up = xp.where((per_unit > 0) & (scaling.upper > 0), pull, -xp.inf)
+    down = xp.where((per_unit > 0) & (scaling.lower < 0), -pull, -xp.inf)
+    worth = xp.maximum(up, down) - l1 * per_unit
+    is_best = xp.arange(pull.shape[-1]) == xp.argmax(worth, axis=-1, keepdims=True)
+    size = xp.where(worth.max(axis=-1, keepdims=True) > 0, worth.clip(0), is_best)
+    return xp.where(up >= down, size, -size) * per_unit
 
 
-def _best_columns(problem: Problem, discriminant: Discriminant) -> Array:
-    """The axes, either way round, with the least loss."""
-    scaling, per_unit = problem.scaling, _inverse(problem.scaling.metric[:-1])
-    d = per_unit.size
-    rises, falls = (
-        (per_unit > 0) & (scaling.upper[:-1] > 0),
-        (per_unit > 0) & (scaling.lower[:-1] < 0),
+def _of_unit_normal(oracle: Oracle, direct: bool) -> State:
+    """Six planes, and last the limit of an infinite intercept, which needs no descent."""
+    xp, scaling, count = oracle.l2.__array_namespace__(), oracle.scaling, len(FIRST_WIDTHS)
+    (everything, bulk), width = of_all_and_near_rows(oracle, direct), _own_width(oracle)
+    columns = _best_columns(oracle, bulk)
+    of_distance = everything.gap * _inverse(scaling.metric) ** 2
+    normals = xp.stack([everything.fisher, bulk.fisher, bulk.fisher, of_distance, *columns])
+    normals = normals.clip(scaling.lower, scaling.upper)
+    normals = xp.where((normals != 0).any(axis=-1, keepdims=True), normals, columns[0])
+    thetas = oracle.feasible(bulk.through_midpoint(normals))
+
+    spreads = bulk.spread(thetas)
+    spreads = xp.where(spreads > 0, spreads, width).T
+    blurs = xp.asarray(FIRST_WIDTHS, width.dtype) * spreads / width[:, None]
+    given = flattened((thetas.swapaxes(0, 1), spreads, blurs))
+    thetas, blurs = by_member(_placed(for_each_start(oracle, count), *given), len(width))
+
+    along = choose(oracle.l1.any(axis=1), thetas[:, -SINGLE_COLUMNS], thetas[:, 0])
+    (reach,) = oracle.largest(_size, None, along)
+    majority = xp.where(everything.shares[:, 1] > everything.shares[:, 0], 1, -1)
+    limit = _shifted(along, majority * (reach + FAR * width))
+    thetas = xp.concat([thetas, limit[:, None]], axis=1)
+    states = evaluated(oracle, thetas, xp.concat([blurs, xp.ones_like(blurs[:, :1])], axis=1))
+    is_limit = xp.arange(count + 1) == count
+    return states._replace(
+        status=xp.where(is_limit, Status.UNBOUNDED.code, states.status),
+        value=xp.where(is_limit & ~oracle.moving[:, -1:], xp.inf, states.value),
     )
-    _, listed = lax.top_k(
-        jnp.where(rises | falls, jnp.abs(discriminant.gap), -1), min(d, SHORTLIST)
-    )
-    axes = jax.nn.one_hot(listed, d, dtype=per_unit.dtype)
-    thetas = jnp.column_stack([axes, -discriminant.midpoint[listed]]) * per_unit[listed, None]
-
-    def summarize(rows: Rows) -> Array:
-        margins = rows.signs * jax.vmap(problem.scores, (0, None))(thetas, rows)
-        return jnp.stack([_total_loss(problem, way * margins, rows.weight) for way in (1, -1)])
-
-    losses = problem.rows.reduce(summarize, jnp.zeros((2, listed.size), per_unit.dtype))
-    allowed = jnp.stack([rises, falls])[:, listed].ravel()
-    _, chosen = lax.top_k(jnp.where(allowed, -losses.ravel(), -jnp.inf), SINGLE_COLUMNS)
-    return jnp.vstack([axes, -axes])[jnp.where(allowed[chosen], chosen, chosen[0])]
 
 
-def _placed(problem: Problem, theta: Array, spread: Array, blur: Array) -> tuple[Array, Array]:
+def _size(_: None, margins: Any) -> Any:
+    return [abs(margins)]
+
+
+def _best_columns(oracle: Oracle, discriminant: Discriminant) -> Any:
+    """The axes, either way round, with the least loss: (axes, members, size)."""
+    xp, scaling, size = oracle.l2.__array_namespace__(), oracle.scaling, oracle.l2.shape[1]
+    rises, falls = (scaling.metric > 0) & xp.stack([scaling.upper > 0, scaling.lower < 0])
+    merit = xp.where(rises | falls, abs(discriminant.gap), -1)
+    listed = xp.argsort(-merit, axis=1, stable=True)[:, : min(size - 1, SHORTLIST)]
+    axes = (listed.T[..., None] == xp.arange(size)) * _inverse(scaling.metric)
+    axes = xp.concat([axes, -axes])
+    allowed = xp.concat([xp.take_along_axis(way, listed, axis=1) for way in (rises, falls)], axis=1)
+    losses = xp.where(allowed, _total_losses(oracle, discriminant.through_midpoint(axes)), xp.inf)
+    chosen = xp.argsort(losses, axis=1, stable=True)[:, :SINGLE_COLUMNS]
+    chosen = xp.where(xp.take_along_axis(allowed, chosen, axis=1), chosen, chosen[:, :1])
+    return xp.take_along_axis(axes, chosen.T[..., None], axis=0)
+
+
+def _placed(oracle: Oracle, theta: Any, spread: Any, blur: Any) -> tuple[Any, Any]:
     """The best intercept on a grid, and a blur narrow enough for it to beat an infinite one.
 
     Descent from there cannot collapse to that limit, as it otherwise does when a class is rare.
     """
-    blurs = blur / NARROWING ** jnp.arange(3, dtype=theta.dtype)
-    finite = jnp.linspace(-4, 4, 17, dtype=theta.dtype)
-    shifts = jnp.append(finite, jnp.array([-FAR, FAR])) * spread * problem.scaling.gain[-1]
+    xp = theta.__array_namespace__()
 
-    def summarize(rows: Rows) -> Array:
-        margins = rows.signs * (problem.scores(theta, rows) + shifts[:, None])
-        return _total_loss(problem, margins / blurs[:, None, None], rows.weight)
+    def narrowed(fixed: Any, now: Any) -> Any:
+        (oracle, theta, unit), blur, level = fixed, now[1] / NARROWING, now[3] + 1
+        shifts = xp.asarray(SHIFTS, theta.dtype)
+        losses = _total_losses(oracle, _shifted(theta, shifts[:, None] * unit) / blur[:, None])
+        finite, limits = losses[:, :-2], losses[:, -2:]
+        beats = (finite.min(axis=1) < 0.99 * limits.min(axis=1)) | (unit == 0)
+        return shifts[finite.argmin(axis=1)] * unit, blur, ~beats & (level < LEVELS), level
 
-    losses = problem.rows.reduce(summarize, jnp.zeros((blurs.size, shifts.size), theta.dtype))
-    losses, limits = losses[:, :-2], losses[:, -2:]
-    beats = (losses.min(1) < 0.99 * limits.min(1)) | (problem.scaling.gain[-1] == 0)
-    level = jnp.argmax(beats.at[-1].set(True))
-    return theta.at[-1].add(shifts[jnp.argmin(losses[level])]), blurs[level]
-
-
-def _beyond_every_row(problem: Problem, theta: Array, width: Array) -> Array:
-    """The limit of an infinite intercept: a plane with every row far on the majority's side."""
-    reach = problem.largest(lambda margins, _: jnp.abs(margins), theta)
-    majority = jnp.where(problem.moments.shares[1] > problem.moments.shares[0], 1, -1)
-    return theta.at[-1].add(majority * (reach + FAR * width))
+    fixed = oracle, theta, spread * oracle.scaling.gain[:, -1]
+    start = 0 * blur, blur * NARROWING, oracle.samples >= 0, 0 * oracle.samples
+    shift, blur, *_ = repeat(narrowed, lambda _, now: now[2], fixed, start)
+    return _shifted(theta, shift), blur
 
 
-def evaluated(problem: Problem, thetas: Array, blur: Array | float = 1.0) -> State:
-    points = jax.vmap(problem.evaluate)(thetas)
-    state = State.at(
-        points.theta, problem.scaling, problem.rows.weight.size, problem.loss, problem.penalty, blur
-    )
-    return state._replace(value=points.value)
+def _total_losses(oracle: Oracle, thetas: Any) -> Any:
+    """For θ of the shape (planes, members, size): (members, planes). It only ranks starts."""
+    coefficients = oracle.scaling.coefficients(thetas).swapaxes(0, 1)
+    return oracle.read(_TOTAL_LOSSES, oracle.loss, coefficients, oracle.total)[0]
+
+
+def _rough_losses(rows: Rows, loss: MarginLoss, coefficients: Any, total: Any) -> Any:
+    """In float32. The planes go end to end, so that their number changes no program."""
+    margins = rows.signs[:, None] * rows.X.times(coefficients)
+    xp, share = margins.__array_namespace__(), (rows.weight / total[:, None])[:, None]
+    line = xp.where(share > 0, margins, 0).astype(xp.float32).reshape(len(margins), -1)
+    losses = losses_at(loss, line)
+    return [inner(losses.reshape(margins.shape), share.astype(xp.float32))]
+
+
+_TOTAL_LOSSES = Job(_rough_losses)

@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 from geolr_jax.losses import MarginLoss
-from geolr_jax.penalties import Penalty
 from geolr_jax.problems.scaling import Scaling
-from geolr_jax.solvers.kinks import FIRST_ROUNDING
+from geolr_jax.solvers.multipliers import FIRST_ROUNDING
 from geolr_jax.solvers.status import RUNNING, Status
 
 TOL = 1e-10
@@ -61,20 +60,12 @@ class State(NamedTuple):
     blurred: Any  # It is singular only for want of digits.
 
     @classmethod
-    def at(
-        cls,
-        theta: Any,
-        scaling: Scaling,
-        rows: int,
-        loss: MarginLoss,
-        penalty: Penalty,
-        blur: Any = 1.0,
-    ) -> "State":
-        """A fit that starts at θ. Takes NumPy or JAX arrays, and batches of them."""
+    def at(cls, theta: Any, scaling: Scaling, rows: int, loss: MarginLoss, loose: Any) -> "State":
+        """Fits that start at θ, with these weights free to run to infinity."""
         xp = theta.__array_namespace__()
         zero = xp.zeros_like(theta[..., 0])
         count = zero.astype(xp.int32)
-        bounded = ~scaling.loose(penalty).any(axis=-1) | loss.unit_normal
+        bounded = ~loose.any(axis=-1) | loss.unit_normal
         return cls(
             theta=theta,
             value=zero + xp.inf,
@@ -82,7 +73,7 @@ class State(NamedTuple):
             status=count + RUNNING,
             steps=count,
             products=count,
-            blur=zero + blur,
+            blur=zero + 1,
             rounding=zero + (0 if loss.smooth else FIRST_ROUNDING),
             multipliers=zero[..., None]
             + xp.full(0 if loss.smooth else rows, 0.5, dtype=zero.dtype),

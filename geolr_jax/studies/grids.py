@@ -19,7 +19,7 @@ from geolr_jax.inputs.options import Options, require_count
 from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.out_of_core import hosts_of, parts
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems.derivatives import elementwise
+from geolr_jax.problems.rowwise import elementwise
 from geolr_jax.studies.scales import Scales
 from geolr_jax.trees import take
 
@@ -139,7 +139,7 @@ def _strongest_urge(batch: Batch) -> np.ndarray:
     with batch.placement.opened():
         engine, members = Engine(batch), np.arange(len(batch))
         state = engine.starting(members, plane)
-        found = violations(engine, members, state, engine.wide_width(members.size))
+        found = violations(engine, members, state)
     return np.where(np.isfinite(found), found, 0).max(axis=1)
 
 
