@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
 import scipy.sparse
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
@@ -97,6 +98,20 @@ def test_no_weaker_l1_leaves_as_few_weights(data, loss, options, fewest):
     arguments = {"X": data[0], "y": data[1], "loss": loss} | options
     path = geo.path(**arguments, grid_size=9, grid_depth=0.97**8)
     assert path.nonzeros[0] == fewest < path.nonzeros[1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_hinge_under_l1_has_the_zeros_of_its_linear_programme(seed):
+    """With unequal classes, rows on the kink hold a weight at 0 too, so it only tends to 0."""
+    rng, n, d = np.random.default_rng(seed), 150, 5
+    X = rng.normal(size=(n, d))
+    y = X @ rng.normal(size=d) / 2 + rng.logistic(size=n) > 1.5
+    A = (2.0 * y - 1)[:, None] * np.column_stack([X, -X, np.ones(n), -np.ones(n)])
+    for fit in geo.fit_many(X, y, "hinge", l1=np.geomspace(0.3, 0.003, 25)):
+        costs = np.r_[np.full(2 * d, fit.l1), 0, 0, np.full(n, 1 / n)]
+        best = scipy.optimize.linprog(costs, -np.hstack([A, np.eye(n)]), -np.ones(n))
+        assert fit.objective == pytest.approx(best.fun, rel=1e-9)
+        assert_array_equal(fit.coef != 0, abs(best.x[:d] - best.x[d : 2 * d]) > 1e-9)
 
 
 @pytest.mark.parametrize(

@@ -183,8 +183,7 @@ class Engine(ScaledBatch):
             return 1
         if not direct:
             scratch, flops = 800 * p, 16 * self.batch.data.features.values.size * p / (self.d + 1)
-        # From a disk, a pass costs the same for few members as for many.
-        work = math.inf if self.streamed else pace * CHUNK_FLOPS / (flops + 1)
+        work = pace * CHUNK_FLOPS / (flops + 1)
         most = min(64 * pace**2, max(64, 2 * count), self._most(scratch), work)
         most = max(1, _power_of_two(most + 1) // 2)
         return 1 if count == 1 else min(most, 8) if count <= 8 else most

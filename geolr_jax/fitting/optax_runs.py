@@ -65,20 +65,24 @@ def descend(engine: Engine, members: np.ndarray, regime: Regime) -> Descent:
     share = members.size if members.size <= 16 else -(-members.size // engine.placement.workers)
     width, held_out = engine.wide_width(share), _held_out(regime, engine)
     per_check, per_call = (_epochs(engine, count) for count in (4, max(4, width)))
-    plan = (Plan(optimizers.keyed(regime.optimizer, engine.size), regime.batch_size, per_call),)
+    plan = Plan(optimizers.keyed(regime.optimizer, engine.size), regime.batch_size, per_call)
     max_steps = np.int32(min(options.max_steps, NEVER))
     shared = held_out, max_steps, np.int32(regime.patience)
 
-    each = scaling, scaling.coordinates(start, origin), regime.rates[members], regime.seeds[members]
-    training = engine.map(_begin, members, each, (held_out,), plan, width=width)
+    def run(places: np.ndarray, training: Training, epochs: int) -> tuple[Training, Record]:
+        each, counts = take((scaling, training), places), (*shared, np.int32(epochs))
+        return engine.map(_run, members[places], each, counts, (plan,), width=width)
+
+    theta = optimizers.retracted(batch.loss, scaling.coordinates(start, origin))
+    training = optimizers.begin(theta, regime.rates[members], regime.seeds[members], plan)
+    training, _ = run(np.arange(members.size), training, 1)
     records = [take(training.now, np.s_[:, None])]
     status, checked = np.full(members.size, RUNNING), np.full(members.size, np.inf)
     optimum, done = engine.starting(members), 0.0
     while (running := np.flatnonzero(status == RUNNING)).size:
         before, recent = training.best.value, []
         for _ in range(per_check // per_call):
-            each = take((scaling, training), running)
-            moved, record = engine.map(_run, members[running], each, shared, plan, width=width)
+            moved, record = run(running, training, per_call)
             training = put(training, running, moved)
             held = take(training.now, np.arange(members.size)[:, None].repeat(per_call, 1))
             recent.append(put(held, running, record))
@@ -155,10 +159,6 @@ def _once_each(engine: Engine, members: np.ndarray, solve: Callable[..., Any]) -
     _, first, which = np.unique(problems, axis=0, return_index=True, return_inverse=True)
     engine = engine if first.size > 1 else engine.for_job(1)
     return take(solve(engine, members[first]), which.ravel())
-
-
-def _begin(problem: Problem, scaling: Scaling, *arguments: Any) -> Any:
-    return optimizers.begin(problem._replace(scaling=scaling), *arguments)
 
 
 def _run(problem: Problem, scaling: Scaling, *arguments: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Any X as the matrix that compiled programs read, on a job's devices."""
+"""An X in memory as the matrix that compiled programs read, on a job's devices."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,10 +8,9 @@ import numpy as np
 from geolr_jax.operators import dense, sparse
 from geolr_jax.operators.blocks import Matrix
 from geolr_jax.operators.containers import is_sparse
-from geolr_jax.operators.out_of_core import Resident, is_streamed, window
+from geolr_jax.operators.out_of_core import Resident, window
 from geolr_jax.operators.placements import Placement
 from geolr_jax.operators.sharded import Sharded, shards_of
-from geolr_jax.operators.streamed import Fetched
 
 DEVICE_BLOCK_ROWS = 2**16  # Smaller blocks would not repay an accelerator's kernel launches.
 
@@ -32,8 +31,6 @@ def staged(X: Any, origin: np.ndarray, padded_rows: int, placement: Placement) -
     block = device_block(placement, X.shape[-1])
 
     def of_rows(first: int, count: int) -> Any:
-        if is_streamed(X):
-            return Fetched.of(X, origin, first, count)
         if is_sparse(X):
             firsts = shards_of(X, placement)[0].first
             cells = max(X.indptr[firsts + count] - X.indptr[firsts]) + count * np.sum(origin != 0)
@@ -43,8 +40,6 @@ def staged(X: Any, origin: np.ndarray, padded_rows: int, placement: Placement) -
 
     if placement.by_rows:
         return Sharded.of(X, origin, placement, of_rows)
-    if is_streamed(X):
-        return of_rows(0, n)
     if is_sparse(X):
         return placement.put(sparse.packed(X, origin, padded_rows))
     if isinstance(X, Resident):

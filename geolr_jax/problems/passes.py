@@ -97,8 +97,8 @@ class Operator(ABC):
 
 
 def _picked(rows: Rows, samples: Any) -> Rows:
-    parts = [part if part is None or len(part) == 1 else part[samples] for part in rows[1:4]]
-    return Rows(rows.X, *parts, rows.row_data)
+    labels, weight, offset = (x if x is None or len(x) == 1 else x[samples] for x in rows[1:4])
+    return Rows(rows.X, labels, weight, offset, rows.row_data)
 
 
 class HostOperator(Operator):
@@ -128,7 +128,7 @@ class HostOperator(Operator):
     def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
         dtype, chosen = np.float32 if in_float32 else np.float64, samples
         if samples.size == self.samples and np.array_equal(samples, np.arange(samples.size)):
-            chosen = slice(None)  # type: ignore[assignment]
+            chosen = slice(None)
 
         def summarize(block: tuple[Rows, Any]) -> Any:
             (X, labels, weight, offset, _), (each, row_data) = _picked(block[0], chosen), given

@@ -1,5 +1,6 @@
 """One fit within a compiled program, where its objective can be differentiated in every input."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -61,12 +62,9 @@ class Problem(NamedTuple):
 
     def oracle(self) -> Oracle:
         """As a batch of one."""
-        rows, total = self.rows, self.moments.total
-        each = total, None, self.scaling, self.loss, self.l1, self.l2, self.present
-        kinks = None
+        rows, total, kinks = self.rows, self.moments.total, None
         if not self.loss.smooth and self.rounding is None:
             kinks = Kinks.of(as_batch(self.loss, jnp), total[None])
-        rounded = as_batch((self.rounding, rows.row_data), jnp)
-        return Oracle(
-            TracedOperator(rows), True, jnp.zeros(1, int), *as_batch(each, jnp), kinks, *rounded
-        )
+        each = 0, total, None, self.scaling, self.loss, self.l1, self.l2, self.present
+        oracle = Oracle(TracedOperator(rows), True, *each, None, self.rounding, rows.row_data)
+        return replace(as_batch(oracle, jnp), kinks=kinks)

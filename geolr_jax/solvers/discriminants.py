@@ -63,7 +63,7 @@ def _of(oracle: Oracle, moments: Moments, near: Any, direct: bool) -> Discrimina
     negative, positive = xp.concat([means, 0 * means[..., :1]], axis=-1) * gain
     gap, about_mean = positive - negative, scaling._replace(center=moments.mean, gain=gain)
     if direct:
-        matrices = about_mean.hessian(*oracle.read(_GRAM, *near), moments.total)
+        matrices = about_mean.hessian(oracle.read(_GRAM, *near)[0], moments.total)
         covariance = Curvature.of(matrices)
         fisher = Hessians.damped(matrices, SHRINKAGE).solve(gap[..., None])[..., 0]
     else:

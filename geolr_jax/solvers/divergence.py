@@ -6,6 +6,7 @@ raises some margins and lowers none, it RETURNs to the ridge's optimum, a well-d
 neither proof it is DOUBTED, and whoever runs it decides from the rows.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,7 +107,7 @@ def examine(
     )
     may_diverge |= flat & (not oracle.loss.convex)
     given = oracle, theta, step, flat_parts
-    signs = only_where(may_diverge, lambda given: _signs(*given, exact), given, (no,) * 6)
+    signs = only_where(may_diverge, partial(_signs, exact), given, (no,) * 6)
     return Evidence(settled, *signs, insatiable)
 
 
@@ -122,8 +123,9 @@ def _effects(each: Any, margins: Any, by_probe: Any, *gains: Any) -> Any:
     return *by_rows, *(x for gain in gains for x in (gain, -gain, unsaturated * abs(gain)))
 
 
-def _signs(oracle: Oracle, theta: Any, step: Any, flat_parts: Any, exact: bool) -> Any:
+def _signs(exact: bool, given: Any) -> Any:
     """The fields of `Evidence` from `escaped` to `abandoned`."""
+    oracle, theta, step, flat_parts = given
     xp, scaling, convex = theta.__array_namespace__(), oracle.scaling, oracle.loss.convex
     ways = xp.stack([theta, step, *xp.moveaxis(flat_parts, -1, 0)])
     ways = scaling.receding(ways, oracle.loose | (scaling.metric == 0))

@@ -151,9 +151,10 @@ def _lapack() -> Iterator[Any]:
         yield lapack
 
 
-def curve_upwards(oracle: Oracle, hessians: np.ndarray, among: np.ndarray) -> np.ndarray:
+def curve_upwards(oracle: Oracle, hessians: Any, among: Any) -> np.ndarray:
     """Whether each Hessian, with its ridge, is positive definite among these coordinates."""
-    faces = np.nan_to_num(hessians * (among[:, None] & among[..., None]), posinf=0, neginf=0)
+    coupled = among[:, None] & among[..., None]
+    faces = np.nan_to_num(hessians * coupled, posinf=0, neginf=0)
     faces += np.where(among, oracle.l2, 1)[..., None] * np.eye(among.shape[1])
     try:
         np.linalg.cholesky(faces)

@@ -74,7 +74,11 @@ def _updated(_: Oracle, matrices: Hessians, s: Any, y: Any, accepted: Any) -> He
     return choose(accepted & is_curved(s, y), updated, matrices)
 
 
-BY_OWN_BFGS = Method(lambda *given: step(*given, 20 + 3 * given[-1].shape[1]), _updated)
+def _thorough_step(oracle: Oracle, matrices: Hessians, point: Point, guess: Any) -> Step:
+    return step(oracle, matrices, point, guess, most_faces=20 + 3 * guess.shape[1])
+
+
+BY_OWN_BFGS = Method(_thorough_step, _updated)
 """The memory is each member's own `Hessians`, which BFGS updates keep current for a few steps."""
 
 

@@ -14,11 +14,13 @@ import optax
 from jax import Array, lax
 
 from geolr_jax.geometry import norm
+from geolr_jax.losses import MarginLoss
 from geolr_jax.objectives import weighted
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
-from geolr_jax.programs import Computation, Keyed
+from geolr_jax.programs import SMALL, Computation, Keyed, compiled
+from geolr_jax.solvers import descent
 from geolr_jax.trees import choose
 
 type Dataset = tuple[Rows, Rows | None]  # To train on, and held out. Each is one block.
@@ -51,7 +53,7 @@ class Plan(NamedTuple):
 
     optimizer: Callable[[Array], optax.GradientTransformation]  # Of the learning rate.
     batch_size: int | None
-    epochs: int  # Per call of `run`.
+    epochs: int  # The most in a call of `run`.
 
 
 def keyed(optimizer: Callable[[Array], optax.GradientTransformation], size: int) -> Keyed:
@@ -66,14 +68,20 @@ def keyed(optimizer: Callable[[Array], optax.GradientTransformation], size: int)
     return Keyed(optimizer, Computation(step, number, vector, vector, number))
 
 
-def begin(
-    problem: Problem, theta: Array, rate: Array, seed: Array, held_out: Rows | None, plan: Plan
-) -> Training:
-    theta = _retract(problem, theta)
-    now, gradient = _observe(problem, _whole(problem, held_out), theta, jnp.int32(0))
-    key = jax.random.key_data(jax.random.key(seed))
-    state = _plain(plan.optimizer(rate).init(theta))
-    return Training(theta, gradient, state, rate, key, now, now, jnp.int32(0))
+def begin(theta: np.ndarray, rates: np.ndarray, seeds: np.ndarray, plan: Plan) -> Training:
+    """A batch before its first epoch, which takes no step and only observes the start."""
+    key, state = jax.device_get(_first_states(plan.optimizer, theta, rates, seeds))
+    zero, count = np.zeros(len(theta)), np.zeros(len(theta), np.int32)
+    now = Record(count - 1, theta, *[zero] * 4)
+    return Training(theta, 0 * theta, state, rates, key, now, now, count)
+
+
+@compiled(SMALL, 0)
+def _first_states(optimizer: Any, *each: Array) -> Any:
+    def first(theta: Array, rate: Array, seed: Array) -> Any:
+        return jax.random.key_data(jax.random.key(seed)), _plain(optimizer(rate).init(theta))
+
+    return jax.vmap(first)(*each)
 
 
 def run(
@@ -82,20 +90,24 @@ def run(
     held_out: Rows | None,
     max_steps: Array,
     patience: Array,
+    epochs: Array,
     plan: Plan,
 ) -> tuple[Training, Record]:
-    """Train for `plan.epochs`. A run that is out of steps or patience stands still."""
+    """Train for so many epochs. A run that is out of steps or patience stands still."""
     data = _whole(problem, held_out)
 
-    def epoch(training: Training, _: None) -> tuple[Training, Record]:
+    def epoch(index: Array, carry: tuple[Training, Record]) -> tuple[Training, Record]:
+        training, records = carry
         over = (training.now.step >= max_steps) | (training.since_best >= patience)
         over |= ~jnp.isfinite(training.now.value)
         # Under vmap, a `cond` would give each member a copy of X.
         moved = _epoch(problem, data, training, jnp.where(over, 0, max_steps), plan)
         training = choose(over, training, moved)
-        return training, training.now
+        records = Record(*(a.at[index].set(b) for a, b in zip(records, training.now, strict=True)))
+        return training, records
 
-    return lax.scan(epoch, training, length=plan.epochs)
+    records = Record(*(jnp.broadcast_to(x, (plan.epochs, *x.shape)) for x in training.now))
+    return lax.fori_loop(0, epochs, epoch, (training, records))
 
 
 def _whole(problem: Problem, held_out: Rows | None) -> Dataset:
@@ -119,9 +131,9 @@ def _with_keys(state: Any, template: Any) -> Any:
     )
 
 
-def _retract(problem: Problem, theta: Array) -> Array:
+def retracted(loss: MarginLoss, theta: Any) -> Any:
     """Back onto a sphere. The objective ignores which, and the unit one suits a learning rate."""
-    return theta / norm(theta[:-1]) if problem.loss.unit_normal else theta
+    return theta / descent.norm(theta[..., :-1])[..., None] if loss.unit_normal else theta
 
 
 def _objective(problem: Problem, rows: Rows, theta: Array, signs: Array) -> Array:
@@ -175,10 +187,10 @@ def _epoch(
         moved = confine(theta + updates)
         if problem.loss.unit_normal:  # A step that zeroes every weight has no way back.
             moved = jnp.where(jnp.any(moved[:-1] != 0), moved, theta)
-        return _retract(problem, moved), state
+        return retracted(problem.loss, moved), state
 
     template = jax.eval_shape(optimizer.init, training.theta)
-    n, count = train.weight.size, jnp.int32(1)
+    n, count, started = train.weight.size, jnp.int32(1), training.now.step >= 0
     key, carry = training.key, (training.theta, _with_keys(training.optimizer_state, template))
     if plan.batch_size is None:
         carry = step(
@@ -203,12 +215,13 @@ def _epoch(
             return step(carry, value_fn, *jax.value_and_grad(value_fn)(carry[0]))
 
         count = jnp.minimum(-(-n // size), max_steps - training.now.step).astype(jnp.int32)
-        carry = lax.fori_loop(0, count, minibatch, carry)
+        carry = lax.fori_loop(0, count * started, minibatch, carry)
 
-    theta, optimizer_state = carry
-    now, gradient = _observe(problem, data, theta, training.now.step + count)
+    still = training.theta, training.optimizer_state, training.key
+    theta, state, key = choose(started, (carry[0], _plain(carry[1]), key), still)
+    now, gradient = _observe(problem, data, theta, (training.now.step + count) * started)
     best, stops_early = training.best, data[1] is not None
     better = now.held_out_loss < best.held_out_loss if stops_early else now.value < best.value
-    since_best = jnp.where(better, 0, training.since_best + 1)
-    state, best = _plain(optimizer_state), choose(better, now, best)
+    better |= ~started
+    since_best, best = jnp.where(better, 0, training.since_best + 1), choose(better, now, best)
     return Training(theta, gradient, state, training.rate, key, now, best, since_best)

@@ -31,6 +31,7 @@ from geolr_jax.trees import choose, only_where
 MOST_DIRECT = 512  # Coordinates. Beyond them, forming the Hessian may not pay.
 LARGEST_HESSIAN = 4096
 NARROWING = 3.0  # How fast a blurred loss returns to its own width, per iteration.
+TRACE = 1e3  # Times tol, of the largest coordinate. A smaller weight may be on its way to 0.
 MAX_REJECTIONS = 20  # Trial steps per iteration.
 MAX_FAILURES = 4  # Iterations without progress. Each damps the next a thousand times more.
 
@@ -85,6 +86,9 @@ def advance(oracle: Oracle, state: State, limits: Limits, direct: bool) -> State
         solved, outer_tol = near(last, tol), xp.maximum(limits.tol, tol)
         moved, closed = _follow_kinks(oracle, stage, moved, solved, outer_tol)
         flat &= closed
+        if oracle.has_breakpoints:
+            moved, waits = _without_traces(oracle, state, moved, flat, outer_tol)
+            flat &= ~waits
     if loss.unit_normal:
         return _limited(state, _narrow(moved, flat, moved.steps >= limits.max_steps), limits)
 
@@ -155,6 +159,30 @@ def _follow_kinks(
         multipliers=choose(due, update.multipliers, state.multipliers),
         rounding=xp.where(due & ~closed & (state.blur == 1), update.width, state.rounding),
     ), closed
+
+
+def _without_traces(
+    oracle: Oracle, before: State, state: State, flat: Any, tol: Any
+) -> tuple[State, Any]:
+    """Set tiny weights under L1 to 0 if that costs nothing, or else wait while they still move.
+
+    Where rows on a kink hold a weight at 0 as well as L1 does, it only tends to 0.
+    """
+    xp, theta = flat.__array_namespace__(), state.theta
+    largest = abs(theta).max(axis=1, keepdims=True)
+    tiny = (abs(theta) < xp.minimum(TRACE * tol, tol**0.5) * largest) & (oracle.l1 > 0)
+    tiny &= (theta != 0) & (flat & (state.blur == 1))[:, None]
+
+    def cleaned(given: tuple[Oracle, Any, Any]) -> Any:
+        oracle, tiny, (theta, value) = given
+        point = oracle.evaluate(xp.where(tiny, 0, theta))
+        free = is_near((point.value - value).clip(0), abs(value) + SMALLEST_OBJECTIVE, tol)
+        return choose(free, point[:2], (theta, value))
+
+    kept = theta, state.value
+    theta, value = only_where(tiny.any(axis=1), cleaned, (oracle, tiny, kept), kept)
+    moving = tiny & (theta != 0) & (100 * abs(theta - before.theta) > abs(theta))
+    return state._replace(theta=theta, value=value), moving.any(axis=1)
 
 
 def _narrow(state: State, flat: Any, out_of_steps: Any) -> State:
