@@ -13,7 +13,8 @@ import numpy as np
 from jax import lax
 
 from geolr_jax.operators import dense, sparse
-from geolr_jax.operators.host import CACHED_CELLS, DenseBlock, SparseBlock
+from geolr_jax.operators.blocks import BLOCK_CELLS
+from geolr_jax.operators.host import DenseBlock, SparseBlock
 from geolr_jax.operators.out_of_core import window
 from geolr_jax.operators.placements import Placement
 from geolr_jax.operators.staging import staged
@@ -110,7 +111,7 @@ class HostOperator(Operator):
         if not is_dense:
             X, count = sparse.less(X, origin), min(WORKERS, X.nnz // FEWEST_STORED)
         else:  # Enough rows for a block's Gram matrix to outweigh adding it up.
-            count = min(X.size // CACHED_CELLS, n // (4 * X.shape[-1])) if X.ndim == 2 else 1
+            count = min(X.size // BLOCK_CELLS, n // (4 * X.shape[-1])) if X.ndim == 2 else 1
         count = max(count, n * min(planes, MOST_PLANES) ** 2 // MOST_BENDS)
         count = max(1, count if count < WORKERS else count - count % WORKERS)
 
