@@ -16,7 +16,7 @@ class Penalty(NamedTuple):
 
     def __call__(self, w: ArrayLike) -> Array:
         # A solver's strengths, which have the shape of w, may be NumPy's. Then so is the result.
-        xp = np if all(isinstance(part, np.ndarray) for part in (*self, w)) else jnp
+        xp = np if type(self.l1) is type(self.l2) is type(w) is np.ndarray else jnp
         # sign(w) · w is |w| with slope 0 at 0, where jnp.abs has slope 1.
         return (self.l1 * xp.sign(w) * w + self.l2 / 2 * xp.square(w)).sum(axis=-1)
 

@@ -19,7 +19,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from geolr_jax.losses import BUILT_IN, MarginLoss
 
 MOST_MAPS = 15_000
-SMALL, MEDIUM, LARGE = 20, 80, 400  # The memory maps of a formula, a pass over X, and a whole loop.
+# About the most memory maps of a formula, a pass over X, a short loop, and the outer loop.
+SMALL, MEDIUM, LARGE, HUGE = 15, 40, 120, 500
 LINKS = ("probability", "log_probability")
 BUILT_IN_FUNCTIONS = [getattr(loss, n) for loss in BUILT_IN.values() for n in ("fn", *LINKS)]
 

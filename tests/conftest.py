@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ for name in list(os.environ):
         del os.environ[name]
 for name in ("COLUMNS", "FORCE_COLOR", "MPLBACKEND", "PYTHONWARNINGS", "TTY_COMPATIBLE"):
     os.environ.pop(name, None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each child process would compile the package.
 os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # Idle BLAS threads would spin on another test's core.
 
 import jax  # noqa: E402
@@ -14,6 +16,7 @@ import pytest  # noqa: E402
 from support import simulate  # noqa: E402
 
 jax.config.update("jax_num_cpu_devices", 4)  # For meshes. All else runs on the first.
+gc.set_threshold(100_000)  # Tracing makes many objects, and each collection walks a large heap.
 
 
 @pytest.hookimpl(tryfirst=True)

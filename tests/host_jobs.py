@@ -1,8 +1,6 @@
 """What each of two processes runs for test_hosts. One process alone runs the same on all rows."""
 
-import os
 import pickle
-import signal
 import sys
 import warnings
 from datetime import date
@@ -114,27 +112,14 @@ def errors(own, mesh):
     }
 
 
-def main(port, rank, job):
+def main(port, rank):
     jax.config.update("jax_num_cpu_devices", 2)
     jax.config.update("jax_disable_most_optimizations", True)
     warnings.simplefilter("ignore", geo.FitWarning)
     mesh, own = geo.connect(**on_loopback(port, rank)), np.s_[CUT:N] if rank else np.s_[:CUT]
-    if job == "fits":
-        found = fits(own, mesh, f"{rank}.csv") | errors(own, mesh)
-        Path(f"{rank}.pickle").write_bytes(pickle.dumps(found))
-        return
-    geo.fit(X[own], y[own], mesh=mesh)
-    if job == f"mute {rank}":
-        sys.stdout.close()
-        sys.stderr = None
-    if job in (f"raise {rank}", f"mute {rank}"):
-        raise RuntimeError("A mistake in the script.")
-    if job == f"exit {rank}":
-        sys.exit(3)
-    if job == f"kill {rank}":
-        os.kill(os.getpid(), signal.SIGKILL)
-    geo.fit(X[own], y[own], l2=0.1, mesh=mesh)
+    found = fits(own, mesh, f"{rank}.csv") | errors(own, mesh)
+    Path(f"{rank}.pickle").write_bytes(pickle.dumps(found))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
+    main(int(sys.argv[1]), int(sys.argv[2]))

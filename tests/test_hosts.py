@@ -7,6 +7,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import host_endings
 import host_jobs
 import many_hosts
 import numpy as np
@@ -18,14 +19,14 @@ FOLDERS = [str(Path(many_hosts.__file__).parent), *filter(None, [os.environ.get(
 ENVIRONMENT = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(FOLDERS)}
 
 
-def run_both(job, folder):
+def run_both(script, folder, *job):
     """Their exit statuses and notes. A hang fails the test."""
-    command = [sys.executable, host_jobs.__file__, str(many_hosts.free_port())]
+    command = [sys.executable, script.__file__, str(many_hosts.free_port())]
     logs = [folder / f"{rank}.log" for rank in "01"]
     how = {"cwd": folder, "env": ENVIRONMENT, "stdout": subprocess.DEVNULL}
     with logs[0].open("w") as first, logs[1].open("w") as second:
         processes = [
-            subprocess.Popen([*command, rank, job], stderr=log, **how)
+            subprocess.Popen([*command, rank, *job], stderr=log, **how)
             for rank, log in zip("01", (first, second), strict=True)
         ]
         try:
@@ -42,7 +43,7 @@ def found(tmp_path_factory):
     folder, frame = tmp_path_factory.mktemp("hosts"), FRAME.assign(ill=np.array(["no", "yes"])[y])
     for name, rows in {"0": frame[:CUT], "1": frame[CUT:].iloc[:, ::-1], "all": frame}.items():
         rows.to_csv(folder / f"{name}.csv", index=False)
-    statuses, notes = run_both("fits", folder)
+    statuses, notes = run_both(host_jobs, folder)
     assert statuses == [0, 0], notes
     with warnings.catch_warnings(action="ignore"):
         alone = host_jobs.fits(slice(None), None, folder / "all.csv")
@@ -109,9 +110,10 @@ def test_bad_input_in_one_is_an_error_in_both(found, name, message):
 
 @pytest.mark.parametrize("job", ["kill 0", "kill 1", "raise 1", "mute 1", "exit 0", "exit 1"])
 def test_a_process_that_dies_ends_the_other(job, tmp_path):
-    statuses, notes = run_both(job, tmp_path)
+    statuses, notes = run_both(host_endings, tmp_path, job)
     assert all(statuses)
-    assert notes[1 - int(job[-1])].strip()
+    assert "The first fit has ended." in notes[int(job[-1])]
+    assert notes[1 - int(job[-1])].replace("The first fit has ended.", "").strip()
 
 
 def test_the_example_runs_as_it_stands():

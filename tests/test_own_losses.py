@@ -100,12 +100,13 @@ def test_an_equal_loss_or_optimiser_compiles_nothing(compilations):
 def test_programs_that_leave_the_cache_free_their_memory_maps(monkeypatch):
     monkeypatch.setattr(programs, "CACHE", programs.Cache(4 * programs.SMALL))
     counts = []
-    for k in range(2, 22):
-        geo.fit(Z, y, lambda m, k=k: jnp.log1p(k * jax.nn.softplus(-m)), l2=0.1)
+    for numbers in (range(2, 8), range(8, 22)):
+        for k in numbers:
+            geo.fit(Z, y, lambda m, k=k: jnp.log1p(k * jax.nn.softplus(-m)), l2=0.1)
         gc.collect()
         counts.append(Path("/proc/self/maps").read_bytes().count(b"\n"))
     assert len(programs.CACHE.programs) == 4
-    assert counts[-1] - counts[5] < 50  # If kept, they would take some hundreds.
+    assert counts[1] - counts[0] < 15  # If kept, they would take at least two each.
 
 
 def weighted_distance(m):

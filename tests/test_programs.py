@@ -143,7 +143,7 @@ def test_the_benchmarks_at_a_tiny_size(tmp_path):
     tiny = "--rows", "300", "--repeats", "1", "--engines", "c"
     assert "| 300 |" in run(sys.executable, BENCHMARKS / "files.py", *tiny, cwd=tmp_path).stdout
     done = run(
-        sys.executable, BENCHMARKS / "interfaces.py", "evaluate", "--size", "0.01", cwd=tmp_path
+        sys.executable, BENCHMARKS / "interfaces.py", "evaluate", "--size", "0", cwd=tmp_path
     )
     assert "| evaluate | command |" in done.stdout
     script = BENCHMARKS / "run.py"

@@ -191,13 +191,13 @@ def shown(seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("features", nargs="*", help=f"any of {', '.join(FEATURES)}")
-    parser.add_argument("--size", type=float, default=1.0, help="multiplies the large one's rows")
+    parser.add_argument("--size", type=float, default=1.0, help="scales the large one; 0 omits it")
     given = parser.parse_args()
-    shapes = SHAPES[0], (int(given.size * SHAPES[1][0]), SHAPES[1][1])
+    shapes = [SHAPES[0], (int(given.size * SHAPES[1][0]), SHAPES[1][1])][: 1 + (given.size > 0)]
     heads = [f"{n:,} × {d}: first | warm | peer | ratio" for n, d in shapes]
-    print(f"| feature | interface | {' | '.join(heads)} |\n" + "|---" * 10 + "|")
+    print(f"| feature | interface | {' | '.join(heads)} |\n" + "|---" * (2 + 4 * len(shapes)) + "|")
     with TemporaryDirectory() as small, TemporaryDirectory() as large:
-        folders = Path(small), Path(large)
+        folders = [Path(small), Path(large)][: len(shapes)]
         for shape, folder in zip(shapes, folders, strict=True):
             write(shape, folder)
             run(

@@ -23,6 +23,7 @@ from geolr_jax.operators.staging import device_block, staged
 from geolr_jax.problems.passes import DeviceOperator
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
+from geolr_jax.programs import HUGE
 from geolr_jax.solvers import outer_loop
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import RUNNING
@@ -210,6 +211,7 @@ class _OnOracle:
 
     program: Callable[..., Any]
     own: int
+    maps = HUGE
 
     def __call__(self, problem: Problem, *arguments: Any) -> Any:
         each = as_batch(arguments[: self.own], jnp)

@@ -13,11 +13,14 @@ from geolr_jax.programs import LARGE, compiled
 from geolr_jax.trees import joined, take
 
 
-@compiled(LARGE, 0, 1, 4, 5)
-def vmapped(
+def vmapped(program: Callable[..., Any], *arguments: Any) -> Any:
+    """Map a program over its first arguments. Rows that the members share stay one array."""
+    return compiled(getattr(program, "maps", LARGE), 0, 1, 4, 5)(_vmapped)(program, *arguments)
+
+
+def _vmapped(
     program: Callable[..., Any], axes: Any, each: Any, shared: Any, static: Any, on: Placement
 ) -> Any:
-    """Map a program over its first arguments. Rows that the members share stay one array."""
     axes = Problem(axes, *[0] * (len(each[0]) - 1))  # type: ignore[arg-type]
 
     def on_device(subject: Problem, others: Any, shared: Any) -> Any:

@@ -7,6 +7,7 @@ once or twice, whatever the numbers of rows and members.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -35,12 +36,15 @@ class _Lines:
     values: Any
     shapes: Shapes = field(metadata={"static": True})  # Of the arrays, without their last axis.
 
-    def split(self) -> list[Any]:
-        ends, rest = pairwise(accumulate(map(math.prod, self.shapes), initial=0)), self.values.shape
-        return [
-            self.values[start:end].reshape(*shape, *rest[1:])
-            for (start, end), shape in zip(ends, self.shapes, strict=True)
-        ]
+
+def _split(lines: Any, shapes: Shapes) -> list[Any]:
+    parts = zip(_places(shapes), shapes, strict=True)
+    return [lines[own].reshape(shape + lines.shape[1:]) for own, shape in parts]
+
+
+@lru_cache(256)
+def _places(shapes: Shapes) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(map(math.prod, shapes), initial=0))]
 
 
 def rowwise(
@@ -56,22 +60,24 @@ def rowwise(
         arrays = [jnp.broadcast_to(array, (members, *array.shape[1:])) for array in arrays]
         return jax.vmap(function)(each, *(array.astype(like.dtype) for array in arrays))
 
-    varies = members > 1 and any(np.any(leaf != leaf[0]) for leaf in jax.tree.leaves(each))
+    leaves = jax.tree.leaves(each)
+    varies = members > 1 and any(np.any(leaf != leaf[0]) for leaf in leaves)
     if varies:  # A further line says whose each row is.
         length = next(length for length in (*LENGTHS, members) if length >= members)
         arrays = [*arrays, np.arange(members)[:, None]]
-    each = take(each, np.arange(length) % members if varies else 0)
+    if leaves:
+        each = take(each, np.arange(length) % members if varies else 0)
     size = next(length for length, most in lengths.items() if count <= most)
     shapes = tuple(array.shape[1:-1] for array in arrays)
-    lines = np.empty((sum(map(math.prod, shapes)), count + -count % size or size), like.dtype)
+    lines = np.empty((_places(shapes)[-1].stop, count + -count % size or size), like.dtype)
     lines[:, count:], used = 0, lines[:, :count].reshape(len(lines), members, n)
-    for place, array in zip(_Lines(used, shapes).split(), arrays, strict=True):
+    for place, array in zip(_split(used, shapes), arrays, strict=True):
         place[...] = array.transpose(*range(1, array.ndim - 1), 0, -1)
 
     parts = (lines[:, start : start + size] for start in range(0, count or 1, size))
     first, *others = (_packed(function, shapes, varies, each, part) for part in parts)
     whole = np.hstack([p.values for p in (first, *others)]) if others else np.asarray(first.values)
-    found = _Lines(whole[:, :count].reshape(len(whole), members, n), first.shapes).split()
+    found = _split(whole[:, :count].reshape(len(whole), members, n), first.shapes)
     return [array.transpose(-2, *range(array.ndim - 2), -1) for array in found]
 
 
@@ -81,7 +87,7 @@ def _packed(function: Any, shapes: Shapes, varies: bool, each: Any, lines: Any) 
         own = take(each, arrays[-1].astype(int))
         return take(function(own, *(array[..., None] for array in arrays[:-1])), (..., 0))
 
-    arrays = _Lines(lines, shapes).split()
+    arrays = _split(lines, shapes)
     found = jax.vmap(of_row, -1, -1)(*arrays) if varies else function(each, *arrays)
     flat = jnp.concatenate([array.reshape(-1, lines.shape[1]) for array in found])
     return _Lines(flat, tuple(array.shape[:-1] for array in found))

@@ -78,9 +78,8 @@ def solve(
             return near
         slow = (CONTRACTION * iterate.step.gap > iterate.previous_gap) & (iterate.moves > 1)
         slow &= iterate.is_near(1e-13)
-        return (
-            _is_polished(iterate, tol, in_float32=False) & _has_arrived(oracle, iterate, tol) | slow
-        )
+        polished = _is_polished(iterate, tol, in_float32=False)
+        return polished & _has_arrived(oracle, iterate, tol) | slow
 
     if not in_float32:
         iterate = descend(oracle, theta, ends, most, False)

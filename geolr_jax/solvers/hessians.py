@@ -156,11 +156,19 @@ def curve_upwards(oracle: Oracle, hessians: Any, among: Any) -> np.ndarray:
     coupled = among[:, None] & among[..., None]
     faces = np.nan_to_num(hessians * coupled, posinf=0, neginf=0)
     faces += np.where(among, oracle.l2, 1)[..., None] * np.eye(among.shape[1])
-    try:
-        np.linalg.cholesky(faces)
-    except np.linalg.LinAlgError:
+    if _factorises(faces):
+        return np.ones(len(faces), bool)
+    if among.shape[1] <= FEW // 2:  # Then eigenvalues cost less than a call for each member.
         return np.linalg.eigvalsh(faces)[:, 0] > 0
-    return np.ones(len(faces), bool)
+    return np.array([_factorises(face) for face in faces])
+
+
+def _factorises(matrices: np.ndarray) -> bool:
+    try:
+        np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def largest_curvature(hessians: np.ndarray) -> np.ndarray:

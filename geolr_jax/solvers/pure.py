@@ -20,7 +20,7 @@ from geolr_jax.problems.passes import Powers, TracedOperator
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.problems.scaling import Restrictions, Scaling
-from geolr_jax.programs import BUILT_IN_FUNCTIONS, LARGE, compiled, keyed_loss
+from geolr_jax.programs import BUILT_IN_FUNCTIONS, HUGE, compiled, keyed_loss
 from geolr_jax.settings import numpy_promotion
 from geolr_jax.solvers import divergence, implicit, outer_loop, starts
 from geolr_jax.solvers.state import MAX_STEPS, TOL, Limits, State
@@ -83,7 +83,7 @@ def _with_hoisted(loss: MarginLoss, dtype: Any) -> MarginLoss:
     return replace(loss, fn=fn, params=(*params, *hoisted))
 
 
-@compiled(LARGE, 2, 3)
+@compiled(HUGE, 2, 3)
 @numpy_promotion()
 def _solve(inputs: Any, max_steps: Array, fit_intercept: bool, dtype: Any) -> Solution:
     X, signs, loss, penalty, weight, tol = jax.tree.map(lambda x: jnp.asarray(x, dtype), inputs)
