@@ -25,10 +25,11 @@ def objective(
         plane = normalize(plane)
     margins = margin(plane, X, signs)
     weight = jnp.ones_like(margins) if weight is None else jnp.asarray(weight)
-    mean_loss = jnp.sum(weighted(loss(margins), weight)) / jnp.sum(weight)
+    mean_loss = mean(loss(margins), weight)
     return mean_loss if penalty is None else mean_loss + penalty(plane.w)
 
 
-def weighted(values: Array, weight: Array) -> Array:
-    """weight × values, where a row of weight 0 counts for nothing even if it has overflowed."""
-    return weight * jnp.where((weight == 0) & ~jnp.isfinite(values), 0, values)
+def mean(values: Array, weight: Array) -> Array:
+    """The weighted mean. A row of weight 0 counts for nothing, even if it has overflowed."""
+    values = jnp.where((weight == 0) & ~jnp.isfinite(values), 0, values)
+    return jnp.sum(weight * values) / jnp.sum(weight)

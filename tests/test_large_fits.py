@@ -1,4 +1,4 @@
-"""Large fits reach the optimum without the compiled outer loop, or are left to it."""
+"""Large fits reach the optimum without the outer loop, or are left to it."""
 
 import tracemalloc
 import warnings

@@ -9,7 +9,7 @@ from geolr_jax.diagnostics.null_spaces import SMALL, null_parts_of_gram, sparses
 from geolr_jax.diagnostics.separation import RecessionCone
 from geolr_jax.geometry import Plane
 from geolr_jax.inputs.dataset import Dataset
-from geolr_jax.operators.out_of_core import cells_of, hosts_of, parts
+from geolr_jax.operators.out_of_core import array_of, hosts_of, parts
 from geolr_jax.problems.scaling import Scaling
 from geolr_jax.settings import own_settings
 from geolr_jax.solvers.models import probe
@@ -69,7 +69,7 @@ def _extreme_gains(data: Dataset, origin: np.ndarray, ways: np.ndarray) -> Any:
     ends = [np.full((2, len(ways)), -np.inf)]
     for rows, cells in parts(X):
         with own_settings():
-            centred = cells_of(cells) - origin
+            centred = array_of(cells) - origin
             scores = np.asarray(centred @ ways[..., :-1].mT) + ways[:, None, :, -1]
         scores = scores if data.planes > 1 else np.concatenate([0 * scores, scores], axis=-1)
         own = data.labels[rows, None] == np.arange(present.size)
@@ -97,7 +97,7 @@ def _gram(data: Dataset, origin: np.ndarray, scaling: Scaling, among: np.ndarray
     X, used, gram = data.features.values, data.weight[0] > 0, np.zeros((among.sum(),) * 2)
     for rows, cells in parts(X):
         with own_settings():
-            centred = (cells_of(cells) - origin - scaling.center) * used[rows, None]
+            centred = (array_of(cells) - origin - scaling.center) * used[rows, None]
             Z = (centred * scaling.gain[: origin.size])[:, among]
             gram += np.asarray(Z.T @ Z)
     return hosts_of(X).total(gram)

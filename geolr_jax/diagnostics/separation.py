@@ -52,7 +52,7 @@ class RecessionCone(NamedTuple):
         return direction.clip(np.where(self.falls, -np.inf, 0), np.where(self.rises, np.inf, 0))
 
 
-class Suspect:
+class SeparationTest:
     """The separation test for one member, from the farthest plane that its solver reached."""
 
     def __init__(self, batch: Batch, member: int, plane: Plane) -> None:

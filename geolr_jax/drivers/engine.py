@@ -30,11 +30,11 @@ from geolr_jax.solvers.status import RUNNING
 from geolr_jax.trees import as_batch, put, take
 
 CHUNK_FLOPS = 2**28  # Of Hessians. Keeps a call short, and a chunk of stragglers cheap.
-SMALL_JOB = 2**20  # Entries of X. A smaller single fit is padded, so that it shares programs.
+SMALL_JOB = 2**20  # Entries of X. With `pad`, single fits below this share their programs.
 
 
 class Engine(ScaledBatch):
-    """Runs compiled programs on its members. Use it within `placement.opened()`."""
+    """Runs solvers on its members. Use it within `placement.opened()`."""
 
     def __init__(self, batch: Batch, pad: bool = False, lenient: bool = False) -> None:
         super().__init__(batch, lenient)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.diagnostics.separation import Suspect
+from geolr_jax.diagnostics.separation import SeparationTest
 from geolr_jax.drivers.engine import Engine
 from geolr_jax.solvers import divergence
 from geolr_jax.solvers.outer_loop import LARGEST_HESSIAN, MOST_DIRECT
@@ -46,7 +46,7 @@ def _decided(engine: Engine, members: np.ndarray, state: State) -> State:
         return decided
     planes, alone = engine.plane(members, state.theta), len(engine.batch) == 1
     verdicts = [
-        Suspect(engine.batch, member, take(planes, index)).is_separated(programme=alone)
+        SeparationTest(engine.batch, member, take(planes, index)).is_separated(programme=alone)
         for index, member in enumerate(members)
     ]
     for verdict, going_on in (

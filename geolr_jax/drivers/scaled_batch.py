@@ -18,7 +18,7 @@ from geolr_jax.operators.blocks import Block
 from geolr_jax.operators.containers import is_sparse
 from geolr_jax.operators.host import CACHED_CELLS
 from geolr_jax.operators.origins import typical_row, typical_sparse_row
-from geolr_jax.operators.out_of_core import Remote, cut, hosts_of, is_streamed
+from geolr_jax.operators.out_of_core import OutOfCore, cut, hosts_of, is_streamed
 from geolr_jax.problems.kinks import Kinks
 from geolr_jax.problems.oracle import Oracle
 from geolr_jax.problems.passes import (
@@ -57,7 +57,7 @@ class ScaledBatch:
         most = MOST_WORK_ON_HOST if usual else MOST_OWN_WORK_ON_HOST
         busy = batch.job_size >= MANY and X.size * batch.job_size > most
         self.placement = placement = batch.placement.for_job(X, batch.job_size)
-        self.in_memory, self.streamed = not isinstance(X, Remote), is_streamed(X)
+        self.in_memory, self.streamed = not isinstance(X, OutOfCore), is_streamed(X)
         self.on_host = self.in_memory and placement.is_host
         compiles = busy or X.size > MOST_ON_HOST or not self.on_host
         self.reads_on_device = self.shared and not self.sparse and compiles

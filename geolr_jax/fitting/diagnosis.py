@@ -10,7 +10,7 @@ import numpy as np
 from geolr_jax.diagnostics import out_of_core
 from geolr_jax.diagnostics.findings import Deferred, Separation
 from geolr_jax.diagnostics.null_spaces import Margins
-from geolr_jax.diagnostics.separation import Suspect
+from geolr_jax.diagnostics.separation import SeparationTest
 from geolr_jax.drivers.engine import Engine
 from geolr_jax.geometry import Plane
 from geolr_jax.inputs.batch import Batch
@@ -77,7 +77,7 @@ def _kept(batch: Batch, copy: bool) -> Batch:
 def _separation(batch: Batch, member: int, planes: list[Plane]) -> Separation | None:
     """The separation found from the solver's farthest plane, or else from the one it returned."""
     found = next(
-        filter(None, (Suspect(batch, member, plane).direction() for plane in planes)), None
+        filter(None, (SeparationTest(batch, member, plane).direction() for plane in planes)), None
     )
     return found and Separation.along(*found, batch.data.features.names)
 

@@ -23,11 +23,11 @@ ELSEWHERE = (
 )
 
 
-def batch_behind(
+def training_batch(
     fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any, may_diverge: bool = False
 ) -> Batch:
     """The fit's problem on its training rows, started at its plane. See also `require_optimum`."""
-    batch = posed(fit, X, y, sample_weight, offset, anywhere=False)
+    batch = batch_like(fit, X, y, sample_weight, offset, anywhere=False)
     require_at_home(fit, batch, may_diverge)
     return batch
 
@@ -36,11 +36,11 @@ def require_at_home(fit: Fit, batch: Batch, may_diverge: bool) -> None:
     if fit.status != Status.CONVERGED and not (may_diverge and fit.status == Status.SEPARATED):
         cause = fit.separation or "it is not at an optimum"
         raise ValueError(f"The fit's status is {fit.status.value!r}: {cause}.")
-    if not is_at_home(fit, batch):
+    if not has_training_rows(fit, batch):
         raise ValueError(ELSEWHERE + " One process needs them all." * spans_processes(fit))
 
 
-def posed(
+def batch_like(
     fit: Fit,
     X: Any,
     y: Any,
@@ -68,7 +68,7 @@ def spans_processes(fit: Fit) -> bool:
     return fit._hardware.many_processes and jax.process_count() > 1
 
 
-def is_at_home(fit: Fit, batch: Batch) -> bool:
+def has_training_rows(fit: Fit, batch: Batch) -> bool:
     """Whether these look like the fit's training rows: its plane has the same objective on them."""
     if fit.recipe.firth:  # Its objective is known only at its optimum.
         return _refit_agrees(fit, batch)

@@ -7,7 +7,7 @@ import numpy as np
 
 from geolr_jax.fitting.designs import Design
 from geolr_jax.fitting.likelihoods import Likelihood
-from geolr_jax.fitting.refit import ELSEWHERE, batch_behind, require_optimum
+from geolr_jax.fitting.refit import ELSEWHERE, require_optimum, training_batch
 from geolr_jax.fitting.results import Fit
 from geolr_jax.inference import covariances, validity
 from geolr_jax.inference.estimates import Estimates
@@ -52,7 +52,7 @@ def infer(
     require_choice("errors", errors := str(errors).lower(), ERRORS)
     require_choice("information", information, INFORMATION)
     require_level(level)
-    batch = batch_behind(fit, X, y, sample_weight, offset, may_diverge=True)
+    batch = training_batch(fit, X, y, sample_weight, offset, may_diverge=True)
     sample = Sample.of(batch, weights_are, batch.data.of_all_rows("groups", groups))
     sample = replace(sample, data=sample.data.with_X(private(sample.data.features.values)))
     return Inference(_estimates(fit, batch, sample, errors, information), level, weights_are)

@@ -8,7 +8,7 @@ import numpy as np
 from geolr_jax.fitting import multiclass
 from geolr_jax.fitting.deletions import Deleter, Deletions
 from geolr_jax.fitting.progress import progress_bar
-from geolr_jax.fitting.refit import batch_behind, require_optimum
+from geolr_jax.fitting.refit import require_optimum, training_batch
 from geolr_jax.fitting.results import Fit
 from geolr_jax.geometry import Plane
 from geolr_jax.inference.metrics import Predictions, default_costs
@@ -63,7 +63,7 @@ def influence(
     progress: bool | None = None,
 ) -> Influence:
     """The effect of deleting each row, from one Hessian. Takes the rows that `fit` was given."""
-    given = batch_behind(fit, X, y, sample_weight, offset)
+    given = training_batch(fit, X, y, sample_weight, offset)
     if fit.recipe.firth:
         raise ValueError("Firth's correction couples all rows, so influence cannot delete one.")
     require_optimum(fit, given)

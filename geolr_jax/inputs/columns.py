@@ -16,7 +16,7 @@ from geolr_jax.inputs.features import Features
 from geolr_jax.inputs.levels import EXACT_INTEGERS, TRUTHS
 from geolr_jax.inputs.tabular import Tabular, text_table
 from geolr_jax.operators.containers import is_sparse, unmasked
-from geolr_jax.operators.out_of_core import Remote, where_it_is
+from geolr_jax.operators.out_of_core import OutOfCore, where_it_is
 from geolr_jax.operators.stored import Stored, mapped
 
 
@@ -174,7 +174,7 @@ def as_array(X: Any, stacked: bool, mixed: bool = False) -> Any:
     if isinstance(X, str | PathLike):
         raise TypeError("X must hold rows. For a file, call geo.read or geo.predict_file.")
     X = where_it_is(X.values if isinstance(X, Features) else X)
-    if isinstance(X, Remote) and not mixed:
+    if isinstance(X, OutOfCore) and not mixed:
         values: Any = X
     elif is_sparse(X):
         values = sparse.csr_array(X)
@@ -189,7 +189,7 @@ def as_array(X: Any, stacked: bool, mixed: bool = False) -> Any:
         raise ValueError(f"X must have the shape (rows, columns), not {values.shape}.{hint}")
     if values.dtype.kind in "cmM":
         raise ValueError(f"X must hold real numbers, not {values.dtype}.")
-    if mixed or values.dtype == np.float32 or isinstance(values, Remote):
+    if mixed or values.dtype == np.float32 or isinstance(values, OutOfCore):
         return values
     if values.dtype.kind in "biuf" or values.dtype == "bfloat16":
         return values.astype(np.float64, copy=False)

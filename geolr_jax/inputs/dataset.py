@@ -16,7 +16,7 @@ from geolr_jax.inputs.labels import among, as_labels, class_factors
 from geolr_jax.inputs.options import Options
 from geolr_jax.inputs.sources import Source
 from geolr_jax.operators.containers import is_sparse
-from geolr_jax.operators.out_of_core import Divided, Remote, hosts_of, own_rows
+from geolr_jax.operators.out_of_core import Divided, OutOfCore, hosts_of, own_rows
 
 MOST_COEFFICIENTS = 2**24
 
@@ -151,7 +151,7 @@ class Dataset:
         if self.source is None or encoding == self.encoding:
             return self
         features = self.source.features(encoding)
-        features = features if isinstance(self.features.values, Remote) else features.in_memory()
+        features = features if isinstance(self.features.values, OutOfCore) else features.in_memory()
         return replace(self, features=features, encoding=encoding)
 
     def reweighted(self, weight: np.ndarray) -> "Dataset":
@@ -274,7 +274,7 @@ def compact(values: Any) -> Any:
 
 
 def _repeated(count: int, part: Any) -> Any:
-    if isinstance(part, Remote):
+    if isinstance(part, OutOfCore):
         return part if len(part) == count else part[np.zeros(count, int)]
     return np.broadcast_to(part, (count, *part.shape[1:]))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from geolr_jax.inputs.checks import LARGEST_VALUE, quoted
 from geolr_jax.operators.containers import is_sparse
-from geolr_jax.operators.out_of_core import Remote, cells_of, hosts_of, parts
+from geolr_jax.operators.out_of_core import OutOfCore, array_of, hosts_of, parts
 from geolr_jax.settings import own_settings
 
 # A value this many typical deviations from its column's center costs the other rows their digits.
@@ -27,7 +27,7 @@ def private(X: Any) -> Any:
 
 
 class Features(NamedTuple):
-    values: Any  # (n, d), (B, n, d), a SciPy CSR array, or a `Remote`.
+    values: Any  # (n, d), (B, n, d), a SciPy CSR array, or `OutOfCore`.
     names: tuple[str, ...] | None
 
     def column(self, index: int) -> str:
@@ -38,7 +38,7 @@ class Features(NamedTuple):
         filled = np.zeros(self.values.shape[1], int)
         with own_settings():
             for own, cells in parts(self.values):
-                filled += np.asarray((cells_of(cells) != 0)[rows[own]].sum(axis=0))
+                filled += np.asarray((array_of(cells) != 0)[rows[own]].sum(axis=0))
         return 2 * hosts_of(self.values).total(filled) > rows.sum()
 
     def astype(self, dtype: str | None) -> "Features":
@@ -51,7 +51,7 @@ class Features(NamedTuple):
 
     def in_memory(self) -> "Features":
         """The features in host memory. Rows on a disk or in other processes are refused."""
-        if not isinstance(self.values, Remote):
+        if not isinstance(self.values, OutOfCore):
             return self
         return self._replace(values=np.asarray(self.values, np.result_type(self.values.dtype, "f")))
 
@@ -59,7 +59,7 @@ class Features(NamedTuple):
         """Raise an error that names the first missing, infinite or enormous value."""
         with hosts_of(self.values).together(), own_settings():
             for rows, X in parts(self.values):
-                cells = X.data if is_sparse(X) else cells_of(X)
+                cells = X.data if is_sparse(X) else array_of(X)
                 if not max(float(cells.max(initial=0)), -float(cells.min(initial=0))) <= largest:
                     self._refuse(X, np.asarray(cells), rows.start, largest)
 
@@ -104,7 +104,7 @@ class Features(NamedTuple):
 def _ordinary_deviations(X: Any, center: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Each column's upper quartile of nonzero deviations from `center`, in a subset of rows."""
     step = max(1, X.shape[-2] // (16 if X.ndim == 3 else np.clip(2**18 // X.shape[1], 32, 256)))
-    deviations = abs(cells_of(X[..., ::step, :]) - center[..., None, :])
+    deviations = abs(array_of(X[..., ::step, :]) - center[..., None, :])
     xp = deviations.__array_namespace__()
     deviations = xp.sort(xp.where(weight[..., ::step, None] > 0, deviations, 0), axis=-2)
     upper_quartile = -1 - (xp.count_nonzero(deviations, axis=-2, keepdims=True) + 2) // 4

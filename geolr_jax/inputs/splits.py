@@ -14,7 +14,7 @@ def stratified_order(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray
     return places
 
 
-def dealt(
+def stratified_folds(
     labels: np.ndarray, folds: int, rng: np.random.Generator, groups: np.ndarray | None = None
 ) -> np.ndarray:
     """Each row's fold, such that folds are alike in size and classes, and groups stay whole."""

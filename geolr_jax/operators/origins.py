@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from geolr_jax.operators.out_of_core import cells_of
+from geolr_jax.operators.out_of_core import array_of
 
 PICKS = 9
 
@@ -12,7 +12,7 @@ PICKS = 9
 def typical_row(X: Any, weight: Any) -> Any:
     """Each column's median over a few of the rows that have weight. X may be a stack."""
     picks = _picks(weight)
-    picked = cells_of(X[picks] if X.ndim == 2 else X[np.arange(len(X))[:, None], picks])
+    picked = array_of(X[picks] if X.ndim == 2 else X[np.arange(len(X))[:, None], picks])
     return picked.__array_namespace__().sort(picked, axis=-2)[..., PICKS // 2, :]
 
 

@@ -22,7 +22,7 @@ CHUNK_CELLS = 2**21  # Entries that are read from a disk at once.
 DEVICE_CELLS, DEVICE_ROWS = 2**26, 2**20  # The largest block outside a compiled pass.
 
 
-class Remote(ABC):
+class OutOfCore(ABC):
     """An out-of-core matrix. As in NumPy, `X[rows]` gives some rows and `X @ W` gives scores."""
 
     shape: tuple[int, ...]
@@ -30,7 +30,7 @@ class Remote(ABC):
     hosts = Hosts()
 
     @abstractmethod
-    def stretches(self) -> list[slice]:
+    def row_ranges(self) -> list[slice]:
         """Slices that cut this process's rows into blocks small enough to work on."""
 
     @abstractmethod
@@ -57,7 +57,7 @@ class Remote(ABC):
             rows = np.arange(*rows.indices(len(self)))
         rows, places = np.unique(rows, return_inverse=True)
         found = np.zeros((rows.size, self.shape[1]))
-        for stretch in self.stretches():
+        for stretch in self.row_ranges():
             if (own := rows[inside := within(rows, stretch)]).size:
                 found[inside] = self.read(own)
         return self.hosts.total(found)[places]
@@ -71,13 +71,13 @@ class Remote(ABC):
 
 def parts(X: Any) -> Iterator[tuple[slice, Any]]:
     """This process's rows of any matrix, block by block, each with its slice."""
-    if not isinstance(X, Remote):
+    if not isinstance(X, OutOfCore):
         return iter([(slice(0, X.shape[0]), X)])
-    return ((rows, X.read(rows)) for rows in X.stretches())
+    return ((rows, X.read(rows)) for rows in X.row_ranges())
 
 
 def hosts_of(X: Any) -> Hosts:
-    return X.hosts if isinstance(X, Remote) else Hosts()
+    return X.hosts if isinstance(X, OutOfCore) else Hosts()
 
 
 def within(rows: np.ndarray, stretch: slice) -> slice:
@@ -89,7 +89,7 @@ def cut(count: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-class Resident(Remote):
+class Resident(OutOfCore):
     """A JAX array on its devices, wrapped so that it is always used within `own_settings()`.
 
     Outside that context, a bare array would fall to float32.
@@ -100,7 +100,7 @@ class Resident(Remote):
         require_float64(array.devices())
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
 
-    def stretches(self) -> list[slice]:
+    def row_ranges(self) -> list[slice]:
         return cut(len(self), max(1, min(DEVICE_ROWS, DEVICE_CELLS * len(self) // (self.size + 1))))
 
     def read(self, rows: Any) -> "Resident":
@@ -111,7 +111,7 @@ class Resident(Remote):
             return Resident(self.array[np.array(key) if isinstance(key, list) else key])
 
     def __matmul__(self, weights: np.ndarray) -> np.ndarray:
-        if self.ndim == 2 and len(self.stretches()) > 1:
+        if self.ndim == 2 and len(self.row_ranges()) > 1:
             return super().__matmul__(weights)
         with own_settings():
             return np.asarray(self.array @ weights.astype(float))
@@ -154,13 +154,13 @@ def where_it_is(X: Any) -> Any:
     return Resident(X)
 
 
-def cells_of(X: Any) -> Any:
+def array_of(X: Any) -> Any:
     """The underlying array of X, on its own device. Use it within `own_settings()`."""
     return X.array if isinstance(X, Resident) else X
 
 
 @dataclass(eq=False)
-class Streamed(Remote):
+class Streamed(OutOfCore):
     """Rows that are fetched anew for each pass, as from a disk."""
 
     shape: tuple[int, ...]
@@ -171,7 +171,7 @@ class Streamed(Remote):
     def chunk_rows(self) -> int:
         return max(16, 1 << (CHUNK_CELLS // self.shape[1]).bit_length() >> 1)
 
-    def stretches(self) -> list[slice]:
+    def row_ranges(self) -> list[slice]:
         return cut(len(self), self.chunk_rows)
 
     def read(self, rows: Any) -> np.ndarray:
@@ -187,7 +187,7 @@ class Streamed(Remote):
         )
 
 
-class Divided(Remote):
+class Divided(OutOfCore):
     """The rows of all processes, concatenated. Each process holds only its own."""
 
     def __init__(self, own: Any, hosts: Hosts) -> None:
@@ -204,13 +204,15 @@ class Divided(Remote):
         self.edges = np.cumsum([0, *counts])
         self.shape, self.first = (int(self.edges[-1]), own.shape[1]), self.edges[self.hosts.rank]
 
-    def stretches(self) -> list[slice]:
-        own = self.own.stretches() if isinstance(self.own, Remote) else cut(len(self.own), 2**20)
+    def row_ranges(self) -> list[slice]:
+        own = (
+            self.own.row_ranges() if isinstance(self.own, OutOfCore) else cut(len(self.own), 2**20)
+        )
         return [_moved(rows, self.first) for rows in own]
 
     def read(self, rows: Any) -> Any:
         rows = _moved(rows, -self.first)
-        return self.own.read(rows) if isinstance(self.own, Remote) else self.own[rows]
+        return self.own.read(rows) if isinstance(self.own, OutOfCore) else self.own[rows]
 
     def astype(self, dtype: Any) -> "Divided":
         cast = copy(self)

@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 from geolr_jax.collectives import devices_of
 from geolr_jax.forks import require_unforked
 from geolr_jax.hosts import Hosts
-from geolr_jax.operators.out_of_core import Remote, Resident
+from geolr_jax.operators.out_of_core import OutOfCore, Resident
 from geolr_jax.operators.precision import require_float64
 from geolr_jax.settings import own_settings
 from geolr_jax.threads import WORKERS, in_threads, single_threaded_blas
@@ -64,7 +64,7 @@ class Placement:
 
         The devices then need not communicate at all.
         """
-        whole = not isinstance(X, Remote) or (
+        whole = not isinstance(X, OutOfCore) or (
             isinstance(X, Resident) and len(X.array.devices()) < 2
         )
         small = whole and members >= len(self.devices) and X.size <= MOST_COPIED

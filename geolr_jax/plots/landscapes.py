@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from geolr_jax.fitting.refit import is_at_home, objectives_at, posed
+from geolr_jax.fitting.refit import batch_like, has_training_rows, objectives_at
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.training import Run
 from geolr_jax.geometry import Plane
@@ -53,7 +53,7 @@ def landscape(
         raise ValueError("The runs must have the same features.")
     if not np.isfinite(fit.objective):
         raise ValueError(f"The fit's status is {fit.status.value!r}, so it has no objective.")
-    batch = posed(fit, X, y, sample_weight, offset)
+    batch = batch_like(fit, X, y, sample_weight, offset)
     if fit.recipe.firth:
         raise ValueError("Firth's penalty is no loss of the margin, and has no landscape here.")
     tracks = [_before_divergence(run) for run in named.values() if isinstance(run, Run)]
@@ -84,7 +84,7 @@ def landscape(
         return at if len(ticks) == 2 else np.column_stack([at, _objectives(batch, cut.planes(at))])
 
     keys: list[Artist] = []
-    note = "" if is_at_home(fit, batch) else ELSEWHERE
+    note = "" if has_training_rows(fit, batch) else ELSEWHERE
     for index, ((name, run), look) in enumerate(zip(named.items(), lines_of(named), strict=True)):
         end: Any = look | {
             "marker": "*",

@@ -58,6 +58,10 @@ def _combine(job: Any) -> str:
     return getattr(job, "combine", SUM)
 
 
+def _forms_grams(job: Any) -> bool:
+    return getattr(job, "hessian", False)
+
+
 def _combined(job: Any, parts: list[Any]) -> list[Any]:
     """In float64. None stays None."""
     ufunc = np.maximum if _combine(job) == MAX else np.add
@@ -169,8 +173,7 @@ class DeviceOperator(Operator):
         return dense.halved(self.given.X, self.origin)
 
     def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
-        count, hessian = samples.size, getattr(job, "hessian", False)
-        few = count <= 4 * WIDTHS[0]
+        few, hessian = samples.size <= 4 * WIDTHS[0], _forms_grams(job)
         if few and hessian and self.from_host and self.given.X.size <= MOST_ON_HOST:
             # Padding so few members to a compiled width would cost more than the pass.
             return self._on_host.read(job, samples, given, in_float32)
@@ -178,7 +181,8 @@ class DeviceOperator(Operator):
 
     def read_compiled(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
         placement, count = self.placement, samples.size
-        width, size = self._shape(-(-count // placement.lanes), getattr(job, "hessian", False))
+        per_row = _combine(job) == JOIN or given[1] is not None
+        width, size = self._shape(-(-count // placement.lanes), _forms_grams(job), per_row)
         width *= placement.lanes
         chunks = np.minimum(np.arange(count + -count % width), count - 1).reshape(-1, width)
         shares = WORKERS // math.gcd(len(chunks), WORKERS) if len(chunks) < 4 * WORKERS else 1
@@ -198,11 +202,14 @@ class DeviceOperator(Operator):
         totals = [_combined(job, results[at : at + shares]) for at in range(0, len(tasks), shares)]
         return take(joined(totals), np.s_[:count])
 
-    def _shape(self, count: int, hessian: bool) -> tuple[int, int]:
+    def _shape(self, count: int, hessian: bool, per_row: bool) -> tuple[int, int]:
         """The members on a device in one program, and the rows in a block."""
         n, p, budget = len(self.given.X), self.origin.size + 1, self.placement.budget
         if not self.placement.accelerated:
-            width = 1 if self.alone else WIDTHS[count > 4 * WIDTHS[0]]
+            # Members are padded to the width, and so are their values for each row.
+            widths = WIDTHS[: 1 + (count > 4 * WIDTHS[0])]
+            fitting = [w for w in widths if not per_row or 32 * w * n <= budget]
+            width = 1 if self.alone else max([1, *fitting])
             return width, self.rows.X.block_rows(n, fused=width)
         widths = [w for w in DEVICE_WIDTHS if 32 * w * (self.planes * p) ** (1 + hessian) <= budget]
         width = 1 if self.alone else next((w for w in widths if 2 * w >= count), max([1, *widths]))
@@ -224,8 +231,8 @@ class StreamOperator(Operator):
         )
 
     def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
-        X, stretches = self.rows.X, self.rows.X.stretches() or [slice(0, 0)]
-        size = max(stretches[0].stop - stretches[0].start, 1)
+        X, row_ranges = self.rows.X, self.rows.X.row_ranges() or [slice(0, 0)]
+        size = max(row_ranges[0].stop - row_ranges[0].start, 1)
 
         def summarize(own: slice) -> Any:
             def padded(values: Any) -> np.ndarray:
@@ -243,12 +250,12 @@ class StreamOperator(Operator):
             if _combine(job) == MAX:
                 return np.max(X.hosts.gathered(values), axis=0)
             if joins:  # Each process has one run of rows.
-                ends = stretches[0].start, self.n - stretches[-1].stop
+                ends = row_ranges[0].start, self.n - row_ranges[-1].stop
                 values = np.pad(values, [(0, 0)] * (values.ndim - 1) + [ends])
             return X.hosts.total(values)
 
         joins = _combine(job) == JOIN
-        return jax.tree.map(of_all_hosts, _over(job, summarize, stretches, self.placement.each))
+        return jax.tree.map(of_all_hosts, _over(job, summarize, row_ranges, self.placement.each))
 
 
 class TracedOperator(Operator):
@@ -259,7 +266,7 @@ class TracedOperator(Operator):
 
     def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
         X = self.rows.X
-        scan = X.scan_in_full if getattr(job, "hessian", False) else X.scan
+        scan = X.scan_in_full if _forms_grams(job) else X.scan
         dtype, size = X.origin.dtype, X.block_rows(self.n)
         return _scanned(job, self.rows, samples, given, scan, size, dtype, dtype)
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from geolr_jax.objectives import mean
 from geolr_jax.operators.blocks import dot
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.curvature import Curvature
@@ -132,4 +133,4 @@ def _objective(stage: Problem, theta: Array) -> Array:
     margins = rows.signs * stage.scores(theta, rows)
     finite = jnp.isfinite(lax.stop_gradient(stage.loss.curvature(margins) + stage.loss(margins)))
     losses = stage.scoring.losses(jnp.where(finite | (rows.weight > 0), margins, 0), rows)
-    return dot(rows.weight, losses) / rows.weight.sum() + Penalty(stage.l1, stage.l2)(theta)
+    return mean(losses, rows.weight) + Penalty(stage.l1, stage.l2)(theta)

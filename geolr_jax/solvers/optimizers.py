@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from geolr_jax.geometry import norm
 from geolr_jax.losses import MarginLoss
-from geolr_jax.objectives import weighted
+from geolr_jax.objectives import mean
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
@@ -157,9 +157,8 @@ def _observe(problem: Problem, data: Dataset, theta: Array, step: Array) -> tupl
     def loss_and_accuracy(rows: Rows) -> list[Array]:
         scores = problem.scores(plane, rows)
         predicted = scores > 0 if scores.ndim == 1 else scores.argmax(axis=0)
-        losses = weighted(problem.loss(problem.scoring.margins(scores, rows)), rows.weight)
-        by_row = losses, jnp.where(predicted == rows.labels, rows.weight, 0)
-        return [values.sum() / rows.weight.sum() for values in by_row]
+        losses = problem.loss(problem.scoring.margins(scores, rows))
+        return [mean(values, rows.weight) for values in (losses, predicted == rows.labels)]
 
     train, held_out = data
     plane, signs = problem.feasible(theta), jnp.sign(theta)

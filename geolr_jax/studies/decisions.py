@@ -8,7 +8,7 @@ import numpy as np
 
 from geolr_jax import losses
 from geolr_jax.fitting import fits
-from geolr_jax.fitting.refit import ELSEWHERE, is_at_home, posed, spans_processes
+from geolr_jax.fitting.refit import ELSEWHERE, batch_like, has_training_rows, spans_processes
 from geolr_jax.fitting.results import Calibrated, Fit, Fits, joined
 from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Curve, Predictions, as_metric
@@ -27,7 +27,7 @@ RIDGE = 0.04
 
 
 class Given(NamedTuple):
-    """Rows as the user passed them, in the order in which `posed` takes them."""
+    """Rows as the user passed them, in the order in which `batch_like` takes them."""
 
     X: Any
     y: Any
@@ -188,7 +188,7 @@ def _held_out(
     elif isinstance(fit, Calibrated):
         raise ValueError("A calibrated fit cannot be refitted. Pass held-out rows, and folds=None.")
     else:
-        if not is_at_home(fit, batch := posed(fit, *given)):
+        if not has_training_rows(fit, batch := batch_like(fit, *given)):
             raise ValueError(f"{ELSEWHERE} For rows that are held out already, pass folds=None.")
         model = _cross_validated(batch, given.X, folds, groups, seed)
     rows = _predictions(fit, model, given)[0]
@@ -213,4 +213,4 @@ def _cross_validated(batch: Batch, X: Any, folds: Any, groups: Any, seed: int) -
 def _has_seen(fit: Fit, rows: Given) -> bool:
     while isinstance(fit, Calibrated):
         fit = fit.original
-    return is_at_home(fit, posed(fit, *rows))
+    return has_training_rows(fit, batch_like(fit, *rows))

@@ -8,9 +8,9 @@ import numpy as np
 
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.labels import as_groups, group_ids, rows_by_id
-from geolr_jax.inputs.splits import dealt
+from geolr_jax.inputs.splits import stratified_folds
 from geolr_jax.operators.containers import on_host
-from geolr_jax.operators.out_of_core import Remote
+from geolr_jax.operators.out_of_core import OutOfCore
 
 
 class Fold(NamedTuple):
@@ -43,7 +43,10 @@ def as_folds(
         )
     if hasattr(folds, "get_n_splits"):
         X = data.features.values
-        arguments = np.empty((len(X), 0)) if isinstance(X, Remote) else X, data.classes[data.labels]
+        arguments = (
+            np.empty((len(X), 0)) if isinstance(X, OutOfCore) else X,
+            data.classes[data.labels],
+        )
         folds = folds.split(*arguments) if groups is None else folds.split(*arguments, groups)
     if isinstance(folds, Iterator) or _holds_pairs(folds):
         given = [_from_pair(train, test, used.size) for train, test in folds]
@@ -70,7 +73,7 @@ def _drawn(
     units, kind = (rows.size, "rows") if ids is None else (np.unique(ids[rows]).size, "groups")
     if not 2 <= count <= units:
         raise ValueError(f"folds must be between 2 and the {units} {kind}, not {count}.")
-    hands = dealt(data.labels[rows], count, rng, None if ids is None else ids[rows])
+    hands = stratified_folds(data.labels[rows], count, rng, None if ids is None else ids[rows])
     return [Fold(rows[hand]) for hand in rows_by_id(hands)]
 
 

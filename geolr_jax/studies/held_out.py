@@ -13,7 +13,7 @@ from geolr_jax.inputs.columns import is_table
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.indexes import index_of, require_aligned
 from geolr_jax.inputs.labels import as_targets
-from geolr_jax.operators.out_of_core import Remote, hosts_of, parts, within
+from geolr_jax.operators.out_of_core import OutOfCore, hosts_of, parts, within
 from geolr_jax.studies.fold_fits import by_encoding
 from geolr_jax.studies.folds import Fold
 from geolr_jax.threads import in_threads, single_threaded_blas
@@ -81,7 +81,7 @@ def measured(
 
     if not scored.any():
         return values
-    if not isinstance(data.features.values, Remote):
+    if not isinstance(data.features.values, OutOfCore):
         with single_threaded_blas():
             values[scored] = in_threads(measure, np.flatnonzero(scored))
     elif metric.pools == "ranks":

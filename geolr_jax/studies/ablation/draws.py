@@ -9,7 +9,7 @@ import numpy as np
 from geolr_jax.inputs.batch import Batch
 from geolr_jax.inputs.checks import quoted
 from geolr_jax.inputs.labels import group_ids
-from geolr_jax.inputs.splits import dealt
+from geolr_jax.inputs.splits import stratified_folds
 from geolr_jax.studies.fold_fits import Refits
 from geolr_jax.studies.folds import Fold, as_folds
 from geolr_jax.studies.scales import Scales
@@ -41,7 +41,7 @@ class Draw:
             if ids is not None and np.unique(ids[rows]).size < INNER_FOLDS:
                 raise ValueError(f"Each fold needs {INNER_FOLDS} groups to train and tune on.")
             own = None if ids is None else ids[rows]
-            inner[fold, rows] = dealt(
+            inner[fold, rows] = stratified_folds(
                 data.labels[rows], INNER_FOLDS, stream(seed, "inner", fold), own
             )
         refits, scales = Refits.of(data, split), list[Any]()
