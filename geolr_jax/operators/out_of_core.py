@@ -205,10 +205,9 @@ class Divided(OutOfCore):
         self.shape, self.first = (int(self.edges[-1]), own.shape[1]), self.edges[self.hosts.rank]
 
     def row_ranges(self) -> list[slice]:
-        own = (
-            self.own.row_ranges() if isinstance(self.own, OutOfCore) else cut(len(self.own), 2**20)
-        )
-        return [_moved(rows, self.first) for rows in own]
+        own = self.own
+        ranges = own.row_ranges() if isinstance(own, OutOfCore) else cut(len(own), 2**20)
+        return [_moved(rows, self.first) for rows in ranges]
 
     def read(self, rows: Any) -> Any:
         rows = _moved(rows, -self.first)
