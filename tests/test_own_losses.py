@@ -97,6 +97,22 @@ def test_an_equal_loss_or_optimiser_compiles_nothing(compilations):
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="Memory maps are Linux's")
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [
+        (lambda m: jax.nn.relu(1.25 - m), {"l1": 0.01}),
+        (geo.MarginLoss(lambda m: jax.nn.sigmoid(-1.25 * m), unit_normal=True), {}),
+        (lambda m: jax.nn.softplus(-1.25 * m), {"solver": "newton-cg"}),
+    ],
+    ids=["kink", "unit normal", "conjugate gradients"],
+)
+def test_the_outer_loop_compiles_nothing_for_another_shape(loss, options, compilations):
+    geo.fit(Z, y, loss, **options)
+    assert (before := compilations()) > 0
+    assert geo.fit(Z[:170, :3], y[:170], loss, **options).status == "converged"
+    assert compilations() == before
+
+
 def test_programs_that_leave_the_cache_free_their_memory_maps(monkeypatch):
     monkeypatch.setattr(programs, "CACHE", programs.Cache(4 * programs.SMALL))
     counts = []

@@ -207,8 +207,8 @@ class DeviceOperator(Operator):
         n, p, budget = len(self.given.X), self.origin.size + 1, self.placement.budget
         if not self.placement.accelerated:
             # Members are padded to the width, and so are their values for each row.
-            widths = WIDTHS[: 1 + (count > 4 * WIDTHS[0])]
-            fitting = [w for w in widths if not per_row or 32 * w * n <= budget]
+            wanted = WIDTHS[: 1 + (count > 4 * WIDTHS[0])]
+            fitting = [w for w in wanted if not per_row or 32 * w * n <= budget]
             width = 1 if self.alone else max([1, *fitting])
             return width, self.rows.X.block_rows(n, fused=width)
         widths = [w for w in DEVICE_WIDTHS if 32 * w * (self.planes * p) ** (1 + hessian) <= budget]

@@ -45,7 +45,7 @@ class Training(NamedTuple):
     key: Array
     now: Record
     best: Record  # Optimisers drift away from an optimum, so the best epoch is kept.
-    since_best: Array
+    since_best: Any
 
 
 class Plan(NamedTuple):
@@ -68,7 +68,7 @@ def keyed(optimizer: Callable[[Array], optax.GradientTransformation], size: int)
     return Keyed(optimizer, Computation(step, number, vector, vector, number))
 
 
-def begin(theta: np.ndarray, rates: np.ndarray, seeds: np.ndarray, plan: Plan) -> Training:
+def begin(theta: Any, rates: Any, seeds: Any, plan: Plan) -> Training:
     """A batch before its first epoch, which takes no step and only observes the start."""
     key, state = jax.device_get(_first_states(plan.optimizer, theta, rates, seeds))
     zero, count = np.zeros(len(theta)), np.zeros(len(theta), np.int32)
