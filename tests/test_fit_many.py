@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import log_objective, simulate, violation
+from support import log_objective, simulate, three_classes, violation
 
 import geolr_jax as geo
 from geolr_jax.drivers import member_chunks
@@ -188,3 +188,12 @@ def test_tall_data_is_fitted_in_few_passes_and_left_untouched(trouble):
     exact = geo.fit(X, y, l2=1e-8, solver="newton")
     assert violation(exact.plane, X, y, l2=1e-8) < 1e-9
     assert log_objective(fit.plane, X, y, l2=1e-8) == pytest.approx(exact.objective, rel=1e-9)
+
+
+@pytest.mark.parametrize("loss", ["log", "hinge", "squashed", "softmax"])
+def test_a_row_without_weight_may_hold_a_value_whose_square_overflows(data, loss):
+    (X, y), l1 = data, [0.001, 0.003, 0.01, 0.03]
+    y, loss = (three_classes(200), "log") if loss == "softmax" else (y, loss)
+    X[0] = 1e160
+    fits = geo.fit_many(X, y, loss, l1=l1, sample_weight=np.arange(200) > 0)
+    assert_allclose(fits.objective, geo.fit_many(X[1:], y[1:], loss, l1=l1).objective, rtol=1e-9)

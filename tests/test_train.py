@@ -1,12 +1,14 @@
 """Training with optax."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import OUTLIER_X, OUTLIER_Y, log_objective, log_slope, margins, simulate
+from support import OUTLIER_X, OUTLIER_Y, log_objective, log_slope, margins, simulate, three_classes
 
 import geolr_jax as geo
 
@@ -116,3 +118,14 @@ def test_separated_data_is_reported_and_the_normal_keeps_growing(data):
     with pytest.warns(geo.FitWarning, match="separated"):
         run = geo.train(X, X[:, 0] > 1, optimizer=OPTIMIZERS["sgd"])
     assert np.all(np.diff(run.trajectory.coef[:, 0]) > 0)
+
+
+def test_a_held_out_class_without_training_rows_does_not_stop_the_run():
+    X, y = simulate(200, 4)[0], three_classes(200)
+    y[::9] = 3
+    known = y != 3
+    how = {"l2": 0.01, "max_steps": 100, "patience": 5, "optimizer": optax.sgd(0.5)}
+    with warnings.catch_warnings(action="ignore", category=geo.FitWarning):
+        run = geo.train(X, y, sample_weight=1.0 * known, validation=(X, y), **how)
+        alone = geo.train(X[known], y[known], validation=(X[known], y[known]), **how)
+    assert_allclose(run.trajectory.validation_loss, alone.trajectory.validation_loss, rtol=1e-9)

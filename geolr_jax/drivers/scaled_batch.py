@@ -19,6 +19,7 @@ from geolr_jax.operators.containers import is_sparse
 from geolr_jax.operators.host import CACHED_CELLS
 from geolr_jax.operators.origins import typical_row, typical_sparse_row
 from geolr_jax.operators.out_of_core import OutOfCore, cut, hosts_of, is_streamed
+from geolr_jax.problems.jobs import Powers
 from geolr_jax.problems.kinks import Kinks
 from geolr_jax.problems.oracle import Oracle
 from geolr_jax.problems.passes import (
@@ -27,7 +28,6 @@ from geolr_jax.problems.passes import (
     DeviceOperator,
     HostOperator,
     Operator,
-    Powers,
     StreamOperator,
 )
 from geolr_jax.problems.rows import Moments, Rows

@@ -56,6 +56,7 @@ class Descent(NamedTuple):
     history: Any  # If recorded: the planes and the `Record` of every epoch.
 
 
+@np.errstate(all="ignore")  # A run that overflows ends as `stalled`.
 def descend(engine: Engine, members: np.ndarray, regime: Regime) -> Descent:
     batch, samples = engine.batch, engine.batch.sample[members]
     options, origin, scaling = batch.options, engine.origin[samples], take(engine.scaling, samples)
@@ -91,8 +92,7 @@ def descend(engine: Engine, members: np.ndarray, regime: Regime) -> Descent:
         # The test of optimality needs a Hessian, so it waits until progress has nearly stopped.
         values, best = np.hstack([record.value for record in recent]), training.best
         before = np.minimum(before, values[:, : -(-per_check * 3 // 4)].min(axis=1))
-        with np.errstate(invalid="ignore"):
-            slow = before - best.value <= 100 * options.tol * abs(best.value)
+        slow = before - best.value <= 100 * options.tol * abs(best.value)
         ended = _ended(training, regime.patience, max_steps)
         due = (ended != RUNNING) | slow & (best.value < checked) & (regime.held_out is None)
         if (due := due & (status == RUNNING)).any():
@@ -128,8 +128,7 @@ def _ended(training: Training, patience: int, max_steps: Any) -> np.ndarray:
 
 
 def _verdict(value: np.ndarray, optimum: State, ended: np.ndarray, tol: float) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        near = abs(value - optimum.value) <= tol * abs(optimum.value)
+    near = abs(value - optimum.value) <= tol * abs(optimum.value)
     near &= optimum.status == Status.CONVERGED.code
     none_exists = np.isin(optimum.status, [Status.SEPARATED.code, Status.UNBOUNDED.code])
     none_exists &= ended != Status.EARLY_STOPPED.code

@@ -83,6 +83,8 @@ def by_pairs(parts: Iterable[tuple[Any, Any]]) -> Any:
     sums: Any = 0
     for columns, weight in parts:
         first, second = np.triu_indices(len(columns))
+        most = np.finfo(columns.dtype).max ** 0.5 / 2
+        columns = columns.clip(-most, most)  # For the same reason as in `square`.
         flat = weight.reshape(-1, weight.shape[-1])
         sums = sums + dot(flat, (columns[first] * columns[second]).T)
     places = np.zeros((len(columns),) * 2, np.int32)

@@ -8,8 +8,8 @@ from jax.tree_util import Partial
 
 from geolr_jax.operators.blocks import dot
 from geolr_jax.problems.derivatives import of_rows
+from geolr_jax.problems.jobs import JOIN, OfBlock
 from geolr_jax.problems.oracle import Oracle
-from geolr_jax.problems.passes import JOIN, Job
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.scoring import Scoring
 
@@ -108,4 +108,4 @@ def _powers(rows: Rows) -> Any:
     return rows.X.pull(sizes), rows.X.squared().pull(sizes)
 
 
-_BENDS, _PRODUCT, _POWERS = Job(_scores_and_bends, JOIN), Job(_product), Job(_powers)
+_BENDS, _PRODUCT, _POWERS = OfBlock(_scores_and_bends, JOIN), OfBlock(_product), OfBlock(_powers)

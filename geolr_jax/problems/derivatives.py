@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.losses import MarginLoss
+from geolr_jax.problems.jobs import SUM
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.rowwise import BUILT_IN_LENGTHS, LENGTHS, rowwise
 from geolr_jax.problems.scoring import Scoring
@@ -17,10 +18,11 @@ from geolr_jax.programs import BUILT_IN_FUNCTIONS
 
 @dataclass(frozen=True)
 class Derivatives:
-    """A pass for the gradient, and for the value and the Hessian if they are wanted."""
+    """A job for the gradient, and for the value and the Hessian if they are wanted."""
 
     value: bool = True
     hessian: bool = False
+    combine = SUM
 
     def __call__(self, rows: Rows, scoring: Scoring, coefficients: Any) -> Any:
         scores, wanted = rows.scores(coefficients), self

@@ -15,9 +15,10 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.blocks import inner
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.derivatives import Derivatives
+from geolr_jax.problems.jobs import JOIN, MAX, Job, OfBlock
 from geolr_jax.problems.kinks import Kinks
 from geolr_jax.problems.orthants import Breakpoints
-from geolr_jax.problems.passes import JOIN, MAX, Job, Operator
+from geolr_jax.problems.passes import Operator
 from geolr_jax.problems.rows import Rows, without_absent
 from geolr_jax.problems.scaling import Scaling
 from geolr_jax.problems.scoring import Scoring
@@ -108,7 +109,7 @@ class Oracle:
         planes = self.scaling.by_plane(vector)
         return (planes - planes.mean(axis=1, keepdims=True)).reshape(vector.shape)
 
-    def read(self, job: Any, *each: Any, row_data: Any = None, in_float32: bool = False) -> Any:
+    def read(self, job: Job, *each: Any, row_data: Any = None, in_float32: bool = False) -> Any:
         """One pass of `job(rows, *each)`."""
         row_data = self.row_data if row_data is None else row_data
         return self.operator.read(job, self.samples, (each, row_data), in_float32)
@@ -147,7 +148,7 @@ class Oracle:
     def largest(self, measure: Callable[..., Any], each: Any, theta: Any, *directions: Any) -> Any:
         """The maxima, over rows and rivals, of `measure(each, leads at θ, *gains by direction)`."""
         ways = map(self.scaling.coefficients, directions)
-        return self.read(Job(_Largest(measure), MAX), each, self.coefficients(theta), *ways)
+        return self.read(OfBlock(_Largest(measure), MAX), each, self.coefficients(theta), *ways)
 
 
 def _margins(rows: Rows, coefficients: Any, *ways: Any) -> Any:
@@ -156,7 +157,7 @@ def _margins(rows: Rows, coefficients: Any, *ways: Any) -> Any:
     return rows.weight, *(xp.where(rows.weight > 0, signs * line, 0) for line in lines)
 
 
-_MARGINS = Job(_margins, JOIN)
+_MARGINS = OfBlock(_margins, JOIN)
 
 
 @dataclass(frozen=True)

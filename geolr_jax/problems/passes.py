@@ -2,9 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -18,71 +16,19 @@ from geolr_jax.operators.host import DenseBlock, SparseBlock
 from geolr_jax.operators.out_of_core import window
 from geolr_jax.operators.placements import Placement
 from geolr_jax.operators.staging import staged
+from geolr_jax.problems.jobs import JOIN, MAX, Job, combined, over_blocks
 from geolr_jax.problems.rows import Rows
 from geolr_jax.programs import MEDIUM, compiled
 from geolr_jax.threads import WORKERS, in_threads
 from geolr_jax.trees import as_batch, joined, take
 
-SUM, MAX, JOIN = "sum", "max", "join"
 WIDTHS = (8, 96)  # Members in a compiled pass over many. Stragglers get the first.
 DEVICE_WIDTHS = (8, 64, 512)  # The same on an accelerator.
 MOST_ON_HOST = 2**22  # Entries of a dense X that NumPy multiplies, since it works on a copy.
 MOST_PLANES = 32  # For a Hessian, which needs their square of curvatures for each row.
 MOST_BENDS = 2**20  # Of those curvatures, in a block.
+MOST_ROWS = 2**15  # In a block, within a factor of three.
 FEWEST_STORED = 2**17  # Entries of a sparse X that are worth a thread.
-
-
-@dataclass(frozen=True)
-class Job:
-    """What a pass computes. Any hashable function will do for one whose results are summed."""
-
-    of_block: Callable[..., Any]  # (rows, *each) -> arrays with the members on their first axis.
-    combine: str = SUM  # With JOIN, they have the rows on their last axis.
-    hessian: bool = False  # It forms Gram matrices.
-
-    def __call__(self, rows: Rows, *each: Any) -> Any:
-        return self.of_block(rows, *each)
-
-
-@dataclass(frozen=True)
-class Powers:
-    """A pass for the sums from which `Moments` are made."""
-
-    classes: int
-
-    def __call__(self, rows: Rows) -> Any:
-        return rows.powers(self.classes)
-
-
-def _combine(job: Any) -> str:
-    return getattr(job, "combine", SUM)
-
-
-def _forms_grams(job: Any) -> bool:
-    return getattr(job, "hessian", False)
-
-
-def _combined(job: Any, parts: list[Any]) -> list[Any]:
-    """In float64. None stays None."""
-    ufunc = np.maximum if _combine(job) == MAX else np.add
-    return [
-        None if first is None else reduce(ufunc, others, np.asarray(first, float))
-        for first, *others in zip(*parts, strict=True)
-    ]
-
-
-def _over(job: Any, summarize: Callable[[Any], Any], blocks: list[Any], each: Any) -> Any:
-    """Combine the blocks' results. Each worker keeps only one running total."""
-
-    def total(own: list[Any]) -> Any:
-        return reduce(lambda *parts: _combined(job, [*parts]), map(summarize, own))
-
-    if len(blocks) == 1:
-        return _combined(job, [summarize(blocks[0])])
-    if _combine(job) == JOIN:
-        return [np.concatenate(parts, -1) for parts in zip(*each(summarize, blocks), strict=True)]
-    shares = [blocks[at::WORKERS] for at in range(min(WORKERS, len(blocks)))]
-    return _combined(job, each(total, shares))
 
 
 class Operator(ABC):
@@ -91,7 +37,7 @@ class Operator(ABC):
     n: int  # Rows.
 
     @abstractmethod
-    def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
+    def read(self, job: Job, samples: Any, given: Any, in_float32: bool) -> Any:
         """`job` over all rows, for members of these samples.
 
         `given` holds the job's arguments and the `row_data`, each with an axis of members.
@@ -116,6 +62,8 @@ class HostOperator(Operator):
             X, count = sparse.less(X, origin), min(WORKERS, X.nnz // FEWEST_STORED)
         else:  # Enough rows for a block's Gram matrix to outweigh adding it up.
             count = min(X.size // BLOCK_CELLS, n // (4 * X.shape[-1])) if X.ndim == 2 else 1
+        # A job may score many planes at once. But each block costs a sum for every column.
+        count = max(count, min(n // MOST_ROWS, X.size // (64 * X.shape[-1])))
         count = max(count, n * min(planes, MOST_PLANES) ** 2 // MOST_BENDS)
         count = max(1, count if count < WORKERS else count - count % WORKERS)
 
@@ -130,7 +78,7 @@ class HostOperator(Operator):
         self.blocks = in_threads(block, range(count))
         self.n, self.samples = n, len(X) if X.ndim == 3 else 0
 
-    def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
+    def read(self, job: Job, samples: Any, given: Any, in_float32: bool) -> Any:
         dtype, chosen = np.float32 if in_float32 else np.float64, samples
         if samples.size == self.samples and np.array_equal(samples, np.arange(samples.size)):
             chosen = slice(None)
@@ -142,7 +90,7 @@ class HostOperator(Operator):
             weights[:] = weight
             return job(Rows(X, labels, weights, offset, take(row_data, block[1])), *each)
 
-        return _over(job, summarize, self.blocks, in_threads)
+        return over_blocks(job, summarize, self.blocks, in_threads)
 
 
 class DeviceOperator(Operator):
@@ -172,17 +120,17 @@ class DeviceOperator(Operator):
     def _halved(self) -> dense.Dense:
         return dense.halved(self.given.X, self.origin)
 
-    def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
-        few, hessian = samples.size <= 4 * WIDTHS[0], _forms_grams(job)
+    def read(self, job: Job, samples: Any, given: Any, in_float32: bool) -> Any:
+        few, hessian = samples.size <= 4 * WIDTHS[0], job.hessian
         if few and hessian and self.from_host and self.given.X.size <= MOST_ON_HOST:
             # Padding so few members to a compiled width would cost more than the pass.
             return self._on_host.read(job, samples, given, in_float32)
         return self.read_compiled(job, samples, given, in_float32)
 
-    def read_compiled(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
+    def read_compiled(self, job: Job, samples: Any, given: Any, in_float32: bool) -> Any:
         placement, count = self.placement, samples.size
-        per_row = _combine(job) == JOIN or given[1] is not None
-        width, size = self._shape(-(-count // placement.lanes), _forms_grams(job), per_row)
+        per_row = job.combine == JOIN or given[1] is not None
+        width, size = self._shape(-(-count // placement.lanes), job.hessian, per_row)
         width *= placement.lanes
         chunks = np.minimum(np.arange(count + -count % width), count - 1).reshape(-1, width)
         shares = WORKERS // math.gcd(len(chunks), WORKERS) if len(chunks) < 4 * WORKERS else 1
@@ -199,7 +147,7 @@ class DeviceOperator(Operator):
             results = jax.device_get(list(map(start, tasks)))
         else:
             results = placement.each(lambda task: jax.device_get(start(task)), tasks)
-        totals = [_combined(job, results[at : at + shares]) for at in range(0, len(tasks), shares)]
+        totals = [combined(job, results[at : at + shares]) for at in range(0, len(tasks), shares)]
         return take(joined(totals), np.s_[:count])
 
     def _shape(self, count: int, hessian: bool, per_row: bool) -> tuple[int, int]:
@@ -230,7 +178,7 @@ class StreamOperator(Operator):
             DeviceOperator, origin=origin, planes=planes, alone=alone, placement=self.placement
         )
 
-    def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
+    def read(self, job: Job, samples: Any, given: Any, in_float32: bool) -> Any:
         X, row_ranges = self.rows.X, self.rows.X.row_ranges() or [slice(0, 0)]
         size = max(row_ranges[0].stop - row_ranges[0].start, 1)
 
@@ -247,15 +195,17 @@ class StreamOperator(Operator):
             return take(found, np.s_[..., : own.stop - own.start]) if joins else found
 
         def of_all_hosts(values: np.ndarray) -> np.ndarray:
-            if _combine(job) == MAX:
+            if job.combine == MAX:
                 return np.max(X.hosts.gathered(values), axis=0)
             if joins:  # Each process has one run of rows.
                 ends = row_ranges[0].start, self.n - row_ranges[-1].stop
                 values = np.pad(values, [(0, 0)] * (values.ndim - 1) + [ends])
             return X.hosts.total(values)
 
-        joins = _combine(job) == JOIN
-        return jax.tree.map(of_all_hosts, _over(job, summarize, row_ranges, self.placement.each))
+        joins = job.combine == JOIN
+        return jax.tree.map(
+            of_all_hosts, over_blocks(job, summarize, row_ranges, self.placement.each)
+        )
 
 
 class TracedOperator(Operator):
@@ -264,16 +214,16 @@ class TracedOperator(Operator):
     def __init__(self, rows: Rows) -> None:
         self.rows, self.n = Rows(rows.X, *as_batch(rows[1:4], jnp)), rows.weight.size
 
-    def read(self, job: Any, samples: Any, given: Any, in_float32: bool) -> Any:
+    def read(self, job: Job, samples: Any, given: Any, in_float32: bool) -> Any:
         X = self.rows.X
-        scan = X.scan_in_full if _forms_grams(job) else X.scan
+        scan = X.scan_in_full if job.hessian else X.scan
         dtype, size = X.origin.dtype, X.block_rows(self.n)
         return _scanned(job, self.rows, samples, given, scan, size, dtype, dtype)
 
 
 @compiled(MEDIUM, 4, 5, 6, 7)
 def _pass(
-    rows: Rows, samples: Any, given: Any, part: Any, job: Any, dtype: Any, size: int, on: Placement
+    rows: Rows, samples: Any, given: Any, part: Any, job: Job, dtype: Any, size: int, on: Placement
 ) -> Any:
     def run(rows: Rows, samples: Any, given: Any, part: Any) -> Any:
         scan = partial(rows.X.scan_in_full, size=size, part=part)
@@ -283,11 +233,11 @@ def _pass(
 
 
 def _scanned(
-    job: Any, rows: Rows, samples: Any, given: Any, scan: Any, size: int, dtype: Any, wide: Any
+    job: Job, rows: Rows, samples: Any, given: Any, scan: Any, size: int, dtype: Any, wide: Any
 ) -> Any:
     """Blocks of about `size` rows are read in `dtype`, and their results kept in `wide`."""
-    (each, row_data), n, joins = given, rows.weight.shape[1], _combine(job) == JOIN
-    combine = jnp.maximum if _combine(job) == MAX else jnp.add
+    (each, row_data), n, joins = given, rows.weight.shape[1], job.combine == JOIN
+    combine = jnp.maximum if job.combine == MAX else jnp.add
 
     @jax.jit  # So it is traced once, for its shapes and for the loop.
     def summarize(start: Any, block: Any, own: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from geolr_jax.operators.blocks import inner
 from geolr_jax.problems.curvature import Curvature
+from geolr_jax.problems.jobs import JOIN, OfBlock
 from geolr_jax.problems.oracle import Oracle
-from geolr_jax.problems.passes import JOIN, Job
 from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.solvers import conjugate_gradients
 from geolr_jax.solvers.hessians import Hessians
@@ -87,6 +87,6 @@ def _faded(rows: Rows, mean: Any, spread: Any) -> Any:
     return rows.weight / xp.maximum(xp.nan_to_num(squares) / FAR**2, 1)
 
 
-_POWERS = Job(lambda rows, *near: rows._replace(weight=_faded(rows, *near)).powers(2))
-_GRAM = Job(lambda rows, *near: [rows.X.gram(_faded(rows, *near))], hessian=True)
-_WEIGHTS = Job(lambda rows, *near: [_faded(rows, *near)], JOIN)
+_POWERS = OfBlock(lambda rows, *near: rows._replace(weight=_faded(rows, *near)).powers(2))
+_GRAM = OfBlock(lambda rows, *near: [rows.X.gram(_faded(rows, *near))], hessian=True)
+_WEIGHTS = OfBlock(lambda rows, *near: [_faded(rows, *near)], JOIN)

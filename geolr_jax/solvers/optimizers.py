@@ -73,7 +73,7 @@ def begin(theta: Any, rates: Any, seeds: Any, plan: Plan) -> Training:
     key, state = jax.device_get(_first_states(plan.optimizer, theta, rates, seeds))
     zero, count = np.zeros(len(theta)), np.zeros(len(theta), np.int32)
     now = Record(count - 1, theta, *[zero] * 4)
-    return Training(theta, 0 * theta, state, rates, key, now, now, count)
+    return Training(theta, np.zeros_like(theta), state, rates, key, now, now, count)
 
 
 @compiled(SMALL, 0)
@@ -158,7 +158,9 @@ def _observe(problem: Problem, data: Dataset, theta: Array, step: Array) -> tupl
         scores = problem.scores(plane, rows)
         predicted = scores > 0 if scores.ndim == 1 else scores.argmax(axis=0)
         losses = problem.loss(problem.scoring.margins(scores, rows))
-        return [mean(values, rows.weight) for values in (losses, predicted == rows.labels)]
+        # No plane can lower the loss of a held-out row whose class has no rows to train on.
+        learnable = True if problem.present is None else problem.present[rows.labels]
+        return [mean(losses, rows.weight * learnable), mean(predicted == rows.labels, rows.weight)]
 
     train, held_out = data
     plane, signs = problem.feasible(theta), jnp.sign(theta)

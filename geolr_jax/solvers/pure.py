@@ -15,8 +15,9 @@ from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.dense import Dense
 from geolr_jax.operators.origins import typical_row
 from geolr_jax.penalties import Penalty
+from geolr_jax.problems.jobs import Powers
 from geolr_jax.problems.oracle import Oracle
-from geolr_jax.problems.passes import Powers, TracedOperator
+from geolr_jax.problems.passes import TracedOperator
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.problems.scaling import Restrictions, Scaling

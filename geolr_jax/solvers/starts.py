@@ -11,8 +11,8 @@ import numpy as np
 from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.blocks import inner
 from geolr_jax.problems.derivatives import losses_at, on_grid
+from geolr_jax.problems.jobs import OfBlock
 from geolr_jax.problems.oracle import Oracle
-from geolr_jax.problems.passes import Job
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.scaling import Scaling
 from geolr_jax.solvers.discriminants import Discriminant, of_all_and_near_rows
@@ -234,4 +234,4 @@ def _rough_losses(rows: Rows, loss: MarginLoss, coefficients: Any, total: Any) -
     return [inner(losses.reshape(margins.shape), share.astype(xp.float32))]
 
 
-_TOTAL_LOSSES = Job(_rough_losses)
+_TOTAL_LOSSES = OfBlock(_rough_losses)
