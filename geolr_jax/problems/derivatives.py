@@ -25,9 +25,9 @@ class Derivatives:
     combine = SUM
 
     def __call__(self, rows: Rows, scoring: Scoring, coefficients: Any) -> Any:
-        scores, wanted = rows.scores(coefficients), self
-        if isinstance(scores, np.ndarray) and scores.ndim == 2 and scores.size <= min(LENGTHS):
-            wanted = ALL  # One program serves all short passes.
+        scores, short = rows.scores(coefficients), min(_lengths(scoring.loss).values())
+        is_short = isinstance(scores, np.ndarray) and scores.ndim == 2 and scores.size <= short
+        wanted = ALL if is_short else self  # One program serves all short passes.
         found = of_rows(_Derive(wanted), scoring, rows, scores)
         return (
             found[0].sum(-1) if self.value else None,

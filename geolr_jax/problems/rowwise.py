@@ -24,7 +24,7 @@ type Shapes = tuple[tuple[int, ...], ...]
 
 # The lengths that are compiled, and the most values for which each is used. One takes 0.1 s to
 # compile, so a user's loss, which may serve a single job, gets fewer than a built-in one.
-LENGTHS = {2**11: 6 * 2**11, 2**15: math.inf}
+LENGTHS = {2**11: 2**15, 2**15: math.inf}
 BUILT_IN_LENGTHS = {2**10: 3 * 2**10, 2**12: 3 * 2**12, 2**14: 3 * 2**14, 2**16: math.inf}
 
 
