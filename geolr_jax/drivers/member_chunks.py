@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.drivers.scaled_batch import ScaledBatch
-from geolr_jax.solvers.hessians import HELD_CELLS
+from geolr_jax.solvers.hessians import FEW, HELD_CELLS
 from geolr_jax.threads import WORKERS, in_threads
 from geolr_jax.trees import joined
 
@@ -28,7 +28,10 @@ def in_member_chunks(
         # Over a shared X, the Hessians of many members are one matrix product.
         cached = max(CHUNK_CELLS // cells, 2 * size * scaled.shared)
         most, overlaps = min(most, HELD_CELLS // (4 * cells), cached), True
-        least = WORKERS if places.size * starts * scaled.n * size**2 > THREAD_FLOPS else 1
+        flops = scaled.n * size**2
+        # An active set of some size is solved member by member, which mostly holds Python's lock.
+        holds_lock = scaled.batch.has_breakpoints and size > FEW and 2 * flops < THREAD_FLOPS
+        least = WORKERS if places.size * starts * flops > THREAD_FLOPS and not holds_lock else 1
     elif overlaps:
         least = min(WORKERS, places.size // FEWEST_FED)
     count = min(places.size, max(least, 1, -(-places.size // max(most // starts, 1))))
