@@ -96,7 +96,6 @@ def test_an_equal_loss_or_optimiser_compiles_nothing(compilations):
     assert_allclose(run(0.2), 2 * first)
 
 
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="Memory maps are Linux's")
 @pytest.mark.parametrize(
     ("loss", "options"),
     [
@@ -113,6 +112,7 @@ def test_the_outer_loop_compiles_nothing_for_another_shape(loss, options, compil
     assert compilations() == before
 
 
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="Memory maps are Linux's")
 def test_programs_that_leave_the_cache_free_their_memory_maps(monkeypatch):
     monkeypatch.setattr(programs, "CACHE", programs.Cache(4 * programs.SMALL))
     counts = []

@@ -127,20 +127,19 @@ class Engine(ScaledBatch):
         self,
         program: Callable[..., Any],
         members: np.ndarray,
-        each: tuple[Any, ...] = (),
+        *each: Any,
         shared: tuple[Any, ...] = (),
-        static: tuple[Any, ...] = (),
-        *,
-        direct: bool = False,
+        direct: bool | None = None,
         starts: int = 1,
     ) -> Any:
-        """`program(oracle, *each, *shared, *static)`, which takes NumPy or JAX arrays.
+        """`program(oracle, *each, *shared)`, which takes NumPy or JAX arrays.
 
         NumPy runs it with nothing to compile. On an accelerator it is compiled whole, so that
-        values for each row stay there. If `direct`, it forms Hessians.
+        values for each row stay there. A program that can form Hessians gets `direct` last.
         """
+        static = () if direct is None else (direct,)
         if not self.host_makes_passes or (self.placement.accelerated and not self.streamed):
-            width = self.narrow_width(members.size, direct)
+            width = self.narrow_width(members.size, bool(direct))
             program = _OnOracle(program, len(each))
             return self.map(program, members, each, shared, static, width=width)
 
@@ -162,10 +161,8 @@ class Engine(ScaledBatch):
     ) -> State:
         """Run the outer loop. Finished members leave the batch, so a slow one holds up no other."""
         while (running := np.flatnonzero((state.status == RUNNING) & goes_on(state))).size:
-            each = (take(state, running),)
-            moved = self.run(
-                outer_loop.advance, members[running], each, (limits,), (direct,), direct=direct
-            )
+            own = members[running], take(state, running)
+            moved = self.run(outer_loop.advance, *own, shared=(limits,), direct=direct)
             state = put(state, running, moved)
         return state
 

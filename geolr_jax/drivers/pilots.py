@@ -17,7 +17,7 @@ from geolr_jax.drivers.member_chunks import in_member_chunks
 from geolr_jax.drivers.scaled_batch import ScaledBatch
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.operators.out_of_core import hosts_of
-from geolr_jax.problems.derivatives import at_margins
+from geolr_jax.problems.derivatives import on_grid
 from geolr_jax.solvers import multistart, starts
 from geolr_jax.solvers.multistart import Runs
 from geolr_jax.solvers.state import Limits
@@ -91,7 +91,7 @@ def _only_optima(
         oracle = subsamples.on_rows(scaled.oracle(leaders), data, scaled)
         in_float32 = oracle.fit_float32 and not scaled.sparse
         runs = multistart.explore(oracle, pairs, limits, radius, in_float32)
-        best, at_zero = runs.best, at_margins(oracle.loss, np.zeros((leaders.size, 1)))[0][:, 0]
+        best, at_zero = runs.best, on_grid(oracle.loss, [0], oracle.total)[0][:, 0]
         highest = best.value + WORSE * np.maximum(abs(at_zero), abs(best.value))
         rivals = (runs.value < highest[:, None]) & ~runs.merged & ~runs.follow_another(same)
         alone = (rivals.sum(axis=1) <= 1) & (best.passes < limits.max_steps)

@@ -20,7 +20,7 @@ def search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Lim
     state = _search(engine, members, start, limits)
     if not divergence.may_be_bottomless(engine.batch.loss):
         return state
-    falls = engine.run(divergence.falls_for_ever, members, (state.theta,))
+    falls = engine.run(divergence.falls_for_ever, members, state.theta)
     return state._replace(status=np.where(falls, Status.UNBOUNDED.code, state.status))
 
 
@@ -58,12 +58,12 @@ def _search_all_columns(
 def candidates(engine: Engine, members: np.ndarray) -> State:
     direct = general.starts_direct(engine)
     # Choosing among planes holds about as much as so many fits.
-    return engine.run(starts.candidates, members, static=(direct,), direct=direct, starts=64)
+    return engine.run(starts.candidates, members, direct=direct, starts=64)
 
 
 def _no_worse(engine: Engine, members: np.ndarray, given: State, limits: Limits) -> State:
     """Descend from a start. Where no optimum exists, keep it if it beats the ridge's."""
-    evaluated = engine.run(starts.evaluated, members, (given.theta[:, None],))
+    evaluated = engine.run(starts.evaluated, members, given.theta[:, None])
     given = take(evaluated, np.s_[:, 0])._replace(phase=np.full_like(given.phase, RELEASED))
     state = general.finish(engine, members, given, limits)
     worse = state.value > given.value

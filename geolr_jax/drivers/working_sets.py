@@ -94,7 +94,7 @@ def _solve_wave(
 
 def violations(engine: Engine, members: np.ndarray, state: State) -> np.ndarray:
     """Each column's pull away from 0, as a share of its L1 strength. Infinite if it has left."""
-    return engine.run(_violations, members, (state,))
+    return engine.run(_violations, members, state)
 
 
 def _violations(oracle: Oracle, state: State) -> Any:

@@ -28,11 +28,11 @@ def training_batch(
 ) -> Batch:
     """The fit's problem on its training rows, started at its plane. See also `require_optimum`."""
     batch = batch_like(fit, X, y, sample_weight, offset, anywhere=False)
-    require_at_home(fit, batch, may_diverge)
+    require_training_rows(fit, batch, may_diverge)
     return batch
 
 
-def require_at_home(fit: Fit, batch: Batch, may_diverge: bool) -> None:
+def require_training_rows(fit: Fit, batch: Batch, may_diverge: bool) -> None:
     if fit.status != Status.CONVERGED and not (may_diverge and fit.status == Status.SEPARATED):
         cause = fit.separation or "it is not at an optimum"
         raise ValueError(f"The fit's status is {fit.status.value!r}: {cause}.")
@@ -112,7 +112,7 @@ def objectives_at(batch: Batch, planes: Plane) -> np.ndarray:
 def _at_starts(engine: Engine, members: np.ndarray) -> np.ndarray:
     assert engine.batch.start is not None
     theta = engine.coordinates(members, engine.batch.start)
-    return engine.run(_objective, members, (theta,))
+    return engine.run(_objective, members, theta)
 
 
 def _objective(oracle: Oracle, theta: Any) -> Any:

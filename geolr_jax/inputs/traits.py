@@ -13,7 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 from geolr_jax.losses import MarginLoss
 from geolr_jax.operators.precision import on_float64_device
 from geolr_jax.problems import kinks
-from geolr_jax.problems.derivatives import on_grid
+from geolr_jax.problems.derivatives import on_grid, without_traits
 from geolr_jax.problems.kinks import Kinks
 from geolr_jax.programs import BUILT_IN_FUNCTIONS, keyed_loss, unkeyed_loss
 from geolr_jax.trees import joined, take
@@ -69,7 +69,7 @@ def _distinct(loss: MarginLoss) -> tuple[list["_Members"], np.ndarray]:
     """The losses that differ in a batch, a few at a time, and which of them each member has."""
     by_member = np.column_stack([p.reshape(len(p), -1) for p in loss.params] or [0])
     _, first, which = np.unique(by_member, axis=0, return_index=True, return_inverse=True)
-    formula = MarginLoss(loss.fn, params=loss.params)
+    formula = without_traits(loss)
     parts = (take(formula, first[at : at + AT_ONCE]) for at in range(0, first.size, AT_ONCE))
     return [*map(_Members.of, parts)], which
 

@@ -43,8 +43,19 @@ class Curvature(NamedTuple):
     def plus(self, diagonal: Any) -> "Curvature":
         return Curvature(Partial(_plus, self.times, diagonal), self.diagonal + abs(diagonal))
 
+    def damped(self, share: Any) -> "Curvature":
+        return self.plus(damping(self.diagonal, share))
+
     def on_face(self, free: Any) -> "Curvature":
         return Curvature(Partial(_masked, self.times, free), self.diagonal)
+
+
+def damping(diagonal: Any, share: Any) -> Any:
+    """What to add to a Hessian's diagonal, so that collinear columns can be solved.
+
+    A coordinate with no curvature at all, such as a pinned one, gets a plain gradient step.
+    """
+    return diagonal.__array_namespace__().where(diagonal > 0, share * diagonal, 1)
 
 
 def _by_matrices(matrices: Any, vectors: Any) -> Any:

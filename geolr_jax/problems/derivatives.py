@@ -62,12 +62,12 @@ def of_rows(function: Any, scoring: Scoring, rows: Rows, scores: Any, *more: Any
     """`function(scoring, scores, rows, *more)` for each member. It must treat each row alone."""
     (loss, rounding), row_data = scoring, [] if scoring.rounding is None else [rows.row_data]
     arrays = [rows.labels, rows.weight, scores, *row_data, *more]
-    each = Scoring(_formula(loss), rounding)
+    each = Scoring(without_traits(loss), rounding)
     return rowwise(_OfRows(function), each, arrays, rows.weight, _lengths(loss))
 
 
-def _formula(loss: MarginLoss) -> MarginLoss:
-    """Without its traits, which change no program."""
+def without_traits(loss: MarginLoss) -> MarginLoss:
+    """Only the formula, so that losses which differ in their traits share programs."""
     return MarginLoss(loss.fn, params=loss.params)
 
 
@@ -91,7 +91,7 @@ def at_margins(loss: MarginLoss, margins: Any) -> list[Any]:
 
 def losses_at(loss: MarginLoss, margins: Any) -> Any:
     """The losses alone, at margins of the shape (members, count)."""
-    return rowwise(_losses, _formula(loss), [margins], margins, _lengths(loss))[0]
+    return rowwise(_losses, without_traits(loss), [margins], margins, _lengths(loss))[0]
 
 
 def _losses(loss: MarginLoss, margins: Any) -> list[Any]:
@@ -99,7 +99,7 @@ def _losses(loss: MarginLoss, margins: Any) -> list[Any]:
 
 
 def on_grid(loss: MarginLoss, margins: Any, like: Any) -> list[Any]:
-    """The same at margins that all members share. Without parameters, one row serves them all."""
+    """`at_margins`, for margins that all members share. `like` has an entry for each member."""
     xp = like.__array_namespace__()
     grid = xp.asarray(margins, like.dtype)
     found = at_margins(loss, xp.broadcast_to(grid, (len(like) if loss.params else 1, grid.size)))

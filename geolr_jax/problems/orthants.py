@@ -15,6 +15,10 @@ class Orthant(NamedTuple):
     def free(self) -> Any:
         return self.low < self.high
 
+    def pseudo_gradient(self, gradient: Any) -> Any:
+        """The whole objective's gradient in this orthant, and 0 where a coordinate is held."""
+        return self.free * (gradient + self.slope)
+
     def confine(self, theta: Any) -> Any:
         """θ clipped to the orthant. Unlike `clip`, it has slope 1 on the walls."""
         xp = theta.__array_namespace__()

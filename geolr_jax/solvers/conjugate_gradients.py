@@ -31,12 +31,11 @@ class _Iterate(NamedTuple):
 def step(hessian: Curvature, point: Point, breakpoints: Breakpoints, damping: Any) -> Step:
     """Inexact Newton: the nearer the optimum, the tighter the solve and the less the damping."""
     xp, curves = damping.__array_namespace__(), hessian.diagonal > 0
-    orthant = breakpoints.orthant(point.theta, point.gradient)
-    slope = orthant.free * (point.gradient + orthant.slope)
+    slope = breakpoints.orthant(point.theta, point.gradient).pseudo_gradient(point.gradient)
     least_gap = inner(slope, slope / xp.where(curves, hessian.diagonal, 1)) / 2
     remoteness = xp.sqrt(least_gap / xp.maximum(abs(point.value), least_gap + 1e-30))
     share, accuracy = damping + DAMPING * remoteness, xp.sqrt(remoteness).clip(1e-3, 0.1)
-    damped = hessian.plus(xp.where(curves, share[:, None] * hessian.diagonal, 1))
+    damped = hessian.damped(share[:, None])
 
     def solve_face(free: Any, vector: Any) -> tuple[Any, Any]:
         return solve(damped.on_face(free), vector, accuracy)

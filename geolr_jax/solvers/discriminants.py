@@ -69,9 +69,7 @@ def _of(oracle: Oracle, moments: Moments, near: Any, direct: bool) -> Discrimina
     else:
         centred = replace(oracle, scaling=about_mean, total=moments.total)
         covariance = Curvature.weighted(centred, *oracle.read(_WEIGHTS, *near))
-        diagonal = covariance.diagonal
-        shrunk = covariance.plus(xp.where(diagonal > 0, SHRINKAGE * diagonal, 1))
-        fisher, _ = conjugate_gradients.solve(shrunk, gap, 1e-6)
+        fisher, _ = conjugate_gradients.solve(covariance.damped(SHRINKAGE), gap, 1e-6)
     midpoint = (negative + positive) / 2 * (scaling.gain[:, -1:] > 0)
     return Discriminant(covariance, moments.shares, midpoint, gap, fisher)
 

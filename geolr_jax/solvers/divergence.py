@@ -95,20 +95,20 @@ def examine(
 ) -> Evidence:
     """`flat_parts` are directions that the Hessian cannot see, or if not `exact`, may not."""
 
-    def has_settled(given: Any) -> Any:
+    def of_step_and_loss(given: Any) -> Any:
         oracle, theta, step = given
-        slopes = on_grid(oracle.loss, PROBES[1:], oracle.total)[1]
-        return oracle.largest(_drift, None, theta, step)[0] <= SETTLED, _is_insatiable(slopes)
+        slopes = on_grid(oracle.loss, PROBES, oracle.total)[1]
+        (drift,) = oracle.largest(_drift, None, theta, step)
+        return drift <= SETTLED, _is_insatiable(slopes[:, 1:]), slopes[:, 0]
 
     # Most fits are held by a penalty, and need only to have settled once they are `flat`.
     no, may_diverge = flat & False, oracle.loose.any(axis=1) | flat_parts.any(axis=(1, 2))
-    settled, insatiable = only_where(
-        flat | may_diverge, has_settled, (oracle, theta, step), (no, no)
-    )
+    given, unknown = (oracle, theta, step), (no, no, 0 * oracle.total)
+    settled, insatiable, at_zero = only_where(flat | may_diverge, of_step_and_loss, given, unknown)
     may_diverge |= flat & (not oracle.loss.convex)
-    given = oracle, theta, step, flat_parts
-    signs = only_where(may_diverge, partial(_signs, exact), given, (no,) * 6)
-    return Evidence(settled, *signs, insatiable)
+    of_rays = partial(_along_rays, exact)
+    found = only_where(may_diverge, of_rays, (*given, flat_parts, at_zero), (no,) * 6)
+    return Evidence(settled, *found, insatiable)
 
 
 def _drift(_: None, margins: Any, gains: Any) -> Any:
@@ -123,15 +123,14 @@ def _effects(each: Any, margins: Any, by_probe: Any, *gains: Any) -> Any:
     return *by_rows, *(x for gain in gains for x in (gain, -gain, unsaturated * abs(gain)))
 
 
-def _signs(exact: bool, given: Any) -> Any:
+def _along_rays(exact: bool, given: Any) -> Any:
     """The fields of `Evidence` from `escaped` to `abandoned`."""
-    oracle, theta, step, flat_parts = given
+    oracle, theta, step, flat_parts, at_zero = given
     xp, scaling, convex = theta.__array_namespace__(), oracle.scaling, oracle.loss.convex
     ways = xp.stack([theta, step, *xp.moveaxis(flat_parts, -1, 0)])
     ways = scaling.receding(ways, oracle.loose | (scaling.metric == 0))
-    each = oracle.loss, on_grid(oracle.loss, PROBES[:1], oracle.total)[1][:, 0]
     worst, saturated, wrong, probed, unsaturated_probed, *by_way = oracle.largest(
-        _effects, each, theta, flat_parts[..., -1], *ways
+        _effects, (oracle.loss, at_zero), theta, flat_parts[..., -1], *ways
     )
     rise, fall, felt = (xp.stack(by_way[first::3]) for first in range(3))
     reach = xp.maximum(rise, fall)

@@ -11,6 +11,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 
 from geolr_jax.operators.blocks import dot
+from geolr_jax.problems.curvature import damping
 from geolr_jax.problems.oracle import Oracle
 from geolr_jax.solvers.factoring import for_each_member
 from geolr_jax.threads import single_threaded_blas
@@ -49,12 +50,7 @@ class Hessians(NamedTuple):
 
     @classmethod
     def damped(cls, hessians: Any, share: Any) -> "Hessians":
-        """With the diagonal inflated by a share, so that collinear columns can be solved.
-
-        A coordinate with no curvature at all, such as a pinned one, gets a plain gradient step.
-        """
-        xp, diagonal = hessians.__array_namespace__(), hessians.diagonal(0, -2, -1)
-        return cls(hessians, None, xp.where(diagonal > 0, share * diagonal, 1))
+        return cls(hessians, None, damping(hessians.diagonal(0, -2, -1), share))
 
     def times(self, vectors: Any) -> Any:
         """Of the shape (..., members, size)."""

@@ -15,13 +15,12 @@ from jax.scipy.linalg import solve_triangular
 from geolr_jax.objectives import mean
 from geolr_jax.operators.blocks import dot
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems.curvature import Curvature
+from geolr_jax.problems.curvature import Curvature, damping
 from geolr_jax.problems.derivatives import Derivatives
 from geolr_jax.problems.problem import Problem
 from geolr_jax.settings import numpy_promotion
 from geolr_jax.solvers import conjugate_gradients, divergence, sphere
 from geolr_jax.solvers.factoring import member_by_member
-from geolr_jax.solvers.hessians import Hessians
 from geolr_jax.solvers.kink_curvature import Held
 from geolr_jax.solvers.state import Precision, State
 
@@ -60,7 +59,7 @@ class Face(NamedTuple):
         matrix = jnp.where(
             self.free[:, None] & self.free, jax.vmap(self.hessian.times)(identity), 0
         )
-        added = Hessians.damped(matrix, Precision.of(matrix).damping).added
+        added = damping(jnp.diagonal(matrix), Precision.of(matrix).damping)
         return _whitened(matrix + jnp.diag(added), self.felt(identity).T)
 
     def response(self, pull: Array) -> Array:

@@ -35,9 +35,11 @@ def best_length(oracle: Oracle, iterate: Iterate) -> Any:
     theta, step, high = iterate.point.theta, iterate.step, iterate.length
     fixed = oracle, theta, step, *oracle.margins(theta, step.direction)
     start = _Bracket(0 * high, high, high, high < 0, 0 * iterate.moves)
-    return repeat(_narrowed, lambda _, now: ~now.found & (now.trials < MOST_TRIALS), fixed, start)[
-        2
-    ]
+    return repeat(_narrowed, _is_open, fixed, start).length
+
+
+def _is_open(_: Any, bracket: _Bracket) -> Any:
+    return ~bracket.found & (bracket.trials < MOST_TRIALS)
 
 
 def _narrowed(fixed: Any, bracket: _Bracket) -> _Bracket:

@@ -21,8 +21,7 @@ SMALLEST_OBJECTIVE = 1e-4  # A hinge can reach 0. Below this, tolerances stop be
 
 def stiffness(oracle: Oracle, point: Point) -> Any:
     """Curvature to add, since only rows near a kink have any. It vanishes at the optimum."""
-    orthant = oracle.breakpoints.orthant(point.theta, point.gradient)
-    slope = orthant.free * (point.gradient + orthant.slope)
+    slope = oracle.breakpoints.orthant(point.theta, point.gradient).pseudo_gradient(point.gradient)
     return (norm(slope) / STRIDE / (1 + norm(point.theta)))[:, None]
 
 

@@ -35,7 +35,7 @@ def unconfined(oracle: Oracle, matrices: Hessians, point: Point) -> Step:
     slope, free = point.gradient, None
     if oracle.has_breakpoints:
         orthant = oracle.breakpoints.orthant(point.theta, point.gradient)
-        slope, free = orthant.free * (slope + orthant.slope), orthant.free
+        slope, free = orthant.pseudo_gradient(slope), orthant.free
     direction = -matrices.solve(slope[..., None], free)[..., 0]
     decrease = -inner(slope, direction)
     return Step(direction, decrease, decrease / 2)

@@ -198,7 +198,7 @@ def _epoch(
             carry,
             lambda theta: _objective(problem, train, confine(theta), signs),
             training.now.value,
-            orthant.free * (training.gradient + orthant.slope),
+            orthant.pseudo_gradient(training.gradient),
         )
     else:
         size, (key, shuffle) = plan.batch_size, jax.random.split(key)

@@ -31,7 +31,7 @@ from geolr_jax.trees import choose, only_where
 MOST_DIRECT = 512  # Coordinates. Beyond them, forming the Hessian may not pay.
 LARGEST_HESSIAN = 4096
 NARROWING = 3.0  # How fast a blurred loss returns to its own width, per iteration.
-TRACE = 1e3  # Times tol, of the largest coordinate. A smaller weight may be on its way to 0.
+TINY = 1e3  # Times tol, of the largest coordinate. A smaller weight may be on its way to 0.
 MAX_REJECTIONS = 20  # Trial steps per iteration.
 MAX_FAILURES = 4  # Iterations without progress. Each damps the next a thousand times more.
 
@@ -87,7 +87,7 @@ def advance(oracle: Oracle, state: State, limits: Limits, direct: bool) -> State
         moved, closed = _follow_kinks(oracle, stage, moved, solved, outer_tol)
         flat &= closed
         if oracle.has_breakpoints:
-            moved, waits = _without_traces(oracle, state, moved, flat, outer_tol)
+            moved, waits = _without_tiny_weights(oracle, state, moved, flat, outer_tol)
             flat &= ~waits
     if loss.unit_normal:
         return _limited(state, _narrow(moved, flat, moved.steps >= limits.max_steps), limits)
@@ -161,7 +161,7 @@ def _follow_kinks(
     ), closed
 
 
-def _without_traces(
+def _without_tiny_weights(
     oracle: Oracle, before: State, state: State, flat: Any, tol: Any
 ) -> tuple[State, Any]:
     """Set tiny weights under L1 to 0 if that costs nothing, or else wait while they still move.
@@ -170,7 +170,7 @@ def _without_traces(
     """
     xp, theta = flat.__array_namespace__(), state.theta
     largest = abs(theta).max(axis=1, keepdims=True)
-    tiny = (abs(theta) < xp.minimum(TRACE * tol, tol**0.5) * largest) & (oracle.l1 > 0)
+    tiny = (abs(theta) < xp.minimum(TINY * tol, tol**0.5) * largest) & (oracle.l1 > 0)
     tiny &= (theta != 0) & (flat & (state.blur == 1))[:, None]
 
     def cleaned(given: tuple[Oracle, Any, Any]) -> Any:

@@ -8,12 +8,13 @@ from typing import Any
 
 from jax.tree_util import Partial
 
+from geolr_jax.operators.blocks import inner
 from geolr_jax.problems.curvature import Curvature
 from geolr_jax.problems.oracle import Oracle, Point
 
 
 def _inner(a: Any, b: Any) -> Any:
-    return (a * b).sum(-1, keepdims=True)
+    return inner(a, b)[..., None]
 
 
 def _radial(oracle: Oracle, point: Point) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.fitting.chunks import solve_in_chunks
-from geolr_jax.fitting.refit import batch_like, require_at_home
+from geolr_jax.fitting.refit import batch_like, require_training_rows
 from geolr_jax.fitting.results import Fit
 from geolr_jax.fitting.solving import only
 from geolr_jax.fitting.warning import warn_about
@@ -88,5 +88,5 @@ def _behind(fit: Fit, X: Any, y: Any, options: Options, given: set[str]) -> Batc
     for name in sorted(given - BESIDE_A_FIT):
         raise TypeError(f"A fit brings its own options, so leave out {quoted(name)}.")
     batch = batch_like(fit, X, y, options.sample_weight, options.offset, options.mesh)
-    require_at_home(fit, batch, may_diverge=True)
+    require_training_rows(fit, batch, may_diverge=True)
     return replace(batch, start=None, options=replace(batch.options, seed=options.seed))
