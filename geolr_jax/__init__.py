@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from geolr_jax.inference.inferring import infer
     from geolr_jax.inference.influences import Influence, influence
     from geolr_jax.inference.results import Inference
-    from geolr_jax.losses import MarginLoss
+    from geolr_jax.inputs.soft import Soft
+    from geolr_jax.losses import Loss, MarginLoss
     from geolr_jax.objectives import objective
     from geolr_jax.penalties import Penalty
     from geolr_jax.solvers.pure import Solution, solve
@@ -59,6 +60,7 @@ __all__ = [
     "Inference",
     "Influence",
     "LeaveOneOut",
+    "Loss",
     "MarginLoss",
     "NamedFits",
     "Path",
@@ -67,6 +69,7 @@ __all__ = [
     "Plane",
     "Run",
     "Separation",
+    "Soft",
     "Solution",
     "Status",
     "Sweep",
@@ -110,7 +113,8 @@ _MODULES = {
     "fitting.training": ("Run", "train"),
     "geometry": ("Plane",),
     "collectives": ("connect",),
-    "losses": ("MarginLoss",),
+    "losses": ("Loss", "MarginLoss"),
+    "inputs.soft": ("Soft",),
     "objectives": ("objective",),
     "penalties": ("Penalty",),
     "solvers.pure": ("Solution", "solve"),

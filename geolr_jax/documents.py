@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from os import PathLike
 from pathlib import Path
@@ -22,11 +22,16 @@ class Rule(NamedTuple):
 
 
 def read(
-    path: str | PathLike[str], kind: str, version: int, rules: Callable[[Any], Iterable[Rule]]
+    path: str | PathLike[str],
+    kind: str,
+    version: int,
+    rules: Callable[[Any], Iterable[Rule]],
+    migrations: Mapping[int, Callable[[Any], None]] | None = None,
 ) -> dict[str, Any]:
     """The document, if it is of that kind and keeps all the rules.
 
     Each rule is tested before the next is asked for, so it may rely on all that came before it.
+    Each of the `migrations` changes a document of its format, in place, to the next format.
     """
     name, content = repr(str(path)), Path(path).read_bytes()
     damaged = f"{name} is not a saved {kind}, or it is damaged"
@@ -43,6 +48,8 @@ def read(
     require([choice("format", [f"geolr_jax {kind}"]), count("version", least=1)])
     if saved["version"] > version:
         raise ValueError(f"{name} has format {saved['version']}. Upgrade geolr_jax to read it.")
+    for older in range(saved["version"], version):
+        (migrations or {})[older](saved)
     require(rules(saved))
     return saved
 

@@ -10,7 +10,10 @@ from geolr_jax.settings import numpy_promotion
 
 
 class Plane(NamedTuple):
-    """The points x with w·x + b = 0. The normal w points to the positive side."""
+    """The points x with w·x + b = 0. The normal w points to the positive side.
+
+    Several classes have a plane each: w has the shape (K, d), and b the shape (K,).
+    """
 
     w: Any
     b: Any = 0.0
@@ -26,7 +29,7 @@ def normalize(plane: Plane) -> Plane:
     """The same plane with a unit normal. A zero normal has no direction, and stays zero."""
     length = norm(plane.w)
     length = jnp.where(length == 0, 1, length)
-    return Plane(plane.w / length, plane.b / length)
+    return Plane(plane.w / length[..., None], plane.b / length)
 
 
 def angle(a: Any, b: Any) -> Any:
@@ -39,9 +42,10 @@ def angle(a: Any, b: Any) -> Any:
     return xp.degrees(2 * half)
 
 
+@numpy_promotion()
 def score(plane: Plane, X: ArrayLike) -> Array:
-    """w·x + b, whose sign is the predicted side."""
-    return jnp.matmul(X, plane.w, precision="highest") + plane.b
+    """w·x + b, whose sign is the predicted side. Several planes give a column each."""
+    return jnp.matmul(X, jnp.asarray(plane.w).T, precision="highest") + plane.b
 
 
 def signed_distance(plane: Plane, X: ArrayLike) -> Array:

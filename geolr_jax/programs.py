@@ -16,13 +16,19 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from geolr_jax.losses import BUILT_IN, MarginLoss
+from geolr_jax.losses import BUILT_IN, Loss, MarginLoss
+from geolr_jax.losses.links import Link, Probability
 
 MOST_MAPS = 15_000
 # About the most memory maps of a formula, a pass over X, a short loop, and the outer loop.
 SMALL, MEDIUM, LARGE, HUGE = 15, 40, 120, 500
 LINKS = ("probability", "log_probability")
-BUILT_IN_FUNCTIONS = [getattr(loss, n) for loss in BUILT_IN.values() for n in ("fn", *LINKS)]
+_BUILT_IN = {id(getattr(loss, name)) for loss in BUILT_IN.values() for name in ("fn", *LINKS)}
+
+
+def is_built_in(function: Any) -> bool:
+    """Whether it belongs to a built-in loss, and so never changes."""
+    return id(function) in _BUILT_IN or isinstance(function, Link | Probability)
 
 
 class Cache:
@@ -90,20 +96,24 @@ class Keyed:
     function: Callable[..., Any] = field(compare=False)
     key: Computation
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
+    def __call__(self, /, *arguments: Any, **row: Any) -> Any:
+        return self.function(*arguments, **row)
 
     @property
     def __name__(self) -> str:
         return getattr(self.function, "__name__", "loss")
 
 
-def keyed(function: Any, *arguments: Any, with_slope: bool = False) -> Any:
-    """The function, known by what it computes. Those of the built-in losses never change."""
-    if (function := _unkeyed(function)) in BUILT_IN_FUNCTIONS:
+def keyed(function: Any, *arguments: Any, with_slope: bool = False, row: Any = None) -> Any:
+    """The function, known by what it computes for these arguments, and `row` as keywords."""
+    if is_built_in(function := _unkeyed(function)):
         return function
-    traced = jax.value_and_grad(function) if with_slope else function
-    return Keyed(function, _interned(Computation(traced, *arguments)))
+
+    def traced(row: Any, *arguments: Any) -> Any:
+        own = partial(function, **row)
+        return (jax.value_and_grad(own) if with_slope else own)(*arguments)
+
+    return Keyed(function, _interned(Computation(traced, row or {}, *arguments)))
 
 
 @lru_cache(256)
@@ -112,14 +122,25 @@ def _interned(computation: Computation) -> Computation:
     return computation
 
 
-def keyed_loss(loss: MarginLoss, dtype: Any = float, batched: bool = False) -> MarginLoss:
-    """If `batched`, each parameter has a first axis of members."""
-    shapes = [(), *(np.shape(param)[batched:] for param in loss.params)]
-    fn = keyed(loss.fn, *(np.zeros(shape, dtype) for shape in shapes), with_slope=True)
-    return replace(loss, fn=fn, **{n: keyed(getattr(loss, n), np.zeros(1, dtype)) for n in LINKS})
+def keyed_loss[L: Loss](
+    loss: L, dtype: Any = float, batched: bool = False, classes: int = 2, row: Any = None
+) -> L:
+    """If `batched`, each parameter has a first axis of members. `row` is like one row's data."""
+    scores, is_margin = np.zeros(classes, dtype), isinstance(loss, MarginLoss)
+    fn = keyed(loss.fn, *arguments_of(loss, dtype, batched, classes), with_slope=True, row=row)
+    probability = keyed(loss.probability, scores[:1] if is_margin else scores)
+    log_probability = keyed(loss.log_probability, scores[:1])
+    return replace(loss, fn=fn, probability=probability, log_probability=log_probability)
 
 
-def unkeyed_loss(loss: MarginLoss) -> MarginLoss:
+def arguments_of(loss: Loss, dtype: Any, batched: bool, classes: int) -> list[np.ndarray]:
+    """Zeros of the shapes that its function takes."""
+    shapes = [()] if isinstance(loss, MarginLoss) else [(classes,)] * 2
+    params = (np.shape(param)[batched:] for param in loss.params)
+    return [np.zeros(shape, dtype) for shape in (*shapes, *params)]
+
+
+def unkeyed_loss[L: Loss](loss: L) -> L:
     """With the functions that the user gave."""
     return replace(loss, **{name: _unkeyed(getattr(loss, name)) for name in ("fn", *LINKS)})
 

@@ -161,8 +161,8 @@ def test_losses_and_penalties(call, options, message):
         (geo.fit_many, {"y": np.arange(200) % 3, "l2": [0, 1], "bounds": (0, 1)}, "separate calls"),
         (
             geo.fit,
-            {"y": np.arange(200) % 3, "loss": replace(geo.losses.brier, softmax=True)},
-            "convex",
+            {"y": np.arange(200) % 3, "loss": replace(geo.losses.squashed, softmax=True)},
+            "no softmax=True",
         ),
         (geo.train, {"offset": Y, "validation": (X, Y)}, r"\(X, y, offset\)"),
     ],

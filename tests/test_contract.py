@@ -22,7 +22,7 @@ CONVEX = ("distance", "log", "probit", "hinge", "squared_hinge", "exponential", 
 
 
 def test_it_covers_every_built_in_loss():
-    assert set(LOSSES) == set(geo.losses.BUILT_IN)
+    assert set(LOSSES) == set(map(str, geo.losses.LADDER))
 
 
 @pytest.mark.parametrize("penalty", PENALTIES)

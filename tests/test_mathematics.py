@@ -96,7 +96,7 @@ def test_penalties():
     assert_allclose(jax.grad(geo.Penalty(0.5, 2.0))(w), [-4.5, 0, 2.5])
 
 
-@pytest.mark.parametrize("loss", losses.BUILT_IN.values(), ids=str)
+@pytest.mark.parametrize("loss", losses.LADDER, ids=str)
 def test_gradient_at_a_zero_normal(loss, dtype):
     X, signs = OUTLIER_X.astype(dtype), (2 * OUTLIER_Y - 1).astype(dtype)
     zero = geo.Plane(jnp.zeros(2, dtype), jnp.zeros((), dtype))

@@ -38,35 +38,45 @@ def ours(loss):
     return lambda X, y, counts: geo.fit_many(X, y, loss, l2=L2, sample_weight=counts).objective
 
 
-def theirs(loss):
-    """L-BFGS on whitened columns, until the gradient puts the gap at about 1e-8."""
-    jax.config.update("jax_enable_x64", True)
+def minimum(objective, start):
+    """By L-BFGS, until on whitened columns the gradient puts the gap at about 1e-8."""
     optimizer = optax.lbfgs()
+
+    def step(carry):
+        theta, state = carry
+        value, grad = optax.value_and_grad_from_state(objective)(theta, state=state)
+        change, state = optimizer.update(
+            grad, state, theta, value=value, grad=grad, value_fn=objective
+        )
+        return theta + change, state
+
+    def goes_on(carry):
+        count, grad = (optax.tree.get(carry[1], name) for name in ("count", "grad"))
+        return (count == 0) | (count < 500) & (jnp.linalg.norm(grad) > 5e-6)
+
+    return objective(jax.lax.while_loop(goes_on, step, (start, optimizer.init(start)))[0])
+
+
+def whitened(X):
+    """With a last column of ones, and the basis that gives the weights of X."""
+    basis = np.linalg.inv(np.linalg.cholesky(np.cov(X.T))).T
+    return np.column_stack([(X - X.mean(0)) @ basis, np.ones(len(X))]), basis
+
+
+def theirs(loss):
+    jax.config.update("jax_enable_x64", True)
 
     def solve(A, basis, counts):
         def objective(theta):
             return counts @ loss(A @ theta) / len(A) + L2 / 2 * jnp.sum((basis @ theta[:-1]) ** 2)
 
-        def step(carry):
-            theta, state = carry
-            value, grad = optax.value_and_grad_from_state(objective)(theta, state=state)
-            change, state = optimizer.update(
-                grad, state, theta, value=value, grad=grad, value_fn=objective
-            )
-            return theta + change, state
-
-        def goes_on(carry):
-            count, grad = (optax.tree.get(carry[1], name) for name in ("count", "grad"))
-            return (count == 0) | (count < 500) & (jnp.linalg.norm(grad) > 5e-6)
-
-        start = jnp.zeros(A.shape[1])
-        return objective(jax.lax.while_loop(goes_on, step, (start, optimizer.init(start)))[0])
+        return minimum(objective, jnp.zeros(A.shape[1]))
 
     one, many = jax.jit(solve), jax.jit(jax.vmap(solve, (None, None, 0)))
 
     def run(X, y, counts):
-        basis = np.linalg.inv(np.linalg.cholesky(np.cov(X.T))).T
-        A = (2.0 * y - 1)[:, None] * np.column_stack([(X - X.mean(0)) @ basis, np.ones(len(X))])
+        Z, basis = whitened(X)
+        A = (2.0 * y - 1)[:, None] * Z
         found = one(A, basis, np.ones(len(X))) if counts is None else many(A, basis, 1.0 * counts)
         return np.asarray(found)
 

@@ -49,10 +49,13 @@ class Margins:
         varies = np.sqrt((Z**2).mean(axis=0)) > ROUNDING * np.finfo(float).eps * abs(
             np.append(origin, 0)
         )
-        present = np.unique(data.labels)
-        row, rival = np.nonzero(data.labels[:, None] != present)
-        sizes = np.ones(movable.shape[1])
-        return cls(Z, origin, sizes, row, data.labels[row], present[rival], movable & varies)
+        is_rival = data.labels[:, None] != np.arange(data.classes.size)
+        row, rival = np.nonzero(is_rival & (data.present | (data.planes == 1)))
+        margins = np.array([row, data.labels[row], rival])
+        if data.targets is not None:  # A rival with a share would like to be ahead too.
+            margins = np.hstack([margins, margins[[0, 2, 1]][:, data.targets[rival, row] > 0]])
+        row, own, rival = margins
+        return cls(Z, origin, np.ones(movable.shape[1]), row, own, rival, movable & varies)
 
     def equilibrated(self, typical: Any = slice(None)) -> "Margins":
         """A copy whose columns have equal size over the `typical` margins, and rows length 1."""
@@ -68,7 +71,7 @@ class Margins:
     def leads(self, scores: np.ndarray, sign: int = -1) -> np.ndarray:
         """Each margin, from scores of the shape (rows, planes)."""
         if scores.shape[1] == 1:
-            return scores[:, 0] * np.where(self.own == 1, 1, sign)
+            return scores[self.row, 0] * np.where(self.own == 1, 1, sign)
         return scores[self.row, self.own] + sign * scores[self.row, self.rival]
 
     def signs(self, way: np.ndarray) -> np.ndarray:

@@ -65,7 +65,7 @@ def _on_few_columns(
 def _extreme_gains(data: Dataset, origin: np.ndarray, ways: np.ndarray) -> Any:
     """The least and the greatest change that each direction makes to any margin."""
     X, used = data.features.values, data.weight[0] > 0
-    present = np.isin(range(data.classes.size), data.labels[used])
+    present = data.present
     ends = [np.full((2, len(ways)), -np.inf)]
     for rows, cells in parts(X):
         with own_settings():
@@ -73,7 +73,10 @@ def _extreme_gains(data: Dataset, origin: np.ndarray, ways: np.ndarray) -> Any:
             scores = np.asarray(centred @ ways[..., :-1].mT) + ways[:, None, :, -1]
         scores = scores if data.planes > 1 else np.concatenate([0 * scores, scores], axis=-1)
         own = data.labels[rows, None] == np.arange(present.size)
-        gains = (scores[:, own][..., None] - scores)[:, ~own & present & used[rows, None]]
+        leads, rivals = scores[:, own][..., None] - scores, ~own & present & used[rows, None]
+        gains = leads[:, rivals]
+        if data.targets is not None:
+            gains = np.hstack([gains, -leads[:, rivals & (data.targets[:, rows].T > 0)]])
         ends.append(np.max([-gains, gains], axis=-1, initial=-np.inf))
     fall, rise = np.max(hosts_of(X).gathered(np.max(ends, axis=0)), axis=0)
     return -fall, rise

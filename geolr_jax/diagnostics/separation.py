@@ -58,7 +58,7 @@ class SeparationTest:
     def __init__(self, batch: Batch, member: int, plane: Plane) -> None:
         data = batch.data.with_weight(batch.sample[member])
         fit_intercept = batch.options.fit_intercept
-        factor, lower, upper = batch.restrictions_given(np.isin(range(data.planes), data.labels))
+        factor, lower, upper = batch.restrictions_given(data.present)
         loose = factor * sum(take(batch.penalty, member)) == 0
         intercept = np.full((data.planes, 1), fit_intercept)
         cone = RecessionCone.of(loose, lower, upper)
@@ -67,7 +67,7 @@ class SeparationTest:
         margins, w = Margins.of(data, fit_intercept, self.cone.movable), np.atleast_2d(plane.w)
         theta = np.column_stack([w, plane.b + w @ margins.origin])
         scores = margins.Z @ theta.T + (0 if data.offset is None else np.atleast_2d(data.offset).T)
-        leads, loss = np.append(0, margins.leads(scores)), take(batch.loss, member)
+        leads, loss = np.append(0, margins.leads(scores)), take(batch.margin_loss, member)
         slopes = elementwise(MarginLoss.slope, leads, loss)
         self.unsaturated = divergence.is_unsaturated(slopes[1:], slopes[0])
         self.spreads = np.sqrt(((margins.Z**2).mean(axis=0) - margins.Z.mean(axis=0) ** 2).clip(0))

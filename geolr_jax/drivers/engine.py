@@ -64,7 +64,7 @@ class Engine(ScaledBatch):
             X,
             self._staged(data.labels, data.labels.dtype),
             self._staged(data.weight, bool if masks else float),
-            None if data.offset is None else self._staged(data.offset, float),
+            *jax.tree.map(lambda x: self._staged(x, x.dtype), (data.offset, *data.known[1:])),
         )
 
     @cached_property
@@ -75,7 +75,7 @@ class Engine(ScaledBatch):
         """Which parts of them have a batch axis."""
         X, labels, offset = (0 if varies else None for varies in self.batch.data.varying)
         stack = None if self.shared else replace(rows.X, cells=X, origin=X, filled=None)
-        return Rows(stack, labels, 0, offset)
+        return Rows(stack, labels, 0, offset, labels, labels)
 
     def _staged(self, values: np.ndarray, dtype: Any) -> Any:
         padded = dense.aligned_zeros((*values.shape[:-1], self.padded_rows), dtype)
@@ -85,8 +85,8 @@ class Engine(ScaledBatch):
     def problems(self, members: np.ndarray) -> Problem:
         samples = self.batch.sample[members]
         moments, scaling = take((self.moments, self.scaling), samples)
-        loss, penalty = take((self.batch.loss, self.batch.penalty), members)
-        return Problem(self.rows(samples), moments, scaling, loss, penalty, np.zeros(samples.size))
+        own = take((self.batch.loss, self.batch.penalty, self.batch.function), members)
+        return Problem(self.rows(samples), moments, scaling, *own, np.zeros(samples.size))
 
     def map(
         self,
@@ -121,7 +121,7 @@ class Engine(ScaledBatch):
         scaling = self.scalings(self.batch.sample[members])
         theta = scaling.rest if start is None else self.coordinates(members, start)
         loose = scaling.loose(take(self.batch.penalty, members))
-        return State.at(theta, scaling, self.n, self.batch.loss, loose)
+        return State.at(theta, scaling, self.margins, self.batch.loss, loose)
 
     def run(
         self,

@@ -14,10 +14,11 @@ import numpy as np
 
 from geolr_jax.drivers import subsamples
 from geolr_jax.drivers.member_chunks import in_member_chunks
+from geolr_jax.drivers.preconditioning import SharedCurvature
 from geolr_jax.drivers.scaled_batch import ScaledBatch
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.operators.out_of_core import hosts_of
-from geolr_jax.problems.derivatives import on_grid
+from geolr_jax.problems.derivatives import Derivatives, on_grid
 from geolr_jax.solvers import multistart, starts
 from geolr_jax.solvers.multistart import Runs
 from geolr_jax.solvers.state import Limits
@@ -32,6 +33,10 @@ POOLED_ROWS = 100  # For each coordinate. With fewer, resamples have optima of t
 # Optima this close, as a share of their length, count as one: in a subsample, and in pooled rows.
 SAME_IN_SUBSAMPLE, SAME_IN_POOL = 0.2, 0.01
 WORSE = 0.2  # Of the loss at margin 0. A higher optimum is not the best for any member.
+# For L-BFGS: the rows of a subsample, for each coordinate and in all.
+GRADIENT_ROWS, FEWEST_GRADIENT_ROWS = 4, 2000
+ROUGH_TOL = 1e-3  # The gap at which starts stop on a subsample.
+PASSES = 15, 100  # The most on a subsample, and on all rows.
 UNLIKE = 2.0  # A χ² divergence from the pooled weights. A resample has 1.
 
 
@@ -48,6 +53,39 @@ def own_best(scaled: ScaledBatch, members: np.ndarray, max_steps: int) -> Runs:
 
     runs = joined([with_pairs(count) for count in np.unique(pairs)])
     return take(runs, pairs.argsort(stable=True).argsort())
+
+
+def by_gradients(
+    scaled: ScaledBatch, members: np.ndarray, shared: SharedCurvature, max_steps: int
+) -> np.ndarray:
+    """Where Hessians are too dear: for each member, the best end of L-BFGS from several starts.
+
+    On many rows the starts descend on a subsample, and all rows only rank their ends.
+    """
+    data, count = scaled.batch.data, max(GRADIENT_ROWS * scaled.size, FEWEST_GRADIENT_ROWS)
+    some = subsamples.systematic(data, count) if 4 * count < scaled.n else None
+    limits = Limits(ROUGH_TOL if some else OWN_TOL, min(PASSES[not some], max_steps // 2))
+    pairs = int(not some and scaled.n * scaled.size <= PAIR_FLOPS)
+
+    def run(chunk: np.ndarray) -> np.ndarray:
+        whole = oracle = scaled.oracle(chunk)
+        if some:
+            rows = some.of_samples(oracle.samples)
+            oracle = (
+                subsamples.on_rows(oracle, rows, scaled) if rows.weight.any(1).all() else oracle
+            )
+        in_float32 = oracle.fit_float32 and not scaled.sparse
+        runs = multistart.explore(
+            oracle, pairs, limits, starts.NEAR, in_float32, shared.lbfgs(chunk)
+        )
+        if some:
+            each = starts.for_each_start(whole, runs.value.shape[1])
+            values = each.at(np.concatenate(runs.theta), Derivatives(), in_float32)[0].value
+            runs = runs._replace(value=np.fmin(values, np.inf).reshape(runs.value.shape))
+        return runs.best.theta
+
+    found = in_member_chunks(scaled, run, members, 100 * scaled.size, multistart.count(pairs))
+    return hosts_of(data.features.values).gathered(found)[0]
 
 
 def from_pilots(scaled: ScaledBatch, members: np.ndarray, max_steps: int) -> np.ndarray:
@@ -91,7 +129,7 @@ def _only_optima(
         oracle = subsamples.on_rows(scaled.oracle(leaders), data, scaled)
         in_float32 = oracle.fit_float32 and not scaled.sparse
         runs = multistart.explore(oracle, pairs, limits, radius, in_float32)
-        best, at_zero = runs.best, on_grid(oracle.loss, [0], oracle.total)[0][:, 0]
+        best, at_zero = runs.best, on_grid(oracle.margin_loss, [0], oracle.total)[0][:, 0]
         highest = best.value + WORSE * np.maximum(abs(at_zero), abs(best.value))
         rivals = (runs.value < highest[:, None]) & ~runs.merged & ~runs.follow_another(same)
         alone = (rivals.sum(axis=1) <= 1) & (best.passes < limits.max_steps)

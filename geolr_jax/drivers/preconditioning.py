@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from geolr_jax import losses
 from geolr_jax.drivers import subsamples
 from geolr_jax.drivers.scaled_batch import ScaledBatch
 from geolr_jax.inputs.dataset import Dataset
@@ -25,6 +26,7 @@ from geolr_jax.solvers.state import Limits
 from geolr_jax.trees import take
 
 LEAST_FLOPS = 2e8  # Of one Hessian for each member. Below it, sharing one saves nothing.
+LEAST_NONCONVEX_FLOPS = 2e7  # Of one Hessian, with its eigenvalues.
 PILOT_ROWS, GRAM_ROWS, SAMPLED_ROWS, FEWEST_ROWS = 200, 40, 16, 6  # Per column.
 SMALL_SAMPLE = 5000  # Rows.
 MOST_FETCHED = 2**22  # Entries of an X that is not in memory.
@@ -61,8 +63,7 @@ class SharedCurvature:
                 newton.BfgsUpdates.empty,
             )
         else:
-            method = lbfgs.method(preconditioner, self._class_curvatures(members))
-            remember = partial(Pairs.empty, scale=1.0 if preconditioner else 0.25)  # type: ignore[assignment]
+            method, remember = self.lbfgs(members)
         if self.plane is None:
             point = oracle.at(theta, Derivatives(), False)[0]
         else:
@@ -75,6 +76,11 @@ class SharedCurvature:
         if not scaled.affords_hessians:  # No Hessian can polish it.
             plan = plan._replace(polish=POLISH)
         return quasi_newton.solve(oracle, iterate, plan, limits)
+
+    def lbfgs(self, members: np.ndarray) -> tuple[Method, Any]:
+        """The method, and its empty memory as a function of θ."""
+        method = lbfgs.method(self.preconditioner, self._class_curvatures(members))
+        return method, partial(Pairs.empty, scale=1.0 if self.preconditioner else 0.25)
 
     @property
     def _passes(self) -> int:
@@ -105,6 +111,7 @@ class SharedCurvature:
     def _class_curvatures(self, members: np.ndarray) -> Any:
         """Under softmax, a plane's curvature grows with its class's share."""
         shares = self.scaled.moments.shares[self.scaled.batch.sample[members]].mean(axis=0)
+        shares = np.where(shares > 0, shares, 1 / self.scaled.n)
         return 1.0 if shares.size == 2 else 4 * (shares * (1 - shares))[:, None]
 
     def _proofs(self, oracle: Oracle, members: np.ndarray) -> tuple[Any, Any]:
@@ -117,6 +124,7 @@ class SharedCurvature:
         is_cheap = flops <= SAMPLED_PASSES * _pass_flops(scaled, members.size)
         by_sample = ~scaling.loose(take(scaled.batch.penalty, members)).any(axis=1)
         by_sample &= scaled.in_memory and not scaled.placement.accelerated  # The host forms them.
+        by_sample &= scaled.batch.loss.convex  # Or else the other rows could take curvature away.
         return by_ridge, by_sample & (is_cheap | (weakest <= FAINT_RIDGE)) & scaled.affords_hessians
 
     def _sampled_hessians(
@@ -150,8 +158,12 @@ class SharedCurvature:
 
 def may_pay(scaled: ScaledBatch, count: int) -> bool:
     """Whether a shared curvature may be quicker than each member's own Hessians."""
-    dear = scaled.n * scaled.size**2 * count >= LEAST_FLOPS or scaled.d > MANY_COLUMNS
-    return scaled.shared and dear and scaled.batch.loss.convex
+    flops, batch = scaled.n * scaled.size**2, scaled.batch
+    if batch.loss.convex:
+        return scaled.shared and (flops * count >= LEAST_FLOPS or scaled.d > MANY_COLUMNS)
+    # A member's own Hessians lead it away from saddles, so they are given up only for many planes.
+    dear = flops + 30 * scaled.size**3 >= LEAST_NONCONVEX_FLOPS
+    return scaled.shared and dear and batch.data.planes > 1 and not batch.has_breakpoints
 
 
 def shared_curvatures(
@@ -194,8 +206,10 @@ def _from_pilot(
     if pooled.scaling.planes > 1:
         scaling = pooled.scaling._replace(**take(_by_coordinate(pooled), np.s_[:, :p]))
         l1, l2 = pooled.l1[:, :p], pooled.l2[:, :p]
-        pooled = replace(pooled, scaling=scaling, l1=l1, l2=l2, present=None)
-        data = data.against_the_rest(0)
+        # At θ = 0 the curvature is a multiple of the Gram matrix, and L-BFGS finds which.
+        plain = {"loss": losses.log, "function": None, "extremes": None, "present": None}
+        pooled = replace(pooled, scaling=scaling, l1=l1, l2=l2, **plain)  # type: ignore[arg-type]
+        data = data.with_known((data.labels, None, None)).against_the_rest(0)
     pooled = subsamples.on_rows(pooled, data if fitted else replace(data, offset=None), scaled)
     rest = pooled.scaling.rest * fitted
     passes = PILOT_HESSIANS * fitted

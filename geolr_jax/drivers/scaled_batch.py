@@ -30,12 +30,13 @@ from geolr_jax.problems.passes import (
     Operator,
     StreamOperator,
 )
+from geolr_jax.problems.row_data import RowData
 from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.problems.scaling import Scaling
-from geolr_jax.programs import BUILT_IN_FUNCTIONS, MEDIUM, compiled
+from geolr_jax.programs import MEDIUM, compiled, is_built_in
 from geolr_jax.solvers.hessians import LARGEST
 from geolr_jax.threads import in_threads, single_threaded_blas
-from geolr_jax.trees import as_view, joined, put, take
+from geolr_jax.trees import as_batch, as_view, joined, put, take
 
 # Many members get compiled passes from so many cells × members on. A user's loss must repay its
 # compilation in one job, and one that is not convex needs Hessians, which gain little from it.
@@ -53,7 +54,7 @@ class ScaledBatch:
         *_, self.n, self.d = X.shape
         self.size = data.planes * (self.d + 1)  # Of θ.
         self.shared, self.sparse = X.ndim == 2, is_sparse(X)
-        usual = batch.loss.convex and batch.loss.fn in BUILT_IN_FUNCTIONS
+        usual = batch.loss.convex and is_built_in(batch.loss.fn)
         most = MOST_WORK_ON_HOST if usual else MOST_OWN_WORK_ON_HOST
         busy = batch.job_size >= MANY and X.size * batch.job_size > most
         self.placement = placement = batch.placement.for_job(X, batch.job_size)
@@ -82,13 +83,20 @@ class ScaledBatch:
                 self._operator = HostOperator(rows, origin, data.planes)
             self.moments = Moments.of(*self._powers())
 
+        self.margins = rows.margins_shape
         self.out_of_range = self._check_range(origin, weight, lenient)
         if self.out_of_range.any():
             self.moments = put(self.moments, self.out_of_range, Moments(*[1] * len(self.moments)))
         unit = self.moments.spread[data.ruler] if options.standardize else np.ones(self.d)
         restrictions = batch.restrictions_given(self.moments.shares > 0)
         self.scaling = Scaling.of(
-            self.moments, self.origin, batch.loss, options.fit_intercept, unit, restrictions
+            self.moments,
+            self.origin,
+            batch.loss,
+            options.fit_intercept,
+            unit,
+            restrictions,
+            bool(batch.function),
         )
 
     def _powers(self) -> Any:
@@ -111,7 +119,7 @@ class ScaledBatch:
     def _powers_of_stack(self, samples: slice) -> Any:
         """`_powers` for a stack of matrices that lies on a device."""
         data = self.batch.data.of_samples(samples)
-        stack = data.features.values.array, self.origin[samples], *as_rows(data)[1:4]
+        stack = data.features.values.array, self.origin[samples], *as_rows(data)[1:5]
         return jax.device_get(_stack_powers(stack, data.classes.size))
 
     def _check_range(self, origin: np.ndarray, weight: np.ndarray, lenient: bool) -> np.ndarray:
@@ -140,12 +148,24 @@ class ScaledBatch:
     def oracle(self, members: np.ndarray) -> Oracle:
         batch, samples = self.batch, self.batch.sample[members]
         (operator, numbers), scaling = self._operator_of(samples), self.scalings(samples)
-        loss, penalty = take((batch.loss, batch.penalty), members)
+        loss, penalty, *own = take(
+            (batch.loss, batch.penalty, batch.function, self._extremes), members
+        )
         weights = self.moments.total[samples], self._lightest[samples]
         strengths = scaling.strengths(penalty)
-        present = self.moments.shares[samples] > 0 if scaling.planes > 1 else None
-        each = numbers, *weights, scaling, loss, *strengths, present, take(self._kinks, members)
-        return Oracle(operator, batch.has_breakpoints, *each)
+        present = self.present[samples] if scaling.planes > 1 else None
+        each = numbers, *weights, scaling, loss, *strengths, *own, present
+        return Oracle(operator, batch.has_breakpoints, *each, take(self._kinks, members))
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        """For each sample, the classes that get a plane."""
+        keeps_all = self.batch.data.planes > 1 and not self.batch.loss.drops_absent
+        return (self.moments.shares > 0) | keeps_all
+
+    @cached_property
+    def _extremes(self) -> RowData | None:
+        return self.batch.data.extremes(len(self.batch))
 
     @cached_property
     def _kinks(self) -> Kinks | None:
@@ -176,8 +196,8 @@ class ScaledBatch:
 
 @compiled(MEDIUM, 1)
 def _stack_powers(stack: Any, classes: int) -> Any:
-    def powers(X: Any, origin: Any, labels: Any, weight: Any, offset: Any) -> Any:
-        return Rows(Block.of(X, origin), labels, weight.astype(float), offset).powers(classes)
+    def powers(X: Any, origin: Any, labels: Any, weight: Any, *others: Any) -> Any:
+        return Rows(Block.of(X, origin), labels, weight.astype(float), *others).powers(classes)
 
     count = len(stack[0])
     return jax.vmap(powers)(
@@ -191,6 +211,6 @@ def as_rows(data: Dataset) -> Rows:
     weight = compact(data.weight)
     if weight.shape[1] == 1:
         weight = np.repeat(weight == 1 if np.all(weight == 1) else weight, data.weight.shape[1], 1)
-    labels = data.labels if labels_vary else data.labels[None]
+    labels, *known = data.known if labels_vary else as_batch(data.known)
     offset = data.offset if offsets_vary or data.offset is None else data.offset[None]
-    return Rows(data.features.values, labels, weight, offset)
+    return Rows(data.features.values, labels, weight, offset, *known)

@@ -3,14 +3,16 @@
 A member that passes no convergence test here is left running, for `general` to finish and diagnose.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from geolr_jax.drivers import pilots, preconditioning
 from geolr_jax.drivers.engine import Engine
 from geolr_jax.drivers.member_chunks import in_member_chunks
+from geolr_jax.drivers.preconditioning import SharedCurvature
 from geolr_jax.geometry import Plane
 from geolr_jax.problems.oracle import Oracle
 from geolr_jax.solvers import exact_newton
@@ -31,16 +33,17 @@ def suits(engine: Engine) -> bool:
     batch = engine.batch
     loss, factor = batch.loss, batch.restrictions.factor
     allowed = batch.options.solver not in ("newton", "newton-cg")
-    # Only a member's own Hessian tells an optimum from a saddle.
-    plain = loss.smooth and not loss.unit_normal and (loss.convex or engine.size <= MOST_DIRECT)
+    testable = loss.convex or engine.size <= MOST_DIRECT or preconditioning.may_pay(engine, 1)
+    plain = loss.smooth and not loss.unit_normal and testable
     # Softmax planes are kept at a sum of 0, which is optimal only if all are penalised alike.
-    even = len(factor) == 1 or (not batch.has_breakpoints and bool(np.all(factor == factor[0])))
+    even = not batch.has_breakpoints and bool(np.all(factor == factor[0]))
+    even |= len(factor) == 1 or not loss.shift_invariant
     return allowed and plain and engine.host_makes_passes and even
 
 
 def solve(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:
     state = engine.starting(members, start)
-    places = np.flatnonzero(engine.moments.shares[engine.batch.sample[members]].all(axis=1))
+    places = np.flatnonzero(engine.present[engine.batch.sample[members]].all(axis=1))
     if not places.size:
         return state
     with single_threaded_blas(), np.errstate(all="ignore"):
@@ -87,7 +90,12 @@ def _solve(
     def by_own_hessians(group: np.ndarray, pooled: bool) -> Outcome:
         return attempt(group, partial(_by_own_hessians, engine, pooled), 4 * size**2)
 
-    if not (warm or engine.batch.loss.convex):
+    curvatures: Iterator[SharedCurvature] = preconditioning.shared_curvatures(engine, members, warm)
+    if not (warm or engine.batch.loss.convex) and preconditioning.may_pay(engine, members.size):
+        first = next(curvatures, SharedCurvature(engine))
+        start[:] = outcome.theta[:] = pilots.by_gradients(engine, members, first, limits.max_steps)
+        curvatures = chain([first], curvatures)
+    elif not (warm or engine.batch.loss.convex):
         outcome.theta[:] = pilots.from_pilots(engine, members, limits.max_steps)
         outcome = by_own_hessians(np.isfinite(outcome.theta).all(axis=1), pooled=True)
         if not (rest := ~outcome.proven).any():
@@ -95,7 +103,7 @@ def _solve(
         best = pilots.own_best(engine, members[rest], limits.max_steps)
         start[rest], outcome.theta[rest], outcome.passes[rest] = best.theta, best.theta, best.passes
 
-    for shared in preconditioning.shared_curvatures(engine, members, warm):
+    for shared in curvatures:
         outcome = attempt(zero == 0, shared.solve, 100 * size)
         if outcome.proven.all():
             return outcome

@@ -22,11 +22,12 @@ NOISE = 16 * np.finfo(float).eps  # Of the values. Less is rounding error, and m
 
 def finish(engine: Engine, members: np.ndarray, state: State, limits: Limits) -> State:
     """`general.finish`, with a refit for each member whose Hessian runs out of digits."""
-    # A change of basis keeps a ridge a ridge, but not L1 or bounds, and it fills a sparse X.
+    # A change of basis keeps a ridge, but no other penalty or bound, and it fills a sparse X.
     batch, factor = engine.batch, engine.batch.restrictions.factor
     may_fill = not engine.sparse or engine.n * engine.d <= MOST_FILLED
     plain = (
         batch.options.bounds is None
+        and batch.function is None
         and may_fill
         and engine.in_memory
         and np.all(factor == factor[0])

@@ -31,6 +31,7 @@ def pay_off(engine: Engine, members: np.ndarray) -> np.ndarray:
     X = batch.data.features.values
     many = engine.size > outer_loop.MOST_DIRECT and engine.d > SMALLEST
     many &= engine.in_memory or isinstance(X, Resident)  # Others give only whole rows.
+    many &= batch.function is None  # It may tie any columns together.
     suitable = many and batch.options.solver != "newton-cg" and not batch.loss.linear
     return (batch.penalty.l1[members] > 0) & suitable
 

@@ -122,7 +122,7 @@ def _window(
         scaling.by_plane(scaling.metric / scaling.gain)[:, :-1],
     )
     normal = scaling.by_plane(scaling.metric * state.theta)[:, :-1]
-    turn = multiclass.turn(normal, w * jnp.nan_to_num(unit), problem.loss.softmax)
+    turn = multiclass.turn(normal, w * jnp.nan_to_num(unit), problem.loss)
     b = deleted.coefficients[..., -1] - jnp.sum(w * problem.rows.X.origin, axis=-1)
     return (deleted.scores, deleted.leverage, turn, w, b)[:detail], deleted.last_leverage
 
@@ -142,7 +142,7 @@ def _refit(batch: Batch, rows: np.ndarray, found: Deletions, advance: Advance) -
     found.scores[rows] = np.column_stack(products) + b.reshape(-1, planes) + offset
     if found.turn is not None:
         before, unit = batch.start.w.reshape(planes, -1), fits.scale[:, None]
-        found.turn[rows] = multiclass.turn(before * unit, w * unit, batch.loss.softmax)
+        found.turn[rows] = multiclass.turn(before * unit, w * unit, batch.loss)
     if found.w is not None:
         found.w[rows], found.b[rows] = w, b.reshape(-1, planes)
 
@@ -150,7 +150,7 @@ def _refit(batch: Batch, rows: np.ndarray, found: Deletions, advance: Advance) -
 def _moving_columns(batch: Batch, plane: Plane) -> np.ndarray | None:
     """The columns that L1 has not set to 0, padded to a multiple of 128, or None to keep all."""
     d = plane.w.shape[-1]
-    if d * batch.data.planes <= MOST_DIRECT or batch.loss.linear:
+    if d * batch.data.planes <= MOST_DIRECT or batch.loss.linear or batch.function:
         return None
     moving = (plane.w.reshape(len(batch), -1, d) != 0).any(axis=(0, 1))
     moving |= (batch.penalty.l1.min() * batch.restrictions.factor == 0).any(axis=0)

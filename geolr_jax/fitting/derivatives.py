@@ -9,19 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from geolr_jax.losses import MarginLoss
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.losses import Loss
 from geolr_jax.operators.precision import on_float64_device
 from geolr_jax.problems.derivatives import of_rows
+from geolr_jax.problems.row_data import as_keywords
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.scoring import Scoring
 from geolr_jax.programs import keyed_loss
-from geolr_jax.trees import as_batch
+from geolr_jax.trees import as_batch, take
 
 
 def by_row(
     what: Callable[..., Array],
-    loss: MarginLoss,
-    labels: np.ndarray,
+    loss: Loss,
+    data: Dataset,
     scores: np.ndarray,
     *more: Any,
 ) -> np.ndarray:
@@ -30,7 +32,10 @@ def by_row(
     The result has the rows on its last axis.
     """
     with on_float64_device():
-        rows, scoring = Rows(None, labels, np.ones(labels.size)), Scoring(keyed_loss(loss))
+        labels, targets, row_data = data.known
+        row = as_keywords(take(row_data, (..., 0)), float)
+        scoring = Scoring(keyed_loss(loss, classes=max(2, len(scores)), row=row))
+        rows = Rows(None, labels, np.ones(labels.size), None, targets, row_data)
         arrays = [scores[0] if len(scores) == 1 else scores, *([np.stack(more)] if more else [])]
         return of_rows(_AsLines(what), *as_batch((scoring, rows, *arrays)))[0][0]
 
@@ -55,7 +60,7 @@ def expected(scoring: Scoring, scores: Array, rows: Rows) -> Array:
     """Fisher's information: the mean square of the slope, over the labels that a row might have."""
     if scores.ndim > 1:  # Under softmax, the curvature does not depend on the label.
         return observed(scoring, scores, rows)
-    cases = (rows._replace(labels=jnp.full_like(rows.labels, label)) for label in (0, 1))
+    cases = (rows._replace(labels=0 * rows.labels + label, targets=None) for label in (0, 1))
     values, slopes = jnp.stack([losses_and_slopes(scoring, scores, case) for case in cases], axis=1)
     return jnp.sum(jnp.exp(-values) * slopes**2, axis=0)
 

@@ -70,7 +70,7 @@ def _kept(batch: Batch, copy: bool) -> Batch:
     data = data.reweighted(data.weight > 0)  # Diagnoses depend only on which rows have weight.
     if copy and not data.varying[0]:
         data = data.with_X(private(data.features.values))
-    options = replace(batch.options, sample_weight=None, offset=None, init=None)
+    options = replace(batch.options, sample_weight=None, offset=None, row_data=None, init=None)
     return replace(batch, data=data, sample=sample, options=options, start=None)
 
 
@@ -90,7 +90,9 @@ def _collinear(batch: Batch, member: int, among: np.ndarray) -> np.ndarray:
     if not among.any():
         return among[:-1]
     data = batch.data.with_weight(batch.sample[member])
-    data = replace(data, offset=None).against_the_rest(data.labels[0])  # One margin for each row.
+    data = replace(data, offset=None, targets=None).against_the_rest(
+        data.labels[0]
+    )  # One margin for each row.
     margins = Margins.of(data, batch.options.fit_intercept, among[None]).equilibrated()
     if not margins.movable.any():
         return margins.movable[0, :-1]

@@ -26,10 +26,11 @@ def solve_into(fits: Fits, engine: Engine, members: np.ndarray) -> None:
 def _solve(fits: Fits, engine: Engine, member: int) -> None:
     batch = engine.batch
     data = batch.data.with_weight(batch.sample[member])
-    present, labels = np.unique(data.labels, return_inverse=True)
+    present = np.flatnonzero(data.present)
     planes = present if data.planes > 1 else [0]
     offset = None if data.offset is None else np.atleast_2d(data.offset)[planes]
-    data = replace(data, labels=labels, offset=offset)
+    labels, targets = np.searchsorted(present, data.labels), take(data.targets, present)
+    data = replace(data, labels=labels, targets=targets, offset=offset)
 
     movable = np.append(~fits._constant[member], batch.options.fit_intercept)
     design, gamma = Design.of(data.features.values, movable), np.zeros((len(planes), movable.size))

@@ -14,10 +14,10 @@ from geolr_jax.inputs.batch import Batch
 from geolr_jax.inputs.columns import is_table
 from geolr_jax.inputs.labels import as_targets
 from geolr_jax.inputs.options import Options
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 
 
-def fit(X: Any, y: Any, loss: str | MarginLoss = "log", **options: Any) -> Fit:
+def fit(X: Any, y: Any, loss: str | Loss = "log", **options: Any) -> Fit:
     """The plane that minimises mean loss + l1 · ‖w‖₁ + (l2 / 2) · ‖w‖₂². See `Options`."""
     result = only(solve_batch(Batch.of(X, y, loss, Options.of("fit", options))))
     warn_about(result)
@@ -27,7 +27,7 @@ def fit(X: Any, y: Any, loss: str | MarginLoss = "log", **options: Any) -> Fit:
 def fit_many(
     X: Any,
     y: Any,
-    loss: str | MarginLoss = "log",
+    loss: str | Loss = "log",
     *,
     groups: Any = None,
     progress: bool | None = None,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from geolr_jax.fitting.named import NamedFits
@@ -72,8 +73,10 @@ def _stacked(data: Dataset, rows: np.ndarray, real: np.ndarray) -> Dataset:
     weight, X = flat.weight.reshape(rows.shape) * real, flat.features.values
     if len(rows) == 1:
         return flat.reweighted(weight)
-    offset = flat.offset
-    if offset is not None:
-        offset = np.moveaxis(offset.reshape(*offset.shape[:-1], *rows.shape), -2, 0)
-    stack = flat.with_X(densely(X).reshape(*rows.shape, -1))
-    return replace(stack, labels=flat.labels.reshape(rows.shape), offset=offset).reweighted(weight)
+
+    def by_sample(values: np.ndarray) -> np.ndarray:
+        return np.moveaxis(values.reshape(*values.shape[:-1], *rows.shape), -2, 0)
+
+    known, offset = jax.tree.map(by_sample, (flat.known, flat.offset))
+    stack = flat.with_X(densely(X).reshape(*rows.shape, -1)).with_known(known)
+    return replace(stack, offset=offset, trials=None).reweighted(weight)

@@ -13,7 +13,7 @@ from geolr_jax.fitting import derivatives
 from geolr_jax.fitting.derivatives import by_row
 from geolr_jax.fitting.designs import Design
 from geolr_jax.inputs.dataset import Dataset
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 
 ROUNDS, STEPS = 60, 25
 FLATTEST = 1e-15  # Eigenvalues are raised to at least this share of the largest.
@@ -35,24 +35,24 @@ class Likelihood:
     """The objective in θ. Under softmax, the first plane is fixed and θ holds the others, flat."""
 
     design: Design
-    loss: MarginLoss
-    labels: np.ndarray
+    loss: Loss
+    data: Dataset
     weight: np.ndarray
     scores: np.ndarray  # (planes, rows), at θ = 0.
     firth: bool = False
 
     @classmethod
     def of(
-        cls, design: Design, data: Dataset, loss: MarginLoss, gamma: np.ndarray, firth: bool
+        cls, design: Design, data: Dataset, loss: Loss, gamma: np.ndarray, firth: bool
     ) -> "Likelihood":
         scores = design.plain.times(gamma)
         scores = scores if data.offset is None else scores + data.offset
-        return cls(design, loss, data.labels, data.weight[0].astype(float), scores, firth)
+        return cls(design, loss, data, data.weight[0].astype(float), scores, firth)
 
     @property
     def free(self) -> slice:
         """The planes that move."""
-        return slice(int(len(self.scores) > 1), None)
+        return slice(int(len(self.scores) > 1 and self.loss.shift_invariant), None)
 
     @property
     def zero(self) -> np.ndarray:
@@ -69,12 +69,12 @@ class Likelihood:
         return scores
 
     def losses_and_slopes(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = by_row(derivatives.losses_and_slopes, self.loss, self.labels, scores)
+        found = by_row(derivatives.losses_and_slopes, self.loss, self.data, scores)
         return found[0], found[1:][self.free]
 
     def information(self, scores: np.ndarray, expected: bool) -> np.ndarray:
         what = derivatives.expected if expected else derivatives.observed
-        bends = by_row(what, self.loss, self.labels, scores).reshape(len(scores), len(scores), -1)
+        bends = by_row(what, self.loss, self.data, scores).reshape(len(scores), len(scores), -1)
         return self.design.gram(self.weight * bends[self.free, self.free])
 
     def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
@@ -84,9 +84,7 @@ class Likelihood:
         if self.firth:
             values, root = _inverse_root(self.information(scores, expected=True))
             leverages = self._leverages(root)
-            bends = by_row(
-                derivatives.information_slopes, self.loss, self.labels, scores, *leverages
-            )
+            bends = by_row(derivatives.information_slopes, self.loss, self.data, scores, *leverages)
             value -= (np.log(values).sum() + len(slopes) * self.design.log_volume) / 2
             slopes = slopes - bends[self.free] / 2
         return value, self.design.pull(self.weight * slopes).ravel()

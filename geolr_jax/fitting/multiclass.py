@@ -11,6 +11,9 @@ from geolr_jax.diagnostics.findings import Deferred, Separation
 from geolr_jax.fitting.results import Fits
 from geolr_jax.geometry import Plane, angle
 from geolr_jax.inputs.batch import Batch
+from geolr_jax.inputs.user_penalties import of_one_class
+from geolr_jax.losses import Loss, MarginLoss
+from geolr_jax.problems import shifts
 from geolr_jax.solvers.status import Status
 from geolr_jax.trees import take
 
@@ -36,6 +39,8 @@ def against_the_rest(batch: Batch, label: int) -> Batch:
         data=batch.data.against_the_rest(label),
         restrictions=take(batch.restrictions, [label]),
         start=take(batch.start, np.s_[:, label]),
+        function=batch.function and of_one_class(batch.function, label, len(batch)),
+        of_one_class=True,
     )
 
 
@@ -50,6 +55,8 @@ def pairs_in(fits: Fits, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]
         return
     if any(np.any(part != part[0]) for part in batch.restrictions):  # One plane cannot take these.
         return
+    if batch.function or not isinstance(batch.loss, MarginLoss):  # These may know the classes.
+        return
     present = np.isfinite(fits.intercept)
     differs = (batch.penalty.l2 > 0) & softmax | (batch.options.bounds is not None)
     members = np.flatnonzero(differs & (present.sum(axis=1) == 2))
@@ -61,7 +68,7 @@ def between(batch: Batch, pair: np.ndarray) -> Batch:
     """The binary problem of `pair[1]` against `pair[0]`, for members with no other class."""
     binary, offset = against_the_rest(batch, pair[1]), batch.data.offset
     offset = None if offset is None else offset[..., pair[1], :] - offset[..., pair[0], :]
-    return replace(binary, data=replace(binary.data, offset=offset))
+    return replace(binary, data=replace(binary.data, offset=offset), of_one_class=False)
 
 
 def write_pair(fits: Fits, members: np.ndarray, pair: np.ndarray, binary: Fits) -> None:
@@ -98,32 +105,31 @@ def joined(parts: list[Fits], classes: np.ndarray) -> Fits:
         status=np.where(hopeless, Status.ONE_CLASS, status),
         steps=stacked("steps").max(axis=1),
         classes=classes,
+        _collapsed=stacked("_collapsed")[..., 0],
         _separation=_merged(stacked("_separation"), partial(_any_separation, names)),
         _collinear=_merged(stacked("_collinear"), _any_collinear),
     )
 
 
 def identified(plane: Plane, batch: Batch, present: np.ndarray) -> Plane:
-    """Softmax planes in their reported form. Adding one plane to all changes no prediction.
+    """Planes that were fitted together, in their reported form.
 
-    Without a penalty the first class is 0. With one, what it leaves free sums to 0. The last axes
-    of `present` and the planes are the classes, and the first is the members.
+    The last axes of `present` and the planes are the classes, and the first is the members.
     """
     if batch.data.planes == 1 or is_one_vs_rest(batch):
         return plane
-    factor, lower, upper = batch.restrictions
-    penalised = (batch.penalty.l1 + batch.penalty.l2 > 0)[:, None]
-    first = np.arange(present.shape[1]) == present.argmax(axis=1)[:, None]
-    share = np.where(penalised, present / present.sum(axis=1, keepdims=True), first)
-    free = np.all((penalised[..., None] * factor == 0) & np.isinf(lower) & np.isinf(upper), axis=1)
-    w = plane.w - (free * np.einsum("mk,mkd->md", share, plane.w))[:, None]
-    b = plane.b - np.sum(share * plane.b, axis=1, keepdims=True)
-    return Plane(np.where(present[..., None], w, 0), np.where(present, b, -np.inf))
+    if batch.loss.shift_invariant:
+        (factor, lower, upper), has_function = batch.restrictions, batch.function is not None
+        penalised = (batch.penalty.l1 + batch.penalty.l2 > 0)[:, None] | has_function
+        free = (penalised[..., None] * factor == 0) & np.isinf(lower) & np.isinf(upper)
+        plane = shifts.identified(plane, penalised, free.all(axis=1) & (not has_function), present)
+    w = plane.w if batch.function else np.where(present[..., None], plane.w, 0)
+    return Plane(w, np.where(present, plane.b, -np.inf))
 
 
-def turn(a: Any, b: Any, softmax: bool) -> Any:
+def turn(a: Any, b: Any, loss: Loss) -> Any:
     """The largest angle between two fits' normals, each of the shape (..., planes, d)."""
-    if softmax and a.shape[-2] > 1:  # Only the differences between classes mean anything.
+    if loss.only_differences and a.shape[-2] > 1:
         a, b = (w - w.mean(axis=-2, keepdims=True) for w in (a, b))
     xp = a.__array_namespace__()
     largest = xp.nan_to_num(angle(a, b), nan=-1).max(axis=-1)

@@ -199,4 +199,5 @@ def _held_out(regime: Regime, engine: Engine) -> Rows | None:
     if (data := regime.held_out) is None:
         return None
     X = staged(data.features.values, engine.origin[0], data.labels.size, engine.placement)
-    return Rows(X, *engine.placement.put((data.labels, data.weight[0].astype(float), data.offset)))
+    by_row = data.labels, data.weight[0].astype(float), data.offset, data.targets, data.row_data
+    return Rows(X, *engine.placement.put(by_row))

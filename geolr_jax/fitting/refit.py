@@ -18,16 +18,22 @@ from geolr_jax.problems.oracle import Oracle
 from geolr_jax.solvers.status import Status
 
 ELSEWHERE = (
-    "The fit is not the optimum for these rows. Pass the X, y, sample_weight and offset that it "
-    "was fitted to."
+    "The fit is not the optimum for these rows. Pass the X, y, sample_weight, offset and "
+    "row_data that it was fitted to."
 )
 
 
 def training_batch(
-    fit: Fit, X: Any, y: Any, sample_weight: Any, offset: Any, may_diverge: bool = False
+    fit: Fit,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    row_data: Any,
+    may_diverge: bool = False,
 ) -> Batch:
     """The fit's problem on its training rows, started at its plane. See also `require_optimum`."""
-    batch = batch_like(fit, X, y, sample_weight, offset, anywhere=False)
+    batch = batch_like(fit, X, y, sample_weight, offset, row_data, anywhere=False)
     require_training_rows(fit, batch, may_diverge)
     return batch
 
@@ -46,6 +52,7 @@ def batch_like(
     y: Any,
     sample_weight: Any,
     offset: Any,
+    row_data: Any,
     mesh: Any = None,
     anywhere: bool = True,
 ) -> Batch:
@@ -55,7 +62,8 @@ def batch_like(
     if isinstance(fit, Calibrated):
         raise ValueError("A calibrated fit is no optimum of its rows. Pass its `original`.")
     fit.recipe.require_offset(offset)
-    data = Dataset.like(fit, X, y, offset, sample_weight, anywhere, mesh)
+    fit.recipe.require_row_data(row_data)
+    data = Dataset.like(fit, X, y, offset, sample_weight, anywhere, mesh, row_data)
     data = replace(data, features=data.features.astype(fit.recipe.dtype))
     placed = mesh is not None or fit.recipe.firth or isinstance(data.features.values, Resident)
     device = "cpu" if fit._hardware.default_cpu and not placed else None

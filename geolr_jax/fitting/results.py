@@ -11,12 +11,12 @@ from geolr_jax import trees
 from geolr_jax.diagnostics.findings import Separation, named
 from geolr_jax.geometry import Plane
 from geolr_jax.inputs.batch import Recipe
-from geolr_jax.inputs.checks import as_offset, quoted
+from geolr_jax.inputs.checks import as_offset, listing, quoted
 from geolr_jax.inputs.encoding import Encoding
 from geolr_jax.inputs.features import Features
 from geolr_jax.inputs.indexes import index_of, require_aligned
 from geolr_jax.inputs.tabular import Tabular
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.operators.placements import Hardware
 from geolr_jax.probabilities import log_probabilities, predicted, score_at, threshold_at
 from geolr_jax.solvers.status import Status
@@ -38,13 +38,14 @@ class _Planes:
     scale: np.ndarray  # The length that counted as 1 in each column, for distances and penalties.
     l1: Any
     l2: Any
-    loss: MarginLoss
+    loss: Loss
     classes: np.ndarray  # With two classes, the negative one comes first.
     encoding: Encoding
     recipe: Recipe
     device: str  # A description of where it ran, such as "cpu".
     _hardware: Hardware
     _constant: np.ndarray
+    _collapsed: np.ndarray  # For each plane.
     _has_loose: Any  # Some weight has no penalty.
     _collinear: Any  # This and `_separation` hold a `Deferred` or None for each member.
     _separation: Any
@@ -183,6 +184,11 @@ class Fit(_Planes):
         return named(self._collinear(), self.feature_names) if self._collinear else ()
 
     @property
+    def collapsed(self) -> tuple[Any, ...]:
+        """Classes whose one-vs-rest plane has given them up: it says "never this class"."""
+        return tuple(self.classes[np.flatnonzero(self._collapsed)].tolist())
+
+    @property
     def constant(self) -> tuple[Any, ...]:
         """Columns that the intercept makes redundant, or that are all 0."""
         unused = np.isin(np.arange(self._constant.size), self.encoding.unused)
@@ -197,6 +203,7 @@ class Fit(_Planes):
         )
         local = " (a local optimum)" * (self.local and self.status == Status.CONVERGED)
         extras = ", firth=True" * self.recipe.firth
+        extras += f", collapsed=({listing(self.collapsed)})" if self.collapsed else ""
         extras += f", threshold={self.threshold:.4g}" if self.cutoff else ""
         return (
             f"{type(self).__name__}(loss={str(self.loss)!r}, status={self.status.value!r}{local}, "

@@ -13,6 +13,7 @@ from geolr_jax.fitting.results import COMMON, Fit, Fits
 from geolr_jax.geometry import Plane
 from geolr_jax.inputs.batch import Batch
 from geolr_jax.inputs.features import OutOfRange
+from geolr_jax.solvers import collapse
 from geolr_jax.solvers.state import Limits, State
 from geolr_jax.solvers.status import Status
 from geolr_jax.trees import take
@@ -127,6 +128,7 @@ def unsolved(engine: Engine) -> Fits:
         device=str(engine.placement),
         _hardware=engine.placement.hardware,
         _constant=gain == 0,
+        _collapsed=np.zeros((size, batch.data.planes), bool),
         _has_loose=(batch.penalty.l1 + batch.penalty.l2) * batch.restrictions.factor.min() == 0,
         _collinear=np.full(size, None),
         _separation=np.full(size, None),
@@ -136,11 +138,13 @@ def unsolved(engine: Engine) -> Fits:
 def record(fits: Fits, engine: Engine, members: np.ndarray, plane: Plane, state: State) -> None:
     fits.coef[members], fits.intercept[members] = reported(engine, members, plane)
     fits.objective[members], fits.steps[members] = state.value, state.steps
-    lacking = ~engine.moments.shares[engine.batch.sample[members]].all(axis=1)
+    lacking = ~engine.present[engine.batch.sample[members]].all(axis=1)
     lacking &= state.status == Status.CONVERGED.code
     code = np.where(lacking, Status.MISSING_CLASS.code, state.status)
     fits.status[members] = np.array(list(Status))[code]
     fits._separation[members], fits._collinear[members] = diagnose(engine, members, state)
+    if engine.batch.of_one_class and not engine.batch.loss.convex:
+        fits._collapsed[members, 0] = engine.run(collapse.gives_up, members, state.theta)
 
 
 def reported(engine: Engine, members: np.ndarray, plane: Plane) -> Plane:
@@ -150,4 +154,4 @@ def reported(engine: Engine, members: np.ndarray, plane: Plane) -> Plane:
         for bound in batch.restrictions[1:]:
             bound = bound.reshape(batch.data.coef_shape)
             w = np.where(np.isclose(w, bound, rtol=1e-13, atol=0), bound, w)
-    return multiclass.identified(Plane(w, plane.b), batch, engine.moments.shares[batch.sample] > 0)
+    return multiclass.identified(Plane(w, plane.b), batch, engine.present[batch.sample])

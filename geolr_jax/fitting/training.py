@@ -19,7 +19,8 @@ from geolr_jax.inputs.batch import Batch
 from geolr_jax.inputs.checks import quoted
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.options import Options, require_count
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
+from geolr_jax.problems.rows import is_right
 from geolr_jax.trees import take
 
 DEFAULT_OPTIMIZER = optax.adam(0.05)
@@ -36,7 +37,7 @@ class Run(Fit):
 def train(
     X: Any,
     y: Any,
-    loss: str | MarginLoss = "log",
+    loss: str | Loss = "log",
     *,
     optimizer: optax.GradientTransformation = DEFAULT_OPTIMIZER,
     batch_size: int | None = None,
@@ -50,9 +51,9 @@ def train(
     Args:
         optimizer: Any optax optimiser, with any schedule.
         batch_size: Rows per step, shuffled in each epoch. By default, all of them.
-        validation: A share of the rows to hold out, or (X, y), or (X, y, offset). Training stops
-            once their loss has not improved for `patience` epochs, and returns the plane that was
-            best there.
+        validation: A share of the rows to hold out, or (X, y) followed by any offset and
+            row_data. Training stops once their loss has not improved for `patience` epochs, and
+            returns the plane that was best there.
         scale_columns: Descend in centred, standardised coordinates. This changes the path, never
             the objective. Turn it off to study plain gradient descent.
     """
@@ -108,7 +109,7 @@ def _run_each_class(batch: Batch, regime: Regime) -> tuple[Fits, Trajectory, np.
     """One run per class, against the rest."""
     data, held_out, runs = batch.data, regime.held_out, []
     for label, name in enumerate(data.classes.tolist()):
-        if not data.weight[0, data.labels == label].any():
+        if not data.present[label]:
             raise ValueError(
                 f"The class {quoted(name)} has no row with positive weight to train on."
             )
@@ -134,6 +135,7 @@ def _accuracy(planes: Plane, data: Dataset) -> np.ndarray:
     accuracy = np.empty(planes.b.shape[:-1])
     with np.errstate(all="ignore"):  # A row of weight 0 may overflow.
         for place in np.ndindex(accuracy.shape):
-            right = (X @ planes.w[place].T + planes.b[place] + offset).argmax(1) == data.labels
+            predicted = (X @ planes.w[place].T + planes.b[place] + offset).argmax(1)
+            right = is_right(predicted, data.labels, data.targets)
             accuracy[place] = np.average(right, weights=data.weight[0])
     return accuracy

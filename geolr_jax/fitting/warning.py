@@ -43,11 +43,23 @@ def warn_about(result: Fit | Fits, *further: str) -> None:
             advice[Status.SEPARATED] = str(result.separation)
     else:
         lead, notes = f"Of {result.status.size} fits, {describe(counts)}.", _first_redundant(result)
+    notes += _collapse(result)
     statuses = [f"{name}: {advice[Status(name)]}." for name in counts if name in advice]
     if statuses or notes or further:
         leads = [lead] * bool(statuses or isinstance(result, Fits))
         message = " ".join([*leads, *statuses, *notes, *further])
         warnings.warn(message, FitWarning, skip_file_prefixes=(PACKAGE,))
+
+
+def _collapse(result: Fit | Fits) -> list[str]:
+    if not (by_plane := result._collapsed.reshape(-1, result._collapsed.shape[-1])).any():
+        return []
+    where = f" in {by_plane.any(axis=1).sum()} of the fits" if isinstance(result, Fits) else ""
+    classes = listing(result.classes[by_plane.any(axis=0)].tolist())
+    return [
+        f'One-vs-rest has collapsed{where}: the planes of {classes} say "never this class". Fit '
+        "the classes together: give the loss softmax=True, or use 'mae' or 'gce'."
+    ]
 
 
 def _redundant(fit: Fit) -> list[str]:

@@ -99,7 +99,7 @@ def covariance(
     else:
         if planes > 1 and not fit.loss.softmax:
             parts = [
-                replace(likelihood, labels=1 * (likelihood.labels == k), scores=scores[None])
+                replace(likelihood, data=likelihood.data.against_the_rest(k), scores=scores[None])
                 for k, scores in enumerate(likelihood.scores)
             ]
         else:
@@ -158,7 +158,8 @@ def _between_means(part: Likelihood, w: np.ndarray, scale: np.ndarray) -> Respon
 
     That plane depends only on the two class means, and each row moves the mean of its own class.
     """
-    moving, sides = part.design.basis.any(axis=1), np.array([1 - part.labels, part.labels], float)
+    moving, (labels, targets, _) = part.design.basis.any(axis=1), part.data.known
+    sides = np.array([1 - labels, labels], float) if targets is None else targets
     features = np.zeros_like(part.design.basis)  # [x − origin, 1] = features @ z
     features[moving] = np.linalg.inv(part.design.basis[moving]).T
     totals = sides @ part.weight

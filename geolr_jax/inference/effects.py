@@ -13,10 +13,10 @@ from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import Interval, two_sided
 from geolr_jax.inputs.categories import level_name
 from geolr_jax.inputs.tabular import Page, Paged
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.operators.containers import densely, is_sparse
 from geolr_jax.operators.row_blocks import RowBlocks
-from geolr_jax.probabilities import log_probabilities
+from geolr_jax.probabilities import has_link, log_probabilities
 from geolr_jax.problems.rowwise import elementwise
 
 NUDGE = 1e-4  # A central difference over this step in a score is accurate to about nine digits.
@@ -187,8 +187,12 @@ def arbitrary(estimates: Estimates, change: Change) -> str:
     return why[0]
 
 
-def log_slopes(loss: MarginLoss, scores: np.ndarray, classes: int) -> np.ndarray:
+def log_slopes(loss: Loss, scores: np.ndarray, classes: int) -> np.ndarray:
     """Return the derivative of the log inverse link, before the probabilities are normalised."""
+    if not has_link(loss):
+        raise ValueError(
+            f"The probabilities of the loss {str(loss)!r} are not softmax's, so it has no effects."
+        )
     if classes > 2 and loss.softmax:
         return np.ones_like(scores)
     link: Any = loss.log_probability or (lambda score: jnp.log(loss.probability(score)))  # type: ignore[misc]

@@ -22,7 +22,8 @@ METHODS = ("wald", "profile")
 
 def has_baseline(fit: Fit) -> bool:
     """Whether the first class's plane is held at 0, as in softmax without a penalty."""
-    return fit.classes.size > 2 and fit.loss.softmax and not fit.l1 + fit.l2
+    is_penalised = fit.l1 + fit.l2 or fit.recipe.penalty
+    return fit.classes.size > 2 and fit.loss.only_differences and not is_penalised
 
 
 @dataclass(frozen=True, eq=False, repr=False)

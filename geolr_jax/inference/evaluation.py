@@ -11,7 +11,7 @@ from geolr_jax.inference.metrics import Curve, Predictions, share
 from geolr_jax.inputs.checks import listing
 from geolr_jax.inputs.options import require_count
 from geolr_jax.inputs.tabular import Page, Paged
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.probabilities import log_probabilities, predicted, threshold_at
 
 SUMMARY: tuple[str, ...] = ("accuracy", "balanced_accuracy", "precision", "recall", "f1", "auc")
@@ -39,7 +39,7 @@ class Evaluation(Paged):
     _cutoff: Any = 0.0  # This may also hold a cutoff for each row.
 
     @property
-    def loss(self) -> MarginLoss:
+    def loss(self) -> Loss:
         return self._rows.loss
 
     @property
@@ -51,7 +51,10 @@ class Evaluation(Paged):
     def confusion(self) -> np.ndarray:
         """Summed weights: a row for each true class, and a column for each prediction."""
         rows, count = self._rows, self.classes.size
-        cells = count * rows.labels.astype(int) + predicted(rows.scores[0], count, self._cutoff)
+        called = predicted(rows.scores[0], count, self._cutoff)
+        if rows.targets is not None:
+            return np.array([np.bincount(called, rows.weight * own, count) for own in rows.targets])
+        cells = count * rows.labels.astype(int) + called
         return np.bincount(cells, rows.weight, count**2).reshape(count, count)
 
     @cached_property
@@ -126,7 +129,7 @@ class Evaluation(Paged):
         )
         totals, *sums = (
             np.bincount(np.searchsorted(edges, chance), weight * each)
-            for each in (1.0, chance, self._rows.labels == place)
+            for each in (1.0, chance, self._rows.truth(place))
         )
         used = totals > 0
         return Calibration(sums[0][used] / totals[used], sums[1][used] / totals[used], totals[used])
@@ -179,4 +182,4 @@ class Evaluation(Paged):
         return labels.index(label)
 
     def _curve(self, place: int) -> Curve:
-        return Curve.of(self._rows.ranks(place)[0], self._rows.labels == place, self._rows.weight)
+        return Curve.of(self._rows.ranks(place)[0], self._rows.truth(place), self._rows.weight)

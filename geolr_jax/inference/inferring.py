@@ -35,6 +35,7 @@ def infer(
     sample_weight: Any = None,
     weights_are: str = "sampling",
     offset: Any = None,
+    row_data: Any = None,
     information: str = "expected",
     level: float = 0.95,
 ) -> Inference:
@@ -45,14 +46,14 @@ def infer(
             factor for small samples. By default "model" where that is valid, and else "hc1".
         groups: A label for each row, for clustered errors.
         weights_are: "sampling" if each row is one observation, whatever its `sample_weight`, or
-            "repeats" if that counts its observations.
+            "repeats" if that counts its observations. The trials of `Soft.from_counts` always do.
         information: "expected", as in R's glm, or "observed". Log-loss has only one.
         level: Of the intervals, unless one is asked for at another.
     """
     require_choice("errors", errors := str(errors).lower(), ERRORS)
     require_choice("information", information, INFORMATION)
     require_level(level)
-    batch = training_batch(fit, X, y, sample_weight, offset, may_diverge=True)
+    batch = training_batch(fit, X, y, sample_weight, offset, row_data, may_diverge=True)
     sample = Sample.of(batch, weights_are, batch.data.of_all_rows("groups", groups))
     sample = replace(sample, data=sample.data.with_X(private(sample.data.features.values)))
     return Inference(_estimates(fit, batch, sample, errors, information), level, weights_are)
@@ -60,7 +61,9 @@ def infer(
 
 def _estimates(fit: Fit, batch: Batch, sample: Sample, errors: str, information: str) -> Estimates:
     one_objective = fit.classes.size == 2 or fit.loss.softmax
-    modelled = is_likelihood(fit.loss) and one_objective
+    modelled = (
+        one_objective and not fit.recipe.row_data and is_likelihood(fit.loss, fit.classes.size)
+    )
     errors = _errors(errors, modelled, sample)
     bare = Estimates(fit, errors, sample, validity.obstacle(fit, sample))
     polishes = not fit.loss.unit_normal and one_objective
@@ -77,7 +80,7 @@ def _estimates(fit: Fit, batch: Batch, sample: Sample, errors: str, information:
     gamma = design.gamma(fit.plane)
     gamma = design.determined(gamma) if polishes and not fit.separation else gamma
     likelihood = Likelihood.of(design, rows.data, fit.loss, gamma, fit.recipe.firth)
-    weights = design.rank * (len(gamma) - (fit.loss.softmax and len(gamma) > 1))
+    weights = design.rank * (len(gamma) - (fit.loss.only_differences and len(gamma) > 1))
     if not weights or rows.cluster_count == 1:
         return replace(bare, obstacle=validity.SEPARATED if fit.separation else validity.CONSTANT)
     if errors != "model" and rows.size <= weights:
@@ -87,6 +90,8 @@ def _estimates(fit: Fit, batch: Batch, sample: Sample, errors: str, information:
         gain = fit.objective - value / likelihood.weight.sum()
         if gain > fit.recipe.tie(fit.objective) and not fit.separation:
             raise ValueError(ELSEWHERE)
+        if batch.data.targets is not None and rows.data.targets is None and not fit.separation:
+            _require_linear(fit, likelihood, value)
         w, b = design.plane(likelihood.moved(gamma, move))
         fit = replace(fit, coef=w.reshape(fit.coef.shape), intercept=b if len(b) > 1 else b[0])
         likelihood = replace(likelihood, scores=likelihood.scores_at(move))
@@ -103,14 +108,26 @@ def _estimates(fit: Fit, batch: Batch, sample: Sample, errors: str, information:
         fit=fit,
         covariance=replace(found, root=found.root * factor**0.5),
         few_groups=validity.rests_on_few_groups(design, found.terms, rows),
-        profile=Profile(likelihood) if modelled and not sample.is_weighted else None,
+        profile=Profile(likelihood)
+        if modelled and not (sample.is_weighted or sample.is_soft)
+        else None,
     )
+
+
+def _require_linear(fit: Fit, trials: Likelihood, least: float) -> None:
+    """Refuse a loss whose optimum moves when each trial gets a row of its own."""
+    if (trials(trials.zero)[0] - least) / trials.weight.sum() > fit.recipe.tie(fit.objective):
+        raise ValueError(
+            f"The loss {str(fit.loss)!r} is not linear in the target, so a row's shares do not "
+            "stand for separate trials. Use geo.bootstrap."
+        )
 
 
 def _errors(errors: str, modelled: bool, sample: Sample) -> str:
     doubts = {
         "this loss is not a likelihood of all the classes": not modelled,
         "the rows have sampling or class weights": sample.is_weighted,
+        "the targets are shares, and their trials are not counted": sample.is_soft,
         "the rows are clustered": sample.clusters is not None,
     }
     doubt = next((text for text, holds in doubts.items() if holds), None)

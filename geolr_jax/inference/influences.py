@@ -60,10 +60,11 @@ def influence(
     *,
     sample_weight: Any = None,
     offset: Any = None,
+    row_data: Any = None,
     progress: bool | None = None,
 ) -> Influence:
     """The effect of deleting each row, from one Hessian. Takes the rows that `fit` was given."""
-    given = training_batch(fit, X, y, sample_weight, offset)
+    given = training_batch(fit, X, y, sample_weight, offset, row_data)
     if fit.recipe.firth:
         raise ValueError("Firth's correction couples all rows, so influence cannot delete one.")
     require_optimum(fit, given)
@@ -79,7 +80,7 @@ def influence(
     if fits_in_memory:
         planes = multiclass.identified(Plane(w, b), batch, np.ones((1, data.classes.size), bool))
         change = Plane(np.subtract(planes.w, fit.coef, out=planes.w), planes.b - fit.intercept)
-    held_out = Predictions(fit.loss, scores[None], data.labels, data.weight[0])
+    held_out = Predictions(fit.loss, scores[None], data.labels, data.weight[0], False, data.targets)
     metric, costs = default_costs(held_out)
     mean = float(held_out.mean(np.where(data.weight > 0, costs, 0))[0])
     predictions = OutOfFold(scores, fit.loss, fit.classes)

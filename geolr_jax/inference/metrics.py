@@ -10,23 +10,41 @@ import numpy as np
 from geolr_jax.fitting.results import Fits
 from geolr_jax.inputs.checks import quoted, suggestion
 from geolr_jax.inputs.dataset import Dataset
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.probabilities import log_probabilities, log_probability, predicted
+from geolr_jax.problems.rows import is_right
+from geolr_jax.trees import take
 
 
 @dataclass(frozen=True)
 class Predictions:
-    loss: MarginLoss
+    loss: Loss
     scores: np.ndarray  # (fits, rows), or with several classes (fits, rows, classes).
     labels: np.ndarray
     weight: np.ndarray
     of_folds: bool = False  # If True, the training rows may have lacked a class.
+    targets: np.ndarray | None = None  # Soft ones, which count as a row for each class.
 
     @classmethod
     def of(cls, fits: Fits, rows: Dataset, of_folds: bool = False) -> "Predictions":
         offset = None if rows.offset is None else rows.offset.T
         scores = fits.on_features().decision_function(rows.features.values, offset=offset)
-        return cls(fits.loss, scores, rows.labels, rows.weight[0], of_folds)
+        return cls(fits.loss, scores, rows.labels, rows.weight[0], of_folds, rows.targets)
+
+    def of_rows(self, rows: Any) -> "Predictions":
+        labels, weight, targets = take((self.labels, self.weight, self.targets), (..., rows))
+        return Predictions(self.loss, self.scores[:, rows], labels, weight, self.of_folds, targets)
+
+    def truth(self, label: int) -> np.ndarray:
+        """Each row's share of a class."""
+        return self.labels == label if self.targets is None else self.targets[label]
+
+    @property
+    def present(self) -> np.ndarray:
+        """The classes that have rows."""
+        return (
+            np.unique(self.labels) if self.targets is None else np.flatnonzero(self.targets.any(1))
+        )
 
     @property
     def classes(self) -> int:
@@ -34,7 +52,7 @@ class Predictions:
 
     @cached_property
     def right(self) -> np.ndarray:
-        return predicted(self.scores, self.classes) == self.labels
+        return is_right(predicted(self.scores, self.classes), self.labels, self.targets)
 
     @cached_property
     def log_probabilities(self) -> np.ndarray:
@@ -45,6 +63,10 @@ class Predictions:
         """The negative log of the probability predicted for each row's true class."""
         if self.loss.probability is None:
             return np.full(self.scores.shape[:2], np.nan)
+        if self.targets is not None:
+            return -np.vecdot(
+                np.where(self.targets.T > 0, self.log_probabilities, 0), self.targets.T
+            )
         if self.classes == 2:
             return -log_probability(self.loss, self.scores, 2 * self.labels - 1)
         return -self.log_probabilities[:, np.arange(self.labels.size), self.labels]
@@ -73,7 +95,7 @@ class Curve(NamedTuple):
     @classmethod
     def of(cls, scores: np.ndarray, positive: np.ndarray, weight: np.ndarray) -> "Curve":
         levels, rank = np.unique(-scores, return_inverse=True)
-        counts = (np.bincount(rank, weight * side).cumsum() for side in (positive, ~positive))
+        counts = (np.bincount(rank, weight * side).cumsum() for side in (positive, 1 - positive))
         return cls(np.append(np.inf, -levels), *(np.append(0, each) for each in counts))
 
     @property
@@ -108,16 +130,17 @@ def accuracy(p: Predictions) -> np.ndarray:
 
 def balanced_accuracy(p: Predictions) -> np.ndarray:
     """The mean of the classes' own accuracies."""
-    sides = [p.labels == label for label in np.unique(p.labels)]
-    return np.mean([np.average(p.right[:, s], axis=1, weights=p.weight[s]) for s in sides], axis=0)
+    called = predicted(p.scores, p.classes)
+    recalls = [np.average(called == k, axis=1, weights=p.weight * p.truth(k)) for k in p.present]
+    return np.mean(recalls, axis=0)
 
 
 def auc(p: Predictions) -> np.ndarray:
     """The chance that a row of a class outscores one of the rest, as a mean over classes."""
-    if (present := np.unique(p.labels)).size < 2:
+    if (present := p.present).size < 2:
         return np.full(len(p.scores), np.nan)
     areas = [
-        [Curve.of(ranks, p.labels == label, p.weight).auc for ranks in p.ranks(label)]
+        [Curve.of(ranks, p.truth(label), p.weight).auc for ranks in p.ranks(label)]
         for label in (present[1:] if p.classes == 2 else present)
     ]
     return np.mean(areas, axis=0)
@@ -130,16 +153,21 @@ def log_loss(p: Predictions) -> np.ndarray:
     """
     if not p.of_folds or p.classes == 2:
         return p.mean(p.surprise)
+    if p.targets is not None:
+        seen = (p.targets * p.weight).T * ~np.isneginf(p.scores)
+        total = np.sum(seen * np.where(seen > 0, p.log_probabilities, 0), axis=(1, 2))
+        return share(-total, seen.sum(axis=(1, 2)))
     seen = ~np.isneginf(p.scores[:, np.arange(p.labels.size), p.labels])
     return share(np.where(seen, p.surprise, 0) @ p.weight, seen @ p.weight.astype(float))
 
 
 def brier(p: Predictions) -> np.ndarray:
     """The squared error of P(positive), or its sum over several classes."""
-    if p.classes == 2 or p.loss.probability is None:
+    if (p.classes == 2 and p.targets is None) or p.loss.probability is None:
         return p.mean(np.expm1(-p.surprise) ** 2)
-    truth = p.labels[:, None] == np.arange(p.classes)
-    return p.mean(np.sum((np.exp(p.log_probabilities) - truth) ** 2, axis=-1))
+    truth = np.stack([1.0 * p.truth(label) for label in range(p.classes)], axis=-1)
+    squares = (np.exp(p.log_probabilities) - truth) ** 2 + truth * (1 - truth)
+    return p.mean(squares.sum(axis=-1)) / (2 if p.classes == 2 else 1)
 
 
 class Metric(NamedTuple):
@@ -178,7 +206,7 @@ def default_costs(p: Predictions) -> tuple[str, np.ndarray]:
     return as_metric(None, p.loss).cost_title, costs
 
 
-def as_metric(name: str | None, loss: MarginLoss) -> Metric:
+def as_metric(name: str | None, loss: Loss) -> Metric:
     """Look up a metric. The default is log-loss, or accuracy for a loss without probabilities."""
     if name is None:
         name = "accuracy" if loss.probability is None else "log_loss"

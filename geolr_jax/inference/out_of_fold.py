@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.inputs.tabular import Tabular, text_table
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.probabilities import log_probabilities, predicted
 
 
@@ -15,7 +15,7 @@ class OutOfFold(Tabular):
     """In the order of the rows. Repeated folds add a leading axis."""
 
     score: np.ndarray  # As from `decision_function`. NaN for a row that has none.
-    loss: MarginLoss
+    loss: Loss
     classes: np.ndarray
 
     @property

@@ -25,7 +25,9 @@ def heading(estimates: Estimates, level: float, weights_are: str) -> list[str]:
     lines = [f"Loss {fit.loss}{firth}, on {sample.size:,} observations. {classes}"]
     lines += references(estimates)
     if weights_are == "repeats":
-        lines.append(f"Weights count as repeats of the {sample.counts.size:,} rows.")
+        lines.append(f"Weights count as repeats of the {sample.counted_rows:,} rows.")
+    elif sample.counted_rows:
+        lines.append(f"Each trial in the {sample.counted_rows:,} rows is an observation.")
     if sample.is_weighted:
         kind = "Class weights" if weights_are == "repeats" else "Weights"
         lines.append(f"{kind} count as sampling weights.")

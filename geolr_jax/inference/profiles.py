@@ -86,7 +86,7 @@ class Profile:
         rows = self.likelihood
         if (
             not (rows.firth and within.size and rows.is_delicate)
-            or rows.labels.size * within.size > SMALL
+            or rows.weight.size * within.size > SMALL
         ):
             return found
         scores = rows.scores_at(found.theta)

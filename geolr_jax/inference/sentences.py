@@ -10,6 +10,7 @@ from geolr_jax.inference.estimates import Estimates
 from geolr_jax.inference.intervals import critical
 from geolr_jax.inputs.categories import level_name
 from geolr_jax.inputs.tabular import printable
+from geolr_jax.probabilities import has_link
 
 
 def sentences(estimates: Estimates, level: float) -> list[str]:
@@ -37,7 +38,7 @@ def _sentence(estimates: Estimates, level: float, effects: Effects, change: Chan
         first = level_name(fit.encoding.levels[change.column][0])
         subject = f"{column} = {level_name(change.level)}, rather than {first},"
     labels = [repr(label) for label in fit.classes.tolist()]
-    if fit.loss.probability is None:
+    if fit.loss.probability is None or not has_link(fit.loss):
         scores = size * effects.share @ shift
         label, score = (
             (labels[1], scores[0]) if scores.size == 1 else (labels[scores.argmax()], scores.max())

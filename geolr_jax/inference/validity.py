@@ -32,8 +32,9 @@ COLLINEAR = (
 CONSTANT = "A constant column tells nothing, and has no p-value. Drop it."
 NO_SPREAD = "These rows, or the unit normal, leave such a weight no spread, so it has no p-value."
 FIRTH_WEIGHTED = (
-    "Firth's correction counts weights as repeats, so with sampling or class weights it has no "
-    "valid p-values. Pass weights_are='repeats' if they are counts, or use geo.bootstrap."
+    "Firth's correction counts weights as repeats, so with sampling weights, class weights or "
+    "shares it has no valid p-values. Pass weights_are='repeats' if they are counts, or use "
+    "geo.bootstrap."
 )
 FEW_GROUPS = (
     "Such a weight rests on three groups or fewer, whose spread cannot be measured, so it has no "
@@ -63,8 +64,8 @@ NAMES = {
 def obstacle(fit: Fit, sample: Sample) -> str:
     """Return the reason why no weight has a p-value, or "" if there is none."""
     factor, *bounds = fit.recipe.restrictions
-    first = int(fit.classes.size > 2 and fit.loss.softmax)  # Softmax's first class is held at 0.
-    if np.any((fit.l1 + fit.l2) * factor):
+    first = int(fit.classes.size > 2 and fit.loss.only_differences)  # That class is held at 0.
+    if np.any((fit.l1 + fit.l2) * factor) or fit.recipe.penalty:
         return PENALISED
     if any(np.any((np.atleast_2d(fit.coef) == side)[first:] & ~fit._constant) for side in bounds):
         return AT_BOUND
@@ -73,7 +74,7 @@ def obstacle(fit: Fit, sample: Sample) -> str:
     if fit.status == "separated":
         is_partial = fit.separation and fit.separation.kind == "quasi" and fit.classes.size == 2
         return "" if is_partial and fit.loss.convex else SEPARATED
-    return FIRTH_WEIGHTED * (fit.recipe.firth and sample.is_weighted)
+    return FIRTH_WEIGHTED * (fit.recipe.firth and (sample.is_weighted or sample.is_soft))
 
 
 def rests_on_few_groups(design: Design, terms: np.ndarray, sample: Sample) -> np.ndarray:
@@ -96,4 +97,5 @@ def overlapping(fit: Fit, sample: Sample) -> Sample:
         return sample
     w, b = fit.separation.plane
     margins = Margins.of(sample.data, fit.recipe.fit_intercept, np.ones((1, w.size + 1), bool))
-    return sample.of_rows(margins.signs(np.append(w, b + w @ margins.origin)[None]) == 0)
+    signs = margins.signs(np.append(w, b + w @ margins.origin)[None])
+    return sample.of_rows(signs[: sample.counts.size] == 0)

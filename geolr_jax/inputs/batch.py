@@ -8,23 +8,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geolr_jax.geometry import Plane
-from geolr_jax.inputs.checks import as_nonnegative
+from geolr_jax.inputs.checks import as_nonnegative, listing
 from geolr_jax.inputs.dataset import Dataset, batch_size, compact
 from geolr_jax.inputs.features import Features
 from geolr_jax.inputs.limits import require_room
 from geolr_jax.inputs.options import Options
 from geolr_jax.inputs.restrictions import as_restrictions
-from geolr_jax.inputs.traits import examined
-from geolr_jax.inputs.user_losses import as_loss
-from geolr_jax.losses import MarginLoss
+from geolr_jax.inputs.traits import Usage, examined
+from geolr_jax.inputs.user_losses import as_loss, require_arguments, require_transitions
+from geolr_jax.inputs.user_penalties import as_function, require_separable
+from geolr_jax.losses import Loss, MarginLoss
 from geolr_jax.operators.out_of_core import is_streamed
 from geolr_jax.operators.placements import Placement
 from geolr_jax.penalties import Penalty
-from geolr_jax.probabilities import is_likelihood
+from geolr_jax.probabilities import is_likelihood, with_link
+from geolr_jax.problems.along_margin import along_margin
+from geolr_jax.problems.penalty_function import PenaltyFunction
 from geolr_jax.problems.scaling import Restrictions
-from geolr_jax.programs import unkeyed_loss
+from geolr_jax.programs import is_built_in, unkeyed_loss
 from geolr_jax.solvers.multipliers import SMALLEST_OBJECTIVE
 from geolr_jax.trees import take
+
+PER_MEMBER = ("sample", "loss", "penalty", "start", "function")
 
 
 class Recipe(NamedTuple):
@@ -38,6 +43,8 @@ class Recipe(NamedTuple):
     firth: bool
     has_offset: bool
     dtype: str | None = None
+    penalty: Any = None  # The user's function.
+    row_data: tuple[str, ...] = ()  # The names that the loss took.
 
     @property
     def slack(self) -> float:
@@ -54,12 +61,19 @@ class Recipe(NamedTuple):
                 "The fit had an offset, so pass these rows' offset too, or offset=0 for none."
             )
 
+    def require_row_data(self, row_data: Any) -> None:
+        if self.row_data and not row_data:
+            raise ValueError(
+                f"The fit had row_data, so pass these rows' {listing(self.row_data)} too."
+            )
+
     def options(self, **others: Any) -> Options:
         factor, lower, upper = (part[0] if len(part) == 1 else part for part in self.restrictions)
         return Options(
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             firth=self.firth,
+            penalty=self.penalty,
             dtype=self.dtype,
             class_weight=self.class_weight,
             penalty_factor=factor,
@@ -74,7 +88,7 @@ class Batch:
 
     data: Dataset
     sample: np.ndarray
-    loss: MarginLoss
+    loss: Loss
     penalty: Penalty
     options: Options
     restrictions: Restrictions  # Each of the shape (planes, d).
@@ -84,6 +98,8 @@ class Batch:
     job_size: int = 1  # Members in the whole job, whose batches share compiled programs.
     of_folds: bool = False  # Each member must be the fit that its own rows would get alone.
     found_convex: bool = False  # The loss is not declared convex, but is so for these parameters.
+    function: PenaltyFunction | None = None  # The user's own penalty.
+    of_one_class: bool = False  # It is one part of a one-vs-rest fit.
 
     @classmethod
     def of(cls, X: Any, y: Any, loss: Any, options: Options, stacked: bool = False) -> "Batch":
@@ -92,14 +108,15 @@ class Batch:
 
     @classmethod
     def over(
-        cls, data: Dataset, loss: MarginLoss, options: Options, stacked: bool, **sizes: int
+        cls, data: Dataset, loss: Loss, options: Options, stacked: bool, **sizes: int
     ) -> "Batch":
         """A batch of fits to a checked dataset.
 
         If `stacked`, strengths and parameters may have a batch axis, which must match `sizes`.
         """
         penalty = as_penalty(options, loss, stacked)
-        params = {f"params[{i}]": p.shape[:1] for i, p in enumerate(loss.params) if stacked}
+        axes = [int(stacked and p.ndim > loss.param_ndim) for p in loss.params]
+        params = {f"params[{i}]": p.shape[: axes[i]] for i, p in enumerate(loss.params)}
         size = batch_size(
             **{"X, y or sample_weight": data.ruler.shape},
             l1=penalty.l1.shape,
@@ -107,7 +124,7 @@ class Batch:
             **params,
             **{name: (size,) for name, size in sizes.items()},
         )
-        shapes = [p.shape[stacked:] for p in loss.params]
+        shapes = [p.shape[axis:] for p, axis in zip(loss.params, axes, strict=True)]
         loss = loss.with_params(
             *(
                 np.broadcast_to(p, (size, *shape))
@@ -115,8 +132,16 @@ class Batch:
             )
         )
         penalty = Penalty(*(np.broadcast_to(strength, size) for strength in penalty))
-        promised, loss = loss.convex, examined(loss)
-        _require_suited(loss, data)
+        names = sorted(data.row_data.arrays) if data.row_data else []
+        require_transitions(loss, data.classes.size)
+        if names or loss.params or not is_built_in(loss.fn):
+            require_arguments(loss, names)
+        classes = data.classes.size if loss.softmax else 2
+        usage = Usage(classes, data.targets is not None, data.extremes(1))
+        promised, loss = loss.convex, examined(with_link(loss, classes), usage)
+        function, is_convex = as_function(options.penalty, data.coef_shape)
+        loss = loss if is_convex else replace(loss, convex=False)
+        _require_suited(loss, data, function)
         if options.firth:
             _require_firth(loss, penalty, data, options)
             data = replace(data, features=data.features.in_memory())
@@ -140,12 +165,20 @@ class Batch:
             bool(options.firth),
             data.offset is not None,
             options.dtype,
+            options.penalty,
+            tuple(names),
         )
         parts = data, sample, loss, penalty, options, restrictions, recipe, placement, start, size
-        return cls(*parts, found_convex=loss.convex and not promised)
+        return cls(*parts, found_convex=loss.convex and not promised, function=function)
 
     @property
-    def given_loss(self) -> MarginLoss:
+    def margin_loss(self) -> MarginLoss:
+        """The members' losses as functions of one margin."""
+        classes = self.data.classes.size if self.loss.softmax else 2
+        return along_margin(self.loss, classes, self.data.extremes(len(self)))
+
+    @property
+    def given_loss(self) -> Loss:
         """The loss as the user gave it, with its own functions and declared traits."""
         return replace(unkeyed_loss(self.loss), convex=self.loss.convex and not self.found_convex)
 
@@ -177,7 +210,8 @@ class Batch:
 
         Bounds on an unpenalised softmax need the first class that is present held at 0.
         """
-        if self.data.planes == 1 or self.options.bounds is None or np.any(self.penalty):
+        is_identified = self.data.planes == 1 or self.function or not self.loss.shift_invariant
+        if is_identified or self.options.bounds is None or np.any(self.penalty):
             return self.restrictions
         first = (present & (present.cumsum(axis=-1) == 1))[..., None]
         factor, *bounds = self.restrictions
@@ -196,6 +230,7 @@ class Batch:
         return {
             "the number of fits": (self.job_size, self.sample),
             "l1 or l2": self.penalty,
+            "penalty": self.function is None,
             "the loss": (str(self.loss).encode(), self.loss),
             "class weights, folds or resamples": (compact(self.data.weight), shuffled),
             "penalty_factor or bounds": self.restrictions,
@@ -211,39 +246,49 @@ class Batch:
         return self.sample.size
 
     def take(self, members: Any) -> "Batch":
-        each = {name: getattr(self, name) for name in ("sample", "loss", "penalty", "start")}
+        each = {name: getattr(self, name) for name in PER_MEMBER}
         return replace(self, **take(each, members))
 
 
-def _require_suited(loss: MarginLoss, data: Dataset) -> None:
+def _require_suited(loss: Loss, data: Dataset, function: PenaltyFunction | None) -> None:
     if loss.unit_normal and data.offset is not None:
         raise ValueError(
             f"The loss {str(loss)!r} measures distances from the plane, so an offset has no "
             "meaning. Use a loss with a free normal, such as 'sigmoid' or 'log'."
         )
-    if data.planes > 1 and loss.softmax and (loss.unit_normal or not (loss.convex and loss.smooth)):
+    if data.planes > 1 and loss.softmax and loss.unit_normal:
         raise ValueError(
-            f"softmax=True needs a smooth, convex loss with a free normal, unlike {str(loss)!r}. "
-            "Leave it out to set each class against the rest."
+            f"The loss {str(loss)!r} measures distances from one plane, so it has no softmax=True. "
+            "Use a loss with a free normal: 'mae' is the bounded one for several classes."
         )
-
-
-def _require_firth(loss: MarginLoss, penalty: Penalty, data: Dataset, options: Options) -> None:
-    if np.any(penalty) or options.bounds is not None or options.solver != "auto":
+    if function and loss.linear:
         raise ValueError(
-            "firth=True is a penalty of its own, with its own solver. It takes no l1, l2, bounds, "
-            "solver or optimiser."
+            f"The plane of the loss {str(loss)!r} is set by the class means, so it takes no "
+            "penalty function. l1 works."
+        )
+    if function and data.planes > 1 and not loss.softmax:
+        require_separable(function)
+
+
+def _require_firth(loss: Loss, penalty: Penalty, data: Dataset, options: Options) -> None:
+    restricted = np.any(penalty) or options.penalty or options.bounds is not None
+    if restricted or options.solver != "auto":
+        raise ValueError(
+            "firth=True is a penalty of its own, with its own solver. It takes no l1, l2, "
+            "penalty, bounds, solver or optimiser."
         )
     if options.device is not None or options.mesh is not None:
         raise ValueError("firth=True runs on the host, so it takes no device or mesh.")
-    if not is_likelihood(take(loss, 0)):
+    if data.row_data:
+        raise ValueError("firth=True needs a likelihood of the labels alone, so no row_data.")
+    if not is_likelihood(take(loss, 0), data.classes.size):
         raise ValueError(
             f"firth=True needs a likelihood, such as 'log' or 'probit', unlike {str(loss)!r}."
         )
     require_room(math.prod(data.coef_shape), "firth=True")
 
 
-def as_penalty(options: Options, loss: MarginLoss, stacked: bool) -> Penalty:
+def as_penalty(options: Options, loss: Loss, stacked: bool) -> Penalty:
     l1 = as_nonnegative(options.l1, "l1", int(stacked)).astype(float)
     l2 = as_nonnegative(options.l2, "l2", int(stacked)).astype(float)
     if loss.unit_normal and l2.any():
@@ -254,7 +299,7 @@ def as_penalty(options: Options, loss: MarginLoss, stacked: bool) -> Penalty:
     return Penalty(l1, l2)
 
 
-def _as_start(init: Any, loss: MarginLoss, data: Dataset, size: int) -> Plane | None:
+def _as_start(init: Any, loss: Loss, data: Dataset, size: int) -> Plane | None:
     if init is None:
         return None
     plane = getattr(init, "plane", init)

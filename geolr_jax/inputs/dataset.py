@@ -4,19 +4,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from geolr_jax.hosts import Hosts
 from geolr_jax.inputs import processes
-from geolr_jax.inputs.checks import as_nonnegative, as_offset, require_rows
+from geolr_jax.inputs.checks import as_offset, require_choice, require_rows
 from geolr_jax.inputs.encoding import Encoding
 from geolr_jax.inputs.features import Features
-from geolr_jax.inputs.indexes import index_of, require_aligned
-from geolr_jax.inputs.labels import among, as_labels, class_factors
-from geolr_jax.inputs.options import Options
+from geolr_jax.inputs.indexes import require_aligned
+from geolr_jax.inputs.labels import among, as_labels, class_factors, positive_last
+from geolr_jax.inputs.options import WEIGHTS_ARE, Options
+from geolr_jax.inputs.row_arguments import RowArguments
+from geolr_jax.inputs.soft import Soft
 from geolr_jax.inputs.sources import Source
 from geolr_jax.operators.containers import is_sparse
 from geolr_jax.operators.out_of_core import Divided, OutOfCore, hosts_of, own_rows
+from geolr_jax.problems.row_data import RowData
+from geolr_jax.trees import as_batch, take
 
 MOST_COEFFICIENTS = 2**24
 
@@ -26,6 +31,7 @@ class Dataset:
     """S samples, each a weighting of rows.
 
     X, the labels and the offset have a leading axis S only if they differ among the samples.
+    Targets and row data have one if the labels do.
     """
 
     features: Features
@@ -37,6 +43,9 @@ class Dataset:
     ruler: np.ndarray  # (S,): the sample whose standard deviations `standardize` uses.
     index: Any = None  # The pandas index of the user's X, if it has one.
     source: Source | None = None  # Kept if a subset of the rows could be encoded differently.
+    targets: np.ndarray | None = None  # Soft ones: (classes, n). A label is the likeliest class.
+    row_data: RowData | None = None
+    trials: np.ndarray | None = None  # Of each row, if its target was counted. They weigh it.
 
     @classmethod
     def of(
@@ -48,7 +57,7 @@ class Dataset:
         """
         source = Source(X, options, stacked)
         own, given = source.own.stop - source.own.start, (y, options.sample_weight, options.offset)
-        rows = _RowArguments(source.hosts, X, source.shape, own, *given)
+        rows = RowArguments(source.hosts, X, source.shape, own, *given, options.row_data)
         y, n = rows.y, rows.count
         if not stacked and np.ndim(y) == 2 and np.shape(y)[1] == n > 1:
             raise ValueError(
@@ -61,11 +70,16 @@ class Dataset:
                 f"y has the shape {np.shape(y)}, but a batch needs a row of {n} labels for each "
                 "target. Pass y.T, or a table with a column for each."
             )
-        labels, classes = as_labels(y, options.positive, stacked)
+        if isinstance(y, Soft):
+            classes = positive_last(y.own_classes, options.positive)
+            labels, targets = y.among(classes)
+        else:
+            (labels, classes), targets = as_labels(y, options.positive, stacked), None
         require_rows("y", labels.shape[-1:], n)
         weight, used = rows.weight(stacked), np.ones(n, bool)
-        if options.sample_weight is not None:
-            _require_classes(labels, weight, "sample_weight")
+        if options.sample_weight is not None or isinstance(y, Soft):
+            name = "y" if options.sample_weight is None else "sample_weight"
+            _require_classes(labels, targets, weight, name)
             used = np.atleast_2d(weight).any(axis=0)
         encoding, features = source.encoded(used)
         features = features if anywhere else features.in_memory()
@@ -81,7 +95,8 @@ class Dataset:
         )
         weight = np.broadcast_to(weight, (count, n))
         parts = labels, classes, offset, weight, np.arange(count), rows.index
-        data = cls(features, encoding, *parts, source if encoding.is_learnt else None)
+        known = targets, _beside(labels, rows.row_data), rows.trials
+        data = cls(features, encoding, *parts, source if encoding.is_learnt else None, *known)
         if (size := np.prod(data.coef_shape)) > MOST_COEFFICIENTS:
             raise ValueError(
                 f"A fit would have {size:,} weights; the limit is {MOST_COEFFICIENTS:,}."
@@ -98,6 +113,7 @@ class Dataset:
         sample_weight: Any = None,
         anywhere: bool = False,
         mesh: Any = None,
+        row_data: Any = None,
     ) -> "Dataset":
         """Check new rows as one sample, with the encoding and classes of a fit or a dataset."""
         with (hosts := Hosts.of(mesh)).together():
@@ -105,7 +121,8 @@ class Dataset:
         own = features.values.shape[0]
         if hosts.many:
             features = features._replace(values=Divided(features.values, hosts))
-        rows = _RowArguments(hosts, X, features.values.shape, own, y, sample_weight, offset)
+        given = y, sample_weight, offset, row_data
+        rows = RowArguments(hosts, X, features.values.shape, own, *given)
         features = features if anywhere else features.in_memory()
         y, n = rows.y, rows.count
         if np.shape(y) != (n,):
@@ -113,8 +130,61 @@ class Dataset:
         weight = np.ascontiguousarray(rows.weight(stacked=False))
         offset = offset if np.isscalar(offset) else rows.gathered("offset", offset, 0)
         offset = as_offset(offset, n, classes.size, stacked=False)
-        parts = among(y, classes), classes, offset, weight[None], np.arange(1), rows.index
-        return cls(features, known.encoding, *parts)
+        labels, targets = y.among(classes) if isinstance(y, Soft) else (among(y, classes), None)
+        parts = labels, classes, offset, weight[None], np.arange(1), rows.index, None
+        return cls(features, known.encoding, *parts, targets, rows.row_data, rows.trials)
+
+    @property
+    def known(self) -> tuple[Any, Any, Any]:
+        """What a loss knows of each row beside its scores."""
+        return self.labels, self.targets, self.row_data
+
+    def with_known(self, known: Any) -> "Dataset":
+        return replace(self, labels=known[0], targets=known[1], row_data=known[2])
+
+    def with_row_data(self, names: Any) -> "Dataset":
+        """With only these of its arrays."""
+        return replace(self, row_data=self.row_data and self.row_data.only(names))
+
+    def extremes(self, members: int) -> RowData | None:
+        """The row data at its extremes, for each of so many members."""
+        if (row_data := self.row_data) is None:
+            return None
+        used = np.asarray(self.weight) > 0
+        if self.varying[1]:
+            row_data = jax.tree.map(lambda x: np.concatenate(x, axis=-1), row_data)
+        found = row_data.extremes(used.ravel() if self.varying[1] else used.any(axis=0))
+        return jax.tree.map(partial(_repeated, members), as_batch(found))
+
+    def class_totals(self) -> np.ndarray:
+        """The weight of each class, of the shape (S, classes)."""
+        weight = np.asarray(self.weight)
+        if self.targets is not None:
+            return np.matvec(self.targets, weight)
+        pairs = zip(np.broadcast_to(self.labels, weight.shape), weight, strict=True)
+        return np.array([np.bincount(*pair, self.classes.size) for pair in pairs])
+
+    @property
+    def present(self) -> np.ndarray:
+        """Which classes have weight in the first sample."""
+        return self.class_totals()[0] > 0
+
+    def repeats(self, weights_are: str) -> np.ndarray | None:
+        """How many observations each row of the first sample stands for, unless that is 1."""
+        require_choice("weights_are", weights_are, WEIGHTS_ARE)
+        counts = self.weight[0].astype(float) if weights_are == "repeats" else self.trials
+        if counts is not None and np.any(counts != counts.round()):
+            what = "With weights_are='repeats', sample_weight" if self.trials is None else "Counts"
+            raise ValueError(f"{what} must be whole numbers, to count as observations.")
+        return counts
+
+    def with_hard_labels(self) -> tuple["Dataset", np.ndarray, np.ndarray]:
+        """One sample, with a row for each class that has a share in a row; that row; the share."""
+        assert self.targets is not None
+        rows, labels = np.nonzero(self.targets.T)
+        shares, data = self.targets[labels, rows], replace(self, targets=None, trials=None)
+        data = replace(data.of_rows(rows), labels=labels.astype(self.labels.dtype), source=None)
+        return data.reweighted(data.weight * shares), rows, shares
 
     @property
     def signs(self) -> np.ndarray:
@@ -175,12 +245,9 @@ class Dataset:
         return self._per_sample(lambda part: part[samples]).reweighted(weight)
 
     def of_rows(self, rows: Any) -> "Dataset":
-        return replace(
-            self.with_X(self.features.values[..., rows, :]),
-            labels=self.labels[..., rows],
-            offset=None if self.offset is None else self.offset[..., rows],
-            weight=self.weight[:, rows],
-        )
+        known, offset, trials = take((self.known, self.offset, self.trials), (..., rows))
+        data = self.with_X(self.features.values[..., rows, :]).with_known(known)
+        return replace(data, offset=offset, weight=self.weight[:, rows], trials=trials)
 
     def require_usable(self) -> None:
         """Check the X of a single sample. A row of weight 0 may hold any finite value."""
@@ -197,75 +264,62 @@ class Dataset:
 
     def class_factors(self, class_weight: Any) -> np.ndarray:
         """The factor that `class_weight` gives each class, of the shape (S, classes)."""
-        pairs = zip(
-            np.broadcast_to(self.labels, self.weight.shape), np.asarray(self.weight), strict=True
-        )
-        totals = [np.bincount(*pair, self.classes.size) for pair in pairs]
-        return class_factors(class_weight, self.classes, np.array(totals))
+        return class_factors(class_weight, self.classes, self.class_totals())
 
     def class_weighted(self, class_weight: Any) -> "Dataset":
         if class_weight is None:
             return self
-        labels = np.broadcast_to(self.labels, self.weight.shape)
-        weight = np.take_along_axis(self.class_factors(class_weight), labels, axis=1)
-        weight *= np.asarray(self.weight)
-        _require_classes(labels, weight, "class_weight")
-        return replace(self, weight=weight)
+        data = self.weighted_by_class(self.class_factors(class_weight))
+        _require_classes(data.labels, data.targets, data.weight, "class_weight")
+        return data
+
+    def weighted_by_class(self, factors: np.ndarray) -> "Dataset":
+        """A soft target's shares are weighted like as many rows, one for each class."""
+        weight = np.asarray(self.weight)
+        if self.targets is None:
+            labels = np.broadcast_to(self.labels, weight.shape)
+            return replace(self, weight=np.take_along_axis(factors, labels, axis=1) * weight)
+        is_shared = np.all(factors == factors[0]) and not self.varying[1]
+        parts = self.targets * (factors[0] if is_shared else factors)[..., None]
+        sums = parts.sum(axis=-2, keepdims=True)
+        targets = np.where(sums > 0, parts / np.where(sums > 0, sums, 1), self.targets)
+        return replace(self.with_targets(targets), weight=sums[..., 0, :] * weight)
+
+    def with_targets(self, targets: np.ndarray) -> "Dataset":
+        """Other soft targets, perhaps for each sample."""
+        labels = targets.argmax(axis=-2).astype(self.labels.dtype)
+        row_data = self.row_data if self.varying[1] else _beside(labels, self.row_data)
+        return self.with_known((labels, targets, row_data))
 
     def require_classes(self, class_weight: Any) -> None:
         if class_weight is not None and len(self.weight) == 1:
-            weight = self.class_weighted(class_weight).weight[0]
-            _require_classes(self.labels, weight, "class_weight")
+            data = self.class_weighted(class_weight)
+            _require_classes(data.labels, data.targets, data.weight[0], "class_weight")
 
     def against_the_rest(self, label: int) -> "Dataset":
+        labels, targets = self.labels == label, None
+        if self.targets is not None:
+            rest = np.delete(self.targets, label, axis=-2).sum(axis=-2)
+            targets = np.stack([rest, own := self.targets[..., label, :]], axis=-2)
+            labels = own > rest
         return replace(
             self,
-            labels=(self.labels == label).view(np.int8),
+            labels=labels.view(np.int8),
+            targets=targets,
             classes=np.array([False, True]),
             offset=None if self.offset is None else self.offset[..., label, :],
         )
 
     def _per_sample(self, change: Any) -> "Dataset":
-        parts: Any = zip(
-            (self.features.values, self.labels, self.offset), self.varying, strict=True
-        )
-        X, labels, offset = (change(part) if varies else part for part, varies in parts)
-        return replace(self.with_X(X), labels=labels, offset=offset)
+        (X, offset), varies = (self.features.values, self.offset), self.varying
+        data = self.with_known(jax.tree.map(change, self.known)) if varies[1] else self
+        offset = change(offset) if varies[2] else offset
+        return replace(data.with_X(change(X) if varies[0] else X), offset=offset)
 
 
-class _RowArguments:
-    """Checks the arguments that have a value per row, and gathers them from all processes.
-
-    `shape` is that of all processes' X together, and `own` is this process's number of rows.
-    """
-
-    def __init__(
-        self,
-        hosts: Hosts,
-        X: Any,
-        shape: tuple[int, ...],
-        own: int,
-        y: Any,
-        sample_weight: Any,
-        offset: Any,
-    ) -> None:
-        self.index = index_of(X)
-        with hosts.together():
-            require_aligned(self.index, y=y, sample_weight=sample_weight, offset=offset)
-        *_, self.count, d = shape
-        if self.count == 0 or d == 0:
-            raise ValueError(f"X is empty: it has {self.count} rows and {d} columns.")
-        self.gathered = partial(processes.of_all_rows, hosts, own)
-        self.y = self.gathered("y", y)
-        self._weight = self.gathered("sample_weight", sample_weight)
-
-    def weight(self, stacked: bool) -> np.ndarray:
-        """The checked `sample_weight`, or a read-only view of ones if none was given."""
-        if self._weight is None:
-            return np.broadcast_to(1.0, self.count)
-        weight = as_nonnegative(self._weight, "sample_weight", 1 + stacked)
-        require_rows("sample_weight", weight.shape[-1:], self.count)
-        return weight
+def _beside(labels: np.ndarray, row_data: RowData | None) -> RowData | None:
+    """With a leading axis of samples, if the labels have one."""
+    return jax.tree.map(lambda x: np.broadcast_to(x, labels.shape[:-1] + x.shape), row_data)
 
 
 def compact(values: Any) -> Any:
@@ -279,14 +333,16 @@ def _repeated(count: int, part: Any) -> Any:
     return np.broadcast_to(part, (count, *part.shape[1:]))
 
 
-def _require_classes(labels: np.ndarray, weight: np.ndarray, name: str) -> None:
+def _require_classes(labels: np.ndarray, targets: Any, weight: np.ndarray, name: str) -> None:
     """Refuse weights that are all 0, or that leave a single fit with only one class.
 
     In a batch, a member with one class gets a status instead.
     """
     if not weight.any(axis=-1).all():
         raise ValueError(f"{name} is zero for every row of a fit.")
-    if weight.ndim == labels.ndim == 1 and np.ptp(labels[weight > 0]) == 0:
+    if weight.ndim > 1 or labels.ndim > 1:
+        return
+    if not np.ptp(labels[weight > 0]) and (targets is None or np.sum(targets @ weight > 0) < 2):
         raise ValueError(f"Only one class has positive weight in {name}.")
 
 

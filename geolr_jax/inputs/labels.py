@@ -127,18 +127,23 @@ def as_labels(y: Any, positive: Any, stacked: bool = False) -> tuple[np.ndarray,
             f"y has {classes.size} different values, like a measurement or an identifier: "
             f"{listing(classes.tolist(), 4)} Group them into classes."
         )
-    if positive is not None:
-        if positive not in classes.tolist():
-            raise ValueError(
-                f"positive={quoted(positive)} is not a label: {listing(classes.tolist())}."
-            )
-        if classes.size > 2:
-            raise ValueError(
-                f"positive= needs two classes, but y has {classes.size}. To set one class against "
-                f"the rest, pass y == {quoted(positive)}."
-            )
-        classes = classes if positive == classes[1] else classes[::-1]
+    classes = positive_last(classes, positive)
     return numbered(labels, classes)[by_row], classes
+
+
+def positive_last(classes: np.ndarray, positive: Any) -> np.ndarray:
+    if positive is None:
+        return classes
+    if positive not in classes.tolist():
+        raise ValueError(
+            f"positive={quoted(positive)} is not a label: {listing(classes.tolist())}."
+        )
+    if classes.size > 2:
+        raise ValueError(
+            f"positive= needs two classes, but y has {classes.size}. To set one class against "
+            f"the rest, pass y == {quoted(positive)}."
+        )
+    return classes if positive == classes[1] else classes[::-1]
 
 
 def as_targets(table: Any, X: Any) -> tuple[np.ndarray, Any]:
@@ -218,9 +223,9 @@ def _require_hard(classes: np.ndarray) -> None:
     if any(label % 1 for label in values if isinstance(label, Real | Decimal)):
         raise ValueError(
             f"y has {classes.size} different values, like a measurement: {listing(values, 4)}. "
-            "Fractions are soft labels or a continuous target, not classes. For a share p, pass "
-            "its row twice: as 1 with the sample_weight p, and as 0 with 1 − p. If they are "
-            "classes, pass them as text."
+            "Fractions are soft labels or a continuous target, not classes. For shares or "
+            "probabilities, pass geo.Soft(y), or --soft on the command line. If they are classes, "
+            "pass them as text."
         )
 
 

@@ -23,13 +23,15 @@ class Options:
 
     Attributes:
         l1, l2: The strengths in mean loss + l1 · ‖w‖₁ + (l2 / 2) · ‖w‖₂².
+        penalty: A further smooth function of the weights, which it gets as `fit.coef` has them.
         firth: In their place, Firth's correction, which keeps a likelihood's weights finite.
         fit_intercept: If false, the plane goes through the origin.
         sample_weight: One weight per row. A weight of 2 equals a repeated row.
         class_weight: "balanced", or a weight by label. It multiplies `sample_weight`.
         positive: Of two labels, the positive one. By default, the larger in sorted order.
         offset: A known part of each row's score; with several classes, one for each.
-        penalty_factor: Multiplies both penalties: one for each feature, or a dict by name.
+        row_data: Arrays by name, each with a first axis of rows. The loss gets a row's by keyword.
+        penalty_factor: Multiplies l1 and l2: one for each feature, or a dict by name.
         bounds: (lower, upper), each a number or one for each feature, or a dict of such pairs.
         categorical: Columns to treat as categories, beside those of text or a categorical type.
         unseen: At prediction, a new category is an "error", or counts as the "reference" level.
@@ -51,12 +53,14 @@ class Options:
 
     l1: Any = 0.0
     l2: Any = 0.0
+    penalty: Any = None
     firth: bool = False
     fit_intercept: bool = True
     sample_weight: Any = None
     class_weight: Any = None
     positive: Any = None
     offset: Any = None
+    row_data: Any = None
     penalty_factor: Any = None
     bounds: Any = None
     categorical: Any = ()

@@ -12,6 +12,7 @@ from geolr_jax.hosts import Hosts
 from geolr_jax.inputs.checks import is_missing, listing, require_rows
 from geolr_jax.inputs.labels import Coded, declared_order
 from geolr_jax.inputs.options import Options
+from geolr_jax.inputs.soft import Soft
 from geolr_jax.operators.containers import on_host
 from geolr_jax.operators.out_of_core import Divided
 
@@ -49,6 +50,13 @@ def of_all_rows(hosts: Hosts, own: int, name: str, values: Any, axis: int = -1) 
     """Concatenate the values of all processes. This one must have a value for its `own` rows."""
     if not hosts.many:
         return values
+    if name == "y":
+        agreed(hosts, "y", "soft labels" if isinstance(values, Soft) else "hard labels")
+    if isinstance(values, Soft):
+        agreed(hosts, "the classes of y", values.own_classes.tolist())
+        whole = Soft(of_all_rows(hosts, own, "Soft", values.shares, -2), classes=values.classes)
+        whole.trials = of_all_rows(hosts, own, "the counts of Soft", values.trials)
+        return whole
     given = values
     with hosts.together():
         if values is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from geolr_jax.inputs.checks import as_nonnegative, as_numbers, quoted
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.options import Options
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.operators.containers import on_host
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.scaling import Restrictions
@@ -16,9 +16,7 @@ from geolr_jax.problems.scaling import Restrictions
 FORMS = "bounds must be a tuple (lower, upper), a list of such pairs, or a dict of them by column."
 
 
-def as_restrictions(
-    data: Dataset, loss: MarginLoss, penalty: Penalty, options: Options
-) -> Restrictions:
+def as_restrictions(data: Dataset, loss: Loss, penalty: Penalty, options: Options) -> Restrictions:
     """The checked penalty factors and bounds, each of the shape (planes, d)."""
     factor = _for_each(options.penalty_factor, 1.0, data, "penalty_factor")
     as_nonnegative(factor[0] if len(factor) == 1 else factor, "penalty_factor", 2)
@@ -38,7 +36,8 @@ def as_restrictions(
             f"The loss {str(loss)!r} keeps a unit normal, so bounds can only fix a weight's sign. "
             "Use 0 and infinity, or a loss with a free normal."
         )
-    if loss.softmax and data.planes > 1 and np.ptp(np.sign(penalty.l1 + penalty.l2)) > 0:
+    is_relative = loss.only_differences and data.planes > 1 and options.penalty is None
+    if is_relative and np.ptp(np.sign(penalty.l1 + penalty.l2)) > 0:
         raise ValueError(
             "Under softmax, bounds apply to differences from the first class only where there "
             "is no penalty. Fit the penalised and the unpenalised members in separate calls."

@@ -1,6 +1,7 @@
 """What a loss need not declare: its kinks and its convexity, read from its values on a grid."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
@@ -10,12 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from geolr_jax.losses import MarginLoss
+from geolr_jax.inputs import score_traits
+from geolr_jax.inputs.score_traits import Lines
+from geolr_jax.losses import Loss, MarginLoss
 from geolr_jax.operators.precision import on_float64_device
 from geolr_jax.problems import kinks
-from geolr_jax.problems.derivatives import on_grid, without_traits
+from geolr_jax.problems.along_margin import along_margin, without_traits
+from geolr_jax.problems.derivatives import on_grid
 from geolr_jax.problems.kinks import Kinks
-from geolr_jax.programs import BUILT_IN_FUNCTIONS, keyed_loss, unkeyed_loss
+from geolr_jax.problems.row_data import RowData, as_keywords
+from geolr_jax.programs import arguments_of, is_built_in, keyed_loss, unkeyed_loss
 from geolr_jax.trees import joined, take
 
 FAR = 2.0 ** np.arange(8, 41)
@@ -25,69 +30,112 @@ AT_ONCE = 64  # Losses with different parameters.
 
 
 class Traits(NamedTuple):
-    """Of several losses: the most kinks of any, and whether all are convex."""
+    """Of several losses: the most kinks of any, and what holds for all."""
 
     kinks: int
-    convex: bool
     undefined: frozenset[float]  # Margins within ±200 with a finite loss, but a slope of NaN.
+    convex: bool
+    shift_invariant: bool = True
+    drops_absent: bool = True
 
     def __or__(self, other: "Traits") -> "Traits":
-        convex = self.convex and other.convex
-        return Traits(max(self.kinks, other.kinks), convex, self.undefined | other.undefined)
+        flags = map(min, self[2:], other[2:])
+        return Traits(max(self.kinks, other.kinks), self.undefined | other.undefined, *flags)
 
 
-def examined(loss: MarginLoss) -> MarginLoss:
+class Usage(NamedTuple):
+    """What a loss will be given."""
+
+    classes: int  # In one fit, so 2 for one-vs-rest.
+    soft: bool
+    extremes: RowData | None  # For each member.
+
+
+def examined(loss: Loss, usage: Usage) -> Loss:
     """A batch's loss, keyed by what it computes, with the traits that hold for all members."""
     with on_float64_device():
-        if loss.fn in BUILT_IN_FUNCTIONS and all(param.ndim == 1 for param in loss.params):
-            return keyed_loss(loss, batched=True)
-        loss, traits = _with_traits(loss)
+        is_usual = all(param.ndim == 1 + loss.param_ndim for param in loss.params)
+        if is_built_in(loss.fn) and is_usual and usage.extremes is None:
+            return keyed_loss(loss, batched=True, classes=usage.classes)
+        loss, traits = _with_traits(loss, usage)
         if traits.undefined:
-            loss, traits = _in_forward_mode(loss, traits)
+            loss, traits = _in_forward_mode(loss, usage, traits)
     if 0 in traits.undefined:
         raise ValueError(
             f"The slope of the loss {str(loss)!r} is NaN at margin 0, where a fit starts. Look for "
             "a root, a power or a quotient of something that is 0 there."
         )
     loss = replace(loss, convex=loss.convex or (traits.convex and not loss.unit_normal))
-    return replace(loss, smooth=False, kinks=traits.kinks) if traits.kinks else loss
+    if not isinstance(loss, MarginLoss):
+        loss = replace(
+            loss, shift_invariant=traits.shift_invariant, drops_absent=traits.drops_absent
+        )
+    if traits.kinks:
+        return replace(loss, smooth=False, kinks=traits.kinks)
+    # Kinks are handled only at fixed margins. Others end a fit as `stalled`.
+    return loss if _is_plain(loss, usage) else replace(loss, smooth=True)
 
 
-def _with_traits(loss: MarginLoss) -> tuple[MarginLoss, Traits]:
-    loss = _keyed(loss)
-    return loss, reduce(Traits.__or__, map(_traits, _distinct(loss)[0]))
+def _is_plain(loss: Loss, usage: Usage) -> bool:
+    return isinstance(loss, MarginLoss) and usage.extremes is None
 
 
-def kinks_of(loss: MarginLoss, members: int) -> Kinks:
+def _with_traits(loss: Loss, usage: Usage) -> tuple[Loss, Traits]:
+    loss = _keyed(loss, usage)
+    if _is_plain(loss, usage):
+        found = (_traits(part, usage.classes > 2) for part in _distinct(loss)[0])
+    else:
+        extremes = _Members.of(take(usage.extremes, [0]))
+        found = (_sampled(part, *usage[:2], extremes) for part in _distinct(loss)[0])
+    return loss, reduce(Traits.__or__, found)
+
+
+def kinks_of(loss: Loss, members: int) -> Kinks:
     """Those of each member of a batch whose loss has been examined."""
-    parts, which = _distinct(loss)
+    parts, which = _distinct(along_margin(loss, 2))
     found = joined([_kinks(part) for part in parts])
     return take(found, np.s_[np.broadcast_to(which, members), : loss.kinks])
 
 
-def _distinct(loss: MarginLoss) -> tuple[list["_Members"], np.ndarray]:
+def _distinct(loss: Loss) -> tuple[list["_Members"], np.ndarray]:
     """The losses that differ in a batch, a few at a time, and which of them each member has."""
     by_member = np.column_stack([p.reshape(len(p), -1) for p in loss.params] or [0])
-    _, first, which = np.unique(by_member, axis=0, return_index=True, return_inverse=True)
+    first = which = np.zeros(1, int)
+    if len(by_member) > 1:
+        _, first, which = np.unique(by_member, axis=0, return_index=True, return_inverse=True)
     formula = without_traits(loss)
     parts = (take(formula, first[at : at + AT_ONCE]) for at in range(0, first.size, AT_ONCE))
     return [*map(_Members.of, parts)], which
 
 
-def _keyed(loss: MarginLoss) -> MarginLoss:
+def _keyed(loss: Loss, usage: Usage) -> Loss:
+    row = as_keywords(take(usage.extremes, (0, ..., 0)), float)
+    arguments, found = arguments_of(loss, float, True, usage.classes), None
     try:
-        if jax.eval_shape(loss.fn, 0.0, *take(loss.params, 0)).shape == ():
-            return keyed_loss(loss, batched=True)
+        if is_built_in(loss.fn) and jax.eval_shape(loss.fn, *arguments, **row).shape:
+            raise TypeError  # As tracing its slope would.
+        return keyed_loss(loss, batched=True, classes=usage.classes, row=row)
     except jax.errors.JAXTypeError as error:
         raise TypeError(
             f"JAX cannot trace the loss {str(loss)!r}. Write it with jax.numpy, such as "
             "jnp.maximum and jnp.where, in place of NumPy, math, max and if."
         ) from error
-    except IndexError:
-        pass
+    except (TypeError, IndexError):
+        with suppress(IndexError):
+            found = jax.eval_shape(loss.fn, *arguments, **row)
+        if getattr(found, "shape", None) == ():
+            raise
+    each = "margin" if isinstance(loss, MarginLoss) else "row"
+    gives = (
+        f", not the shape {found.shape}" if found is not None and hasattr(found, "shape") else ""
+    )
+    batches = (
+        " In fit_many and cross_validate, a parameter's first axis is the batch: pass a shared "
+        "array as a[None]."
+    )
     raise ValueError(
-        f"The loss {str(loss)!r} must give one number for one margin. In fit_many and "
-        "cross_validate, a parameter's first axis is the batch: pass a shared array as a[None]."
+        f"The loss {str(loss)!r} must give one number for one {each}{gives}."
+        + batches * bool(loss.params)
     )
 
 
@@ -95,48 +143,68 @@ class _Members(NamedTuple):
     """Some members' losses in a hashable form, so that they are examined only once."""
 
     tree: Any
-    params: tuple[tuple[tuple[int, ...], bytes], ...]
+    leaves: tuple[tuple[tuple[int, ...], bytes], ...]
 
     @classmethod
-    def of(cls, loss: MarginLoss) -> "_Members":
-        return cls(jax.tree.structure(loss), tuple((p.shape, p.tobytes()) for p in loss.params))
+    def of(cls, batch: Any) -> "_Members":
+        leaves, tree = jax.tree.flatten(batch)
+        return cls(tree, tuple((x.shape, np.asarray(x, float).tobytes()) for x in leaves))
 
     @property
-    def loss(self) -> MarginLoss:
-        params = [np.frombuffer(data).reshape(shape) for shape, data in self.params]
-        return self.tree.unflatten(params)
+    def batch(self) -> Any:
+        return self.tree.unflatten([np.frombuffer(x).reshape(shape) for shape, x in self.leaves])
 
     @property
     def each(self) -> np.ndarray:
         """An array with an entry for each member."""
-        return np.zeros(self.params[0][0][0] if self.params else 1)
+        return np.zeros(self.leaves[0][0][0] if self.leaves else 1)
 
 
 @lru_cache(64)
 @np.errstate(all="ignore")
-def _traits(members: _Members) -> Traits:
-    values, slopes, _ = on_grid(members.loss, MARGINS, members.each)
+def _traits(members: _Members, softmax: bool) -> Traits:
+    values, slopes, _ = on_grid(members.batch, MARGINS, members.each)
     undefined = np.any(np.isfinite(values) & np.isnan(slopes), axis=0) & (abs(MARGINS) <= 200)
 
     # The slope of a convex loss never falls by more than rounding error.
     noise = 1e-12 * (abs(slopes) + abs(slopes[:, MARGINS == 0]))
     convex = not np.any(slopes + noise < np.fmax.accumulate(slopes, axis=1))
+    # A softmax margin is concave in the scores, so a loss of it must also never rise.
+    convex &= not (softmax and np.any(slopes > noise))
 
     most = int(np.count_nonzero(_kinks(members).jumps, axis=1).max())
-    return Traits(most, convex, frozenset(MARGINS[undefined].tolist()))
+    return Traits(most, frozenset(MARGINS[undefined].tolist()), convex)
+
+
+@lru_cache(64)
+@np.errstate(all="ignore")
+def _sampled(members: _Members, classes: int, soft: bool, extremes: _Members) -> Traits:
+    loss, lines = members.batch, Lines.of(members.each.size, classes, soft, extremes.batch)
+    values, slopes = lines.read(loss)
+    most = 0
+    if classes == 2 and extremes.batch is None and score_traits.is_of_margins(loss, lines, values):
+        most = _traits(_Members.of(without_traits(along_margin(loss, 2))), False).kinks
+    return Traits(
+        most,
+        score_traits.undefined(values, slopes),
+        score_traits.is_convex(lines, slopes),
+        score_traits.is_shift_invariant(slopes),
+        score_traits.drops_absent(loss, lines),
+    )
 
 
 @lru_cache(64)
 @np.errstate(all="ignore")
 def _kinks(members: _Members) -> Kinks:
-    return Kinks.of(members.loss, members.each)
+    return Kinks.of(members.batch, members.each)
 
 
-def _in_forward_mode(loss: MarginLoss, traits: Traits) -> tuple[MarginLoss, Traits]:
+def _in_forward_mode(loss: Loss, usage: Usage, traits: Traits) -> tuple[Loss, Traits]:
     """If that defines more of its slopes."""
     given = unkeyed_loss(loss)
     try:
-        forward, found = _with_traits(replace(given, fn=ForwardMode(given.fn), name=str(given)))
+        forward = replace(given, fn=ForwardMode(given.fn), name=str(given))
+        forward, found = _with_traits(forward, usage)
     except TypeError:  # A `custom_vjp` has no forward mode.
         return loss, traits
     return (forward, found) if found.undefined < traits.undefined else (loss, traits)
@@ -152,13 +220,17 @@ class ForwardMode:
 
     fn: Callable[..., Any]
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, /, *arguments: Any, **row: Any) -> Any:
+        def flat(*values: Any) -> Any:
+            named = dict(zip(row, values[len(arguments) :], strict=True))
+            return self.fn(*values[: len(arguments)], **named)
+
         def rule(primals: Any, tangents: Any) -> Any:
             moved = [i for i, change in enumerate(tangents) if not isinstance(change, SymbolicZero)]
-            slopes = jax.jacfwd(self.fn, moved)(*primals)
+            slopes = jax.jacfwd(flat, moved)(*primals)
             changes = (jnp.sum(slope * tangents[i]) for i, slope in zip(moved, slopes, strict=True))
-            return (value := self.fn(*primals)), jnp.asarray(sum(changes), value.dtype)
+            return (value := flat(*primals)), jnp.asarray(sum(changes), value.dtype)
 
-        function = jax.custom_jvp(lambda *arguments: self.fn(*arguments))
+        function = jax.custom_jvp(flat)
         function.defjvp(rule, symbolic_zeros=True)
-        return function(*arguments)
+        return function(*arguments, *row.values())

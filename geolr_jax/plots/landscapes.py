@@ -53,7 +53,7 @@ def landscape(
         raise ValueError("The runs must have the same features.")
     if not np.isfinite(fit.objective):
         raise ValueError(f"The fit's status is {fit.status.value!r}, so it has no objective.")
-    batch = batch_like(fit, X, y, sample_weight, offset)
+    batch = batch_like(fit, X, y, sample_weight, offset, None)
     if fit.recipe.firth:
         raise ValueError("Firth's penalty is no loss of the margin, and has no landscape here.")
     tracks = [_before_divergence(run) for run in named.values() if isinstance(run, Run)]

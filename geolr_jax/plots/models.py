@@ -12,7 +12,7 @@ from geolr_jax.inputs.checks import distinct_names, quoted
 from geolr_jax.inputs.encoding import Encoding
 from geolr_jax.inputs.products import with_products
 from geolr_jax.inputs.user_losses import parameters
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss, MarginLoss
 from geolr_jax.plots import style
 from geolr_jax.plots.canvas import require
 from geolr_jax.probabilities import log_probabilities, score_at
@@ -23,7 +23,7 @@ class Model(NamedTuple):
     name: str
     plane: Plane  # The boundary: its scores are the fit's, less the cutoff.
     cutoff: float
-    loss: MarginLoss | None  # None for a bare plane.
+    loss: Loss | None  # None for a bare plane.
     encoding: Encoding
     line: dict[str, Any]  # Its style.
 

@@ -1,5 +1,6 @@
 """A batch of Hessians that need never be formed."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -29,11 +30,15 @@ class Curvature(NamedTuple):
 
     @classmethod
     def at(cls, oracle: Oracle, theta: Any) -> "Curvature":
-        """Of the mean loss alone. Each product costs a pass over the rows."""
+        """Of all but the L2 term. Each product costs a pass over the rows."""
         scores, bends = oracle.read(_BENDS, oracle.scoring, oracle.coefficients(theta))
-        if oracle.scaling.planes == 1:
-            return cls.weighted(oracle, bends)
-        return cls(Partial(_by_pass, oracle, scores), _diagonal(oracle, bends))
+        extra = bends if oracle.scaling.planes == 1 else (scores, oracle.extra)
+        times = Partial(_by_pass, oracle, extra)
+        if (function := oracle.function) is None:
+            return cls(times, _diagonal(oracle, bends))
+        gain = oracle.scaling.gain
+        diagonal = _diagonal(oracle, bends) + function.stiffness(gain, theta)
+        return cls(Partial(_with_function, times, function, gain, theta), diagonal)
 
     @classmethod
     def weighted(cls, oracle: Oracle, weight: Any) -> "Curvature":
@@ -70,12 +75,20 @@ def _masked(times: Any, free: Any, vectors: Any) -> Any:
     return free * times(vectors)
 
 
-def _by_pass(oracle: Oracle, row_data: Any, vectors: Any) -> Any:
+def _with_function(times: Any, function: Any, gain: Any, theta: Any, vectors: Any) -> Any:
+    return times(vectors) + _for_each(partial(function.bend, gain, theta), vectors)
+
+
+def _by_pass(oracle: Oracle, extra: Any, vectors: Any) -> Any:
     def times(vectors: Any) -> Any:
-        each = oracle.scoring.loss, oracle.scaling.coefficients(vectors)
-        (sums,) = oracle.read(_PRODUCT, *each, row_data=row_data)
+        each = oracle.scoring, oracle.scaling.coefficients(vectors)
+        (sums,) = oracle.read(_PRODUCT, *each, extra=extra)
         return oracle.scaling.pull_back(sums) / oracle.total[:, None]
 
+    return _for_each(times, vectors)
+
+
+def _for_each(times: Any, vectors: Any) -> Any:
     if vectors.ndim == 2:
         return times(vectors)
     if isinstance(vectors, np.ndarray):
@@ -84,7 +97,7 @@ def _by_pass(oracle: Oracle, row_data: Any, vectors: Any) -> Any:
 
 
 def _diagonal(oracle: Oracle, bends: Any) -> Any:
-    sums, squares = oracle.read(_POWERS, row_data=bends)
+    sums, squares = oracle.read(_POWERS, extra=bends)
     scaling, center = oracle.scaling, oracle.scaling.center_row
     center = center if scaling.planes == 1 else center[:, None]
     about_center = squares - 2 * center * sums + center**2 * sums[..., -1:]
@@ -104,18 +117,19 @@ def _scores_and_bends(rows: Rows, scoring: Scoring, coefficients: Any) -> Any:
     return scores, *of_rows(_own_bends, scoring, rows, scores)
 
 
-def _product(rows: Rows, loss: Any, coefficients: Any) -> Any:
-    """`row_data` holds the rows' curvatures, or their scores if there are too many of those."""
+def _product(rows: Rows, scoring: Scoring, coefficients: Any) -> Any:
+    """`extra` holds the rows' curvatures, or with several planes their scores and multipliers."""
     change = rows.X.times(coefficients)
     if change.ndim == 2:
         xp = change.__array_namespace__()
-        return (rows.X.pull(xp.where(rows.weight > 0, rows.row_data * change, 0)),)
-    return (rows.X.pull(*of_rows(_bend, Scoring(loss), rows, rows.row_data, change)),)
+        return (rows.X.pull(xp.where(rows.weight > 0, rows.extra * change, 0)),)
+    scores, rounded = rows.extra
+    return (rows.X.pull(*of_rows(_bend, scoring, rows._replace(extra=rounded), scores, change)),)
 
 
 def _powers(rows: Rows) -> Any:
     counted = rows.weight > 0  # Compiled blocks overlap, and weight 0 marks the repeats.
-    sizes = abs(rows.row_data) * (counted if rows.row_data.ndim == 2 else counted[:, None])
+    sizes = abs(rows.extra) * (counted if rows.extra.ndim == 2 else counted[:, None])
     return rows.X.pull(sizes), rows.X.squared().pull(sizes)
 
 

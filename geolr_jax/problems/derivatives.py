@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss, MarginLoss
+from geolr_jax.problems.along_margin import without_traits
 from geolr_jax.problems.jobs import SUM
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.rowwise import BUILT_IN_LENGTHS, LENGTHS, rowwise
 from geolr_jax.problems.scoring import Scoring
-from geolr_jax.programs import BUILT_IN_FUNCTIONS
+from geolr_jax.programs import is_built_in
 
 
 @dataclass(frozen=True)
@@ -52,33 +53,35 @@ class _Derive:
 @dataclass(frozen=True)
 class _OfRows:
     function: Callable[..., Any]
+    tree: Any
 
-    def __call__(self, scoring: Scoring, labels: Any, weight: Any, scores: Any, *more: Any) -> Any:
-        row_data, more = (None, more) if scoring.rounding is None else (more[0], more[1:])
-        return self.function(scoring, scores, Rows(None, labels, weight, None, row_data), *more)
+    def __call__(self, scoring: Scoring, *arrays: Any) -> Any:
+        return self.function(scoring, *self.tree.unflatten(arrays))
 
 
 def of_rows(function: Any, scoring: Scoring, rows: Rows, scores: Any, *more: Any) -> list[Any]:
     """`function(scoring, scores, rows, *more)` for each member. It must treat each row alone."""
-    (loss, rounding), row_data = scoring, [] if scoring.rounding is None else [rows.row_data]
-    arrays = [rows.labels, rows.weight, scores, *row_data, *more]
+    (loss, rounding), (_, labels, weight, _, targets, row_data, extra) = scoring, rows
+    rows = Rows(None, labels, weight, None, targets, row_data, None if rounding is None else extra)
+    arrays, tree = jax.tree.flatten((scores, rows, *more))
     each = Scoring(without_traits(loss), rounding)
-    return rowwise(_OfRows(function), each, arrays, rows.weight, _lengths(loss))
+    return rowwise(_OfRows(function, tree), each, arrays, weight, _lengths(loss))
 
 
-def without_traits(loss: MarginLoss) -> MarginLoss:
-    """Only the formula, so that losses which differ in their traits share programs."""
-    return MarginLoss(loss.fn, params=loss.params)
+def losses_and_slopes(loss: Loss, rows: Rows, scores: Any) -> list[Any]:
+    """Weighted, for each row."""
+    return of_rows(_Derive(Derivatives()), Scoring(loss), rows, scores)
 
 
-def _lengths(loss: MarginLoss) -> Any:
-    return BUILT_IN_LENGTHS if loss.fn in BUILT_IN_FUNCTIONS else LENGTHS
+def _lengths(loss: Loss) -> Any:
+    return BUILT_IN_LENGTHS if is_built_in(loss.fn) else LENGTHS
 
 
-def weighted_at_margins(scoring: Scoring, margins: Any, weight: Any, row_data: Any) -> list[Any]:
+def weighted_at_margins(scoring: Scoring, margins: Any, weight: Any, extra: Any) -> list[Any]:
     """The weighted losses, slopes and curvatures at margins of the shape (members, rows)."""
     positive = weight.__array_namespace__().ones_like(weight[:1])
-    return of_rows(_Derive(ALL), scoring, Rows(None, positive, weight, None, row_data), margins)
+    rows = Rows(None, positive, weight, extra=None if extra is None else extra[:, None])
+    return of_rows(_Derive(ALL), scoring, rows, margins)
 
 
 def at_margins(loss: MarginLoss, margins: Any) -> list[Any]:

@@ -9,16 +9,21 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss, MarginLoss
+from geolr_jax.losses.definition import class_margins
 from geolr_jax.operators.blocks import inner
 from geolr_jax.penalties import Penalty
-from geolr_jax.problems.derivatives import Derivatives
+from geolr_jax.problems.along_margin import along_margin
+from geolr_jax.problems.derivatives import Derivatives, of_rows
 from geolr_jax.problems.jobs import JOIN, MAX, Job, OfBlock
 from geolr_jax.problems.kinks import Kinks
 from geolr_jax.problems.orthants import Breakpoints
 from geolr_jax.problems.passes import Operator
+from geolr_jax.problems.penalty_function import PenaltyFunction
+from geolr_jax.problems.row_data import RowData
 from geolr_jax.problems.rows import Rows, without_absent
 from geolr_jax.problems.scaling import Scaling
 from geolr_jax.problems.scoring import Scoring
@@ -58,17 +63,46 @@ class Oracle:
     total: Any  # Of the weights.
     lightest: Any  # No row that has weight has less.
     scaling: Scaling
-    loss: MarginLoss
+    loss: Loss
     l1: Any  # On each coordinate.
     l2: Any
-    present: Any = None  # Under softmax, which classes have rows.
+    function: PenaltyFunction | None = None
+    extremes: RowData | None = None  # As in `along_margin`.
+    present: Any = None  # With several planes, which classes have one.
     kinks: Kinks | None = None
     rounding: Any = None  # As in `Scoring`.
-    row_data: Any = None  # For the rounding: (members, ..., rows).
+    extra: Any = None  # For the rounding: (members, ..., margins, rows).
 
     @property
     def scoring(self) -> Scoring:
         return Scoring(self.loss, self.rounding)
+
+    @property
+    def margin_loss(self) -> MarginLoss:
+        return along_margin(self.loss, max(2, self.scaling.planes), self.extremes)
+
+    @property
+    def is_of_margins(self) -> bool:
+        """Whether `margin_loss` is the loss itself. Only such a loss is ever treated as kinked."""
+        return self.margin_loss is self.loss or not self.loss.smooth
+
+    @property
+    def may_bend(self) -> bool:
+        """Whether a Hessian may curve downwards. In many dimensions, convexity is only sampled."""
+        return not (self.loss.convex and self.is_of_margins and self.function is None)
+
+    @property
+    def margins_decide(self) -> bool:
+        """Whether the objective falls along any loose direction that raises all margins."""
+        return self.function is None and (self.scaling.planes == 1 or self.loss.shift_invariant)
+
+    @property
+    def shifts(self) -> np.ndarray | None:
+        """With several planes, the columns in which moving all of them alike gains nothing."""
+        if self.scaling.planes == 1 or not self.loss.shift_invariant:
+            return None
+        size = self.l2.shape[-1] // self.scaling.planes
+        return (np.arange(size) == size - 1) | (self.function is None)
 
     @property
     def breakpoints(self) -> Breakpoints:
@@ -93,7 +127,10 @@ class Oracle:
         return replace(self, l2=self.l2 + ridge * self.loose)
 
     def penalty(self, theta: Any) -> Any:
-        return Penalty(self.l1, self.l2)(theta)
+        value = Penalty(self.l1, self.l2)(theta)
+        if self.function is None:
+            return value
+        return value + self.function.value_and_gradient(self.scaling.gain, theta)[0]
 
     def coefficients(self, theta: Any) -> Any:
         return without_absent(self.scaling.coefficients(theta), self.present)
@@ -103,26 +140,30 @@ class Oracle:
         return theta if free else self.scaling.feasible(theta, self.loss.unit_normal)
 
     def centred(self, vector: Any) -> Any:
-        """Under softmax, without the part that moves all planes alike and so changes no margin."""
-        if self.scaling.planes == 1:
+        """Without the part that `shifts` all planes alike."""
+        if (shifts := self.shifts) is None:
             return vector
         planes = self.scaling.by_plane(vector)
-        return (planes - planes.mean(axis=1, keepdims=True)).reshape(vector.shape)
+        return (planes - shifts * planes.mean(axis=1, keepdims=True)).reshape(vector.shape)
 
-    def read(self, job: Job, *each: Any, row_data: Any = None, in_float32: bool = False) -> Any:
+    def read(self, job: Job, *each: Any, extra: Any = None, in_float32: bool = False) -> Any:
         """One pass of `job(rows, *each)`."""
-        row_data = self.row_data if row_data is None else row_data
-        return self.operator.read(job, self.samples, (each, row_data), in_float32)
+        extra = self.extra if extra is None else extra
+        return self.operator.read(job, self.samples, (each, extra), in_float32)
 
     def at(self, theta: Any, wanted: Derivatives, in_float32: bool = False) -> tuple[Point, Any]:
-        """The point, and if it was read the Hessian of the mean loss alone."""
+        """The point, and if it was read the Hessian of all but the L2 term."""
         scaling, total, each = self.scaling, self.total, (self.scoring, self.coefficients(theta))
         value, sums, grams = self.read(wanted, *each, in_float32=in_float32)
         gradient = scaling.pull_back(sums) / total[:, None]
         gradient = (self.centred(gradient) if in_float32 else gradient) + self.l2 * theta
         if wanted.value:
-            value = value / total + self.penalty(theta)
+            value = value / total + Penalty(self.l1, self.l2)(theta)
         hessian = scaling.hessian(grams, total) if wanted.hessian else None
+        if (function := self.function) is not None:
+            added, slope = function.value_and_gradient(scaling.gain, theta)
+            value, gradient = value + added if wanted.value else None, gradient + slope
+            hessian = hessian + function.hessian(scaling.gain, theta) if wanted.hessian else None
         return Point(theta, value, gradient), hessian
 
     def evaluate(self, theta: Any) -> Point:
@@ -141,9 +182,18 @@ class Oracle:
         return Trial(point, noise * (abs(here.value) + (not self.loss.smooth)), hessian)
 
     def margins(self, theta: Any, *directions: Any) -> list[Any]:
-        """For one plane: the rows' weights, their margins at θ, and their gains by direction."""
+        """The margins' weights, their values at θ, and for one plane their gains by direction.
+
+        Each has one line for a member. A soft target gives its row a margin for every class.
+        """
         ways = map(self.scaling.coefficients, directions)
-        return self.read(_MARGINS, self.coefficients(theta), *ways)
+        found = self.read(_MARGINS, self.loss, self.coefficients(theta), *ways)
+        return [part.reshape(len(part), -1) for part in found]
+
+    @property
+    def multipliers(self) -> Any:
+        """The rounding's, shaped like `margins`."""
+        return None if self.extra is None else self.extra.reshape(len(self.extra), -1)
 
     def largest(self, measure: Callable[..., Any], each: Any, theta: Any, *directions: Any) -> Any:
         """The maxima, over rows and rivals, of `measure(each, leads at θ, *gains by direction)`."""
@@ -151,10 +201,15 @@ class Oracle:
         return self.read(OfBlock(_Largest(measure), MAX), each, self.coefficients(theta), *ways)
 
 
-def _margins(rows: Rows, coefficients: Any, *ways: Any) -> Any:
-    xp, signs = rows.weight.__array_namespace__(), rows.signs
-    lines = rows.scores(coefficients), *map(rows.X.times, ways)
-    return rows.weight, *(xp.where(rows.weight > 0, signs * line, 0) for line in lines)
+def _margins(rows: Rows, loss: Loss, coefficients: Any, *ways: Any) -> Any:
+    if (scores := rows.scores(coefficients)).ndim > 2:
+        return rows.margin_weights, *of_rows(_class_margins, Scoring(loss), rows, scores)
+    return rows.margin_weights, *map(rows.margins, (scores, *map(rows.X.times, ways)))
+
+
+def _class_margins(_: Scoring, scores: Any, rows: Rows) -> Any:
+    margins = class_margins(scores, rows.labels, rows.targets)
+    return [jnp.where(rows.margin_weights > 0, margins, 0)]
 
 
 _MARGINS = OfBlock(_margins, JOIN)

@@ -32,15 +32,16 @@ FEWEST_STORED = 2**17  # Entries of a sparse X that are worth a thread.
 
 
 class Operator(ABC):
-    """Makes passes. Labels, weights and offsets have a first axis of samples, or of 1 if shared."""
+    """Makes passes. What it holds for each row has a first axis of samples, or of 1 if shared."""
 
-    n: int  # Rows.
+    def __init__(self, rows: Rows) -> None:
+        self.margins, self.n = rows.margins_shape, rows.labels.shape[-1]
 
     @abstractmethod
     def read(self, job: Job, samples: Any, given: Any, in_float32: bool) -> Any:
         """`job` over all rows, for members of these samples.
 
-        `given` holds the job's arguments and the `row_data`, each with an axis of members.
+        `given` holds the job's arguments and the `extra`, each with an axis of members.
         """
 
     def for_many_passes(self) -> "Operator":
@@ -48,15 +49,18 @@ class Operator(ABC):
 
 
 def _picked(rows: Rows, samples: Any) -> Rows:
-    labels, weight, offset = (x if x is None or len(x) == 1 else x[samples] for x in rows[1:4])
-    return Rows(rows.X, labels, weight, offset, rows.row_data)
+    def pick(part: Any) -> Any:
+        return part if len(part) == 1 else part[samples]
+
+    return Rows._make((rows.X, *jax.tree.map(pick, rows[1:-1]), rows.extra))
 
 
 class HostOperator(Operator):
     """NumPy or SciPy multiplies a small, stacked or sparse X, and JAX computes only the loss."""
 
     def __init__(self, rows: Rows, origin: np.ndarray, planes: int) -> None:
-        X, n = rows.X, rows.X.shape[-2]
+        super().__init__(rows)
+        X, n = rows.X, self.n
         is_dense = isinstance(X, np.ndarray)
         if not is_dense:
             X, count = sparse.less(X, origin), min(WORKERS, X.nnz // FEWEST_STORED)
@@ -76,7 +80,7 @@ class HostOperator(Operator):
             return Rows(cells, *take(rows[1:], own := np.s_[..., start:end])), own
 
         self.blocks = in_threads(block, range(count))
-        self.n, self.samples = n, len(X) if X.ndim == 3 else 0
+        self.samples = len(X) if X.ndim == 3 else 0
 
     def read(self, job: Job, samples: Any, given: Any, in_float32: bool) -> Any:
         dtype, chosen = np.float32 if in_float32 else np.float64, samples
@@ -84,11 +88,11 @@ class HostOperator(Operator):
             chosen = slice(None)
 
         def summarize(block: tuple[Rows, Any]) -> Any:
-            (X, labels, weight, offset, _), (each, row_data) = _picked(block[0], chosen), given
+            (X, labels, weight, *known, _), (each, extra) = _picked(block[0], chosen), given
             X = (X.in_float32 if in_float32 else X).of_members(chosen)
             weights = np.empty((samples.size, weight.shape[1]), dtype)
             weights[:] = weight
-            return job(Rows(X, labels, weights, offset, take(row_data, block[1])), *each)
+            return job(Rows._make((X, labels, weights, *known, take(extra, block[1]))), *each)
 
         return over_blocks(job, summarize, self.blocks, in_threads)
 
@@ -99,7 +103,8 @@ class DeviceOperator(Operator):
     def __init__(
         self, rows: Rows, origin: np.ndarray, planes: int, alone: bool, placement: Placement
     ) -> None:
-        self.given, self.origin, self.planes, self.n = rows, origin, planes, len(rows.X)
+        super().__init__(rows)
+        self.given, self.origin, self.planes = rows, origin, planes
         self.alone, self.placement = alone, placement
         self.from_host = placement.is_host and isinstance(rows.X, np.ndarray)
         X = staged(rows.X, origin, len(rows.X), placement)
@@ -173,7 +178,8 @@ class StreamOperator(Operator):
     def __init__(
         self, rows: Rows, origin: np.ndarray, planes: int, alone: bool, placement: Placement
     ) -> None:
-        self.rows, self.n, self.placement = rows, len(rows.X), placement.in_this_process
+        super().__init__(rows)
+        self.rows, self.placement = rows, placement.in_this_process
         self.operator = partial(
             DeviceOperator, origin=origin, planes=planes, alone=alone, placement=self.placement
         )
@@ -212,7 +218,8 @@ class TracedOperator(Operator):
     """Within a compiled program, for members that share one sample."""
 
     def __init__(self, rows: Rows) -> None:
-        self.rows, self.n = Rows(rows.X, *as_batch(rows[1:4], jnp)), rows.weight.size
+        super().__init__(rows)
+        self.rows = Rows(rows.X, *as_batch(rows[1:-1], jnp))
 
     def read(self, job: Job, samples: Any, given: Any, in_float32: bool) -> Any:
         X = self.rows.X
@@ -236,12 +243,12 @@ def _scanned(
     job: Job, rows: Rows, samples: Any, given: Any, scan: Any, size: int, dtype: Any, wide: Any
 ) -> Any:
     """Blocks of about `size` rows are read in `dtype`, and their results kept in `wide`."""
-    (each, row_data), n, joins = given, rows.weight.shape[1], job.combine == JOIN
+    (each, extra), n, joins = given, rows.weight.shape[1], job.combine == JOIN
     combine = jnp.maximum if job.combine == MAX else jnp.add
 
     @jax.jit  # So it is traced once, for its shapes and for the loop.
     def summarize(start: Any, block: Any, own: Any) -> Any:
-        some = rows._replace(row_data=row_data).part(start, own.size, block.astype(dtype))
+        some = rows._replace(extra=extra).part(start, own.size, block.astype(dtype))
         some = _picked(some, samples)
         weight = jnp.where(own, some.weight, 0).astype(dtype)
         return job(some._replace(weight=jnp.broadcast_to(weight, (samples.size, own.size))), *each)

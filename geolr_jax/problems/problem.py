@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.penalties import Penalty
+from geolr_jax.problems.along_margin import along_margin
 from geolr_jax.problems.kinks import Kinks
 from geolr_jax.problems.oracle import Oracle
 from geolr_jax.problems.orthants import Breakpoints
 from geolr_jax.problems.passes import TracedOperator
+from geolr_jax.problems.penalty_function import PenaltyFunction
 from geolr_jax.problems.rows import Moments, Rows, without_absent
 from geolr_jax.problems.scaling import Scaling
 from geolr_jax.problems.scoring import Scoring
@@ -22,8 +24,9 @@ class Problem(NamedTuple):
     rows: Rows
     moments: Moments
     scaling: Scaling
-    loss: MarginLoss
+    loss: Loss
     penalty: Penalty
+    function: PenaltyFunction | None = None
     ridge: Any = 0.0  # A further L2 penalty, on the weights that nothing else keeps finite.
     rounding: Any = None  # As in `Scoring`.
 
@@ -48,7 +51,9 @@ class Problem(NamedTuple):
 
     @property
     def present(self) -> Any:
-        return self.moments.shares > 0 if self.scaling.planes > 1 else None
+        return (
+            self.moments.shares > 0 if self.scaling.planes > 1 and self.loss.drops_absent else None
+        )
 
     def feasible(self, theta: Array) -> Array:
         return self.scaling.feasible(theta, self.loss.unit_normal)
@@ -60,11 +65,18 @@ class Problem(NamedTuple):
         """These rows' part of it."""
         return self.scoring.total(scores, rows) / self.moments.total
 
+    def own_penalty(self, theta: Array) -> Any:
+        """The user's function, if there is one."""
+        return 0 if self.function is None else self.function(self.scaling.gain, theta)
+
     def oracle(self) -> Oracle:
         """As a batch of one."""
         rows, total, kinks = self.rows, self.moments.total, None
         if not self.loss.smooth and self.rounding is None:
-            kinks = Kinks.of(as_batch(self.loss, jnp), total[None])
-        each = 0, total, None, self.scaling, self.loss, self.l1, self.l2, self.present
-        oracle = Oracle(TracedOperator(rows), True, *each, None, self.rounding, rows.row_data)
+            kinks = Kinks.of(as_batch(along_margin(self.loss, 2), jnp), total[None])
+        extremes = rows.row_data and rows.row_data.extremes(rows.weight > 0)
+        each = 0, total, None, self.scaling, self.loss, self.l1, self.l2, self.function, extremes
+        oracle = Oracle(
+            TracedOperator(rows), True, *each, self.present, None, self.rounding, rows.extra
+        )
         return replace(as_batch(oracle, jnp), kinks=kinks)

@@ -37,24 +37,54 @@ class Rows(NamedTuple):
     labels: Any  # Each row's class, counted from 0. Of two, 1 is positive.
     weight: Any
     offset: Any = None  # Added to the scores, and shaped like them: (rows,) or (classes, rows).
-    row_data: Any = None  # Further values for each row, such as the multipliers of a kink.
+    targets: Any = None  # Soft ones: (classes, rows). A label is then the likeliest class.
+    row_data: Any = None  # The user's `RowData`.
+    extra: Any = None  # A solver's own values for each row, such as the multipliers of a kink.
 
     @property
     def signs(self) -> Any:
         return (2 * self.labels - 1).astype(self.weight.dtype)
+
+    @property
+    def margin_weights(self) -> Any:
+        """The weight of each line of `class_margins`."""
+        weight = self.weight[..., None, :]
+        return weight if self.targets is None else weight * self.targets.astype(weight.dtype)
+
+    @property
+    def margins_shape(self) -> tuple[int, int]:
+        """How many margins each row has, and the rows."""
+        return 1 if self.targets is None else self.targets.shape[-2], self.labels.shape[-1]
+
+    def margins(self, scores: Any) -> Any:
+        """For one plane, `class_margins` of a batch. They are 0 where they have no weight."""
+        xp, scores = scores.__array_namespace__(), scores[..., None, :]
+        both = (
+            self.signs[..., None, :] if self.targets is None else xp.asarray([[-1], [1]], xp.int8)
+        )
+        return xp.where(self.margin_weights > 0, both * scores, 0)
 
     def scores(self, coefficients: Any) -> Any:
         products = self.X.times(coefficients)
         return products if self.offset is None else products + self.offset
 
     def leads(self, scores: Any) -> tuple[Any, Any]:
-        """How far each row's own class is ahead of each rival, and where there is such a rival."""
+        """How far each row's own class is ahead of each rival, and where there is such a rival.
+
+        A rival with a share in a soft target would like to be ahead too.
+        """
         xp, counted = scores.__array_namespace__(), self.weight[..., None, :] > 0
-        if scores.ndim == self.weight.ndim:
-            return (self.signs * scores)[..., None, :], counted
-        own = self.labels[..., None, :] == xp.arange(scores.shape[-2])[:, None]
-        leads = xp.sum(xp.where(own, scores, 0), axis=-2, keepdims=True) - scores
-        return leads, counted & ~own & ~(scores <= ABSENT / 2)
+        if one_plane := scores.ndim == self.weight.ndim:
+            leads, rivals = (self.signs * scores)[..., None, :], counted
+        else:
+            own = self.labels[..., None, :] == xp.arange(scores.shape[-2])[:, None]
+            leads = xp.sum(xp.where(own, scores, 0), axis=-2, keepdims=True) - scores
+            rivals = counted & ~own & ~(scores <= ABSENT / 2)
+        if self.targets is None:
+            return leads, rivals
+        shared = self.targets > 0
+        shared = rivals & (shared.all(axis=-2, keepdims=True) if one_plane else shared)
+        return xp.concat([leads, -leads], axis=-2), xp.concat([rivals, shared], axis=-2)
 
     def take(self, rows: Array) -> "Rows":
         return Rows(self.X.take(rows), *jax.tree.map(lambda x: x[..., rows], self[1:]))
@@ -77,7 +107,9 @@ class Rows(NamedTuple):
     def powers(self, classes: int) -> tuple[Any, Any, Any]:
         """Of a block: its sums by class, of squares, and of the offset. Weights may be a batch."""
         xp, weight = self.weight.__array_namespace__(), self.weight[..., None, :]
-        by_class = weight * (self.labels[..., None, :] == xp.arange(classes)[:, None])
+        by_class = self.margin_weights
+        if self.targets is None:
+            by_class = weight * (self.labels[..., None, :] == xp.arange(classes)[:, None])
         offsets = xp.zeros((*weight.shape[:-2], 1 if classes == 2 else classes), weight.dtype)
         if self.offset is not None:
             offset = self.offset[..., None, :] if classes == 2 else self.offset
@@ -91,3 +123,10 @@ def without_absent(coefficients: Any, present: Any) -> Any:
         return coefficients
     xp, size = coefficients.__array_namespace__(), coefficients.shape[-1]
     return xp.where(~present[..., None] & (xp.arange(size) == size - 1), ABSENT, coefficients)
+
+
+def is_right(predicted: Any, labels: Any, targets: Any) -> Any:
+    """For each row, whether the predicted class is right, or else its share in a soft target."""
+    if targets is None:
+        return predicted == labels
+    return targets[predicted.astype(int), predicted.__array_namespace__().arange(labels.size)]

@@ -110,3 +110,20 @@ def elementwise(
         arguments = as_batch([keyed_loss(loss)] if loss else [])
         function = _OfValues(function if loss else keyed(function, np.zeros(1)))
         return rowwise(function, arguments, [line], line)[0].reshape(np.shape(values)).copy()
+
+
+@dataclass(frozen=True)
+class _OfLines:
+    function: Callable[..., Any]
+
+    def __call__(self, _: None, values: Any) -> Any:
+        return [jax.vmap(self.function, -1, -1)(values)]
+
+
+def by_lines(function: Callable[..., Any], values: np.ndarray) -> np.ndarray:
+    """`function(line)` for each line along the last axis, in float64."""
+    with on_float64_device():
+        lines = np.asarray(values, float).reshape(1, -1, values.shape[-1]).mT
+        function = _OfLines(keyed(function, np.zeros(values.shape[-1])))
+        found = np.moveaxis(rowwise(function, None, [lines], lines[:, 0])[0][0], -1, 0)
+        return found.reshape(*values.shape[:-1], *found.shape[1:]).copy()

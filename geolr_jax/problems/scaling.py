@@ -8,7 +8,7 @@ scaling never changes an answer.
 from typing import Any, NamedTuple
 
 from geolr_jax.geometry import Plane
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.operators.blocks import dot
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.rows import Moments
@@ -41,12 +41,16 @@ class Scaling(NamedTuple):
         cls,
         moments: Moments,
         origin: Any,
-        loss: MarginLoss,
+        loss: Loss,
         fit_intercept: bool,
         unit: Any,
         restrictions: Restrictions,
+        has_function: bool = False,
     ) -> "Scaling":
-        """`unit` is the length that counts as 1 in each column, for distances and penalties."""
+        """`unit` is the length that counts as 1 in each column, for distances and penalties.
+
+        A constant column's weight stays 0, unless bounds or the user's own penalty may move it.
+        """
         xp = moments.mean.__array_namespace__()
         if not fit_intercept:
             center = xp.zeros_like(moments.mean) - origin
@@ -59,7 +63,8 @@ class Scaling(NamedTuple):
         varies = scale > ROUNDING * xp.finfo(scale.dtype).eps * abs(origin + moments.mean)
         scale = (varies * scale)[..., None, :]
         divisor = xp.where(scale > 0, scale, 1)
-        gain = ((scale > 0) | (lower > 0) | (upper < 0)) / divisor
+        pulled = has_function and not loss.unit_normal
+        gain = ((scale > 0) | (lower > 0) | (upper < 0) | pulled) / divisor
         metric = gain * xp.where(unit[..., None, :] > 0, unit[..., None, :], scale)
         moves, zero = fit_intercept and not loss.linear, xp.zeros_like(moments.offset)[..., None]
 

@@ -1,37 +1,39 @@
-"""From the rows' scores to their margins, their losses, and how those curve."""
+"""From the rows' scores to their losses, and how those curve."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
+from geolr_jax.losses.definition import class_margins
+from geolr_jax.problems.along_margin import along_margin
+from geolr_jax.problems.row_data import as_keywords
 from geolr_jax.problems.rows import Rows
 
 
 class Scoring(NamedTuple):
-    """Scores have the shape (rows,), or under softmax (classes, rows)."""
+    """Scores have the shape (rows,), or with several planes (classes, rows)."""
 
-    loss: MarginLoss
-    rounding: Any = None  # A function of the loss, margins and `row_data`. It is added to the loss.
+    loss: Loss
+    rounding: Any = None  # A function of the loss, margins and `extra`. It is added to the loss.
 
-    def margins(self, scores: Array, rows: Rows) -> Array:
-        """The lead, or the soft minimum of several. 0 in a row without weight."""
-        leads, rivals = rows.leads(scores)
-        leads = jnp.where(rivals, leads, 0)
-        if scores.ndim == 1:
-            return leads[0]
-        return -jax.nn.logsumexp(-leads, axis=0, where=rivals | (rows.weight == 0))
-
-    def losses(self, margins: Array, rows: Rows) -> Array:
-        loss, rounding = self.loss.astype(margins.dtype), self.rounding
-        return loss(margins) + (0 if rounding is None else rounding(loss, margins, rows.row_data))
+    def losses(self, scores: Array, rows: Rows) -> Array:
+        loss, labels, targets = self.loss.astype(scores.dtype), rows.labels, rows.targets
+        losses = loss.of_rows(scores, labels, targets, as_keywords(rows.row_data, scores.dtype))
+        if self.rounding is None:
+            return losses
+        rounding = jax.vmap(partial(self.rounding, along_margin(loss, 2)), (0, -2))
+        added = rounding(class_margins(scores, labels, targets), rows.extra)
+        return losses + jnp.sum(added if targets is None else targets * added, axis=0)
 
     def terms(self, scores: Array, rows: Rows) -> Array:
-        """Each row's part of the sum of weighted losses."""
-        return rows.weight * self.losses(self.margins(scores, rows), rows)
+        """Each row's part of the sum of weighted losses. One without weight may hold anything."""
+        counted = rows.weight > 0
+        return jnp.where(counted, rows.weight * self.losses(jnp.where(counted, scores, 0), rows), 0)
 
     def total(self, scores: Array, rows: Rows) -> Array:
         return jnp.sum(self.terms(scores, rows))

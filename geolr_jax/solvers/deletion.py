@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from geolr_jax.geometry import norm
 from geolr_jax.operators.blocks import dot
+from geolr_jax.problems.along_margin import along_margin
 from geolr_jax.problems.orthants import Orthant
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.rows import Rows
@@ -48,8 +49,8 @@ def _staged(problem: Problem, state: State) -> Problem:
     """A deletion carries other rows across a kink, so the step must feel it from nearby."""
     if problem.loss.smooth:
         return problem
-    padding = problem.rows.weight.size - state.multipliers.size
-    return spread_out(problem, state.theta, jnp.pad(state.multipliers, (0, padding)))
+    padding = (0, 0), (0, problem.rows.weight.size - state.multipliers.shape[-1])
+    return spread_out(problem, state.theta, jnp.pad(state.multipliers, padding))
 
 
 def root(problem: Problem, state: State) -> Array:
@@ -96,15 +97,17 @@ def _as_seen_by(
     scaling, planes, share = stage.scaling, stage.scaling.planes, rows.weight / stage.moments.total
     z = jnp.where(share[:, None] > 0, rows.X.cells - jnp.append(scaling.center, 0), 0)
     penalty = stage.l2 * theta + stage.l1 * jnp.sign(theta)
+    if stage.function is not None:
+        penalty += jax.grad(stage.own_penalty)(theta)
     if root is None:
         face = Face.at(stage, theta, direct=False)
         by_class = (
             jnp.eye(planes)[..., None] * (z[:, None] * scaling.by_plane(scaling.gain))[:, None]
         )
-        right = _centred(by_class.reshape(len(z), planes, -1))
+        right = _centred(stage, by_class.reshape(len(z), planes, -1))
         left, eased = jax.vmap(jax.vmap(face.response))(right), face.response(penalty)
     else:
-        left = right = _pulls(z, root * scaling.gain, planes)
+        left = right = _centred(stage, _pulls(z, root * scaling.gain, planes))
         eased = dot(root, penalty)
     slopes = jnp.atleast_2d(jax.grad(stage.mean_loss)(scores, rows)).T
     bends = jnp.moveaxis(stage.scoring.bends(scores, rows).reshape(planes, planes, -1), -1, 0)
@@ -164,12 +167,13 @@ def _within(orthant: Orthant, theta: Array, root: Array, row: _Row) -> tuple[Arr
 def _pulls(z: Array, matrix: Array, planes: int) -> Array:
     """(rows, planes, size): `matrix` times the pull of each row's score for each class."""
     blocks = matrix.reshape(len(matrix), planes, -1).transpose(2, 1, 0)
-    return _centred(dot(z, blocks.reshape(z.shape[1], -1)).reshape(len(z), planes, -1))
+    return dot(z, blocks.reshape(z.shape[1], -1)).reshape(len(z), planes, -1)
 
 
-def _centred(by_class: Array) -> Array:
+def _centred(problem: Problem, by_class: Array) -> Array:
     """Softmax ignores what all classes share, and the Hessian cannot be inverted along that."""
-    return by_class - by_class.mean(axis=1, keepdims=True) if by_class.shape[1] > 1 else by_class
+    shifts = by_class.shape[1] > 1 and problem.loss.shift_invariant
+    return by_class - by_class.mean(axis=1, keepdims=True) if shifts else by_class
 
 
 def _times(matrix: Array, other: Array) -> Array:
@@ -182,11 +186,14 @@ def _times(matrix: Array, other: Array) -> Array:
 def _by_class_means(problem: Problem, rows: Rows) -> Array:
     """A linear loss sees only the classes' means, so its optimum without a row is exact."""
     scaling, moments = problem.scaling, problem.moments
-    slope, between = problem.loss.slope(0.0), problem.moments.class_means.mean(axis=0)
+    slope, between = (
+        along_margin(problem.loss, 2).slope(0.0),
+        problem.moments.class_means.mean(axis=0),
+    )
     has_intercept = jnp.allclose(scaling.center, between, rtol=1e-12, atol=0)  # Or else it is 0.
 
-    def without(x: Array, label: Array, weight: Array) -> Array:
-        lost = (jnp.arange(2) == label) * weight / moments.total
+    def without(x: Array, target: Array, weight: Array) -> Array:
+        lost = target * weight / moments.total
         shares = moments.shares - lost
         means = moments.class_means + (lost / shares)[:, None] * (moments.class_means - x)
         center = jnp.where(has_intercept, means.mean(axis=0), scaling.center)
@@ -196,4 +203,5 @@ def _by_class_means(problem: Problem, rows: Rows) -> Array:
         )
         return scaling._replace(center=center).coefficients(problem.feasible(theta))
 
-    return jax.vmap(without)(rows.X.cells[:, :-1], rows.labels, rows.weight)
+    targets = jax.nn.one_hot(rows.labels, 2) if rows.targets is None else rows.targets.T
+    return jax.vmap(without)(rows.X.cells[:, :-1], targets, rows.weight)

@@ -1,21 +1,23 @@
 """Fisher's discriminant, of all rows or without the far ones."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from geolr_jax.operators.blocks import inner
+from geolr_jax.operators.blocks import dot, inner
 from geolr_jax.problems.curvature import Curvature
 from geolr_jax.problems.jobs import JOIN, OfBlock
 from geolr_jax.problems.oracle import Oracle
 from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.solvers import conjugate_gradients
-from geolr_jax.solvers.hessians import Hessians
+from geolr_jax.solvers.factoring import for_each_member
+from geolr_jax.solvers.hessians import LARGEST, Hessians
 from geolr_jax.trees import repeat
 
 TRIMMINGS = 6  # Each makes the spread that far rows cause several times smaller.
 STEADY = 0.95  # Trimming ends when no column's spread falls below this share of what it was.
 FAR = 2.0  # Spreads per column, as a root mean square. Beyond it a row's weight fades.
 SHRINKAGE = 0.01
+LEAST_VARIANCE = 0.05  # Of the scores within the classes, as a share of that of all.
 
 
 class Discriminant(NamedTuple):
@@ -38,22 +40,63 @@ class Discriminant(NamedTuple):
 
 
 def of_all_and_near_rows(oracle: Oracle, direct: bool) -> tuple[Discriminant, Discriminant]:
-    """For the second, far rows are weighed down, several times over."""
+    """For two classes."""
+    everything, bulk = (_of(oracle, *rows, direct) for rows in _all_and_near(oracle))
+    return everything, bulk
+
+
+def log_odds_of_classes(oracle: Oracle) -> list[Any]:
+    """The θ of linear discriminant analysis with several classes, of all rows and of near ones."""
+    return [_log_odds(oracle, *rows) for rows in _all_and_near(oracle)]
+
+
+def _all_and_near(oracle: Oracle) -> list[tuple[Moments, Any]]:
+    """The moments, and what counted as near. Far rows are weighed down, several times over."""
     xp, anywhere = oracle.l2.__array_namespace__(), 0 * oracle.scaling.center
+    powers = OfBlock(_NearPowers(max(2, oracle.scaling.planes)))
 
     def trim(oracle: Oracle, now: Any) -> Any:
         near, count = (now[0].mean, now[0].spread), now[2]
-        return Moments.of(*oracle.read(_POWERS, *near)), near, count + 1
+        return Moments.of(*oracle.read(powers, *near)), near, count + 1
 
     def shrinks(_: Oracle, now: Any) -> Any:
         moments, (_, spread), count = now
         return (moments.spread < STEADY * spread).any(axis=1) & (count < TRIMMINGS)
 
     everywhere = anywhere, anywhere + xp.inf
-    moments = Moments.of(*oracle.read(_POWERS, *everywhere))
+    moments = Moments.of(*oracle.read(powers, *everywhere))
     start = moments, everywhere, 0 * oracle.samples
     bulk, near, _ = repeat(trim, shrinks, oracle, start)
-    return _of(oracle, moments, everywhere, direct), _of(oracle, bulk, near, direct)
+    return [(moments, everywhere), (bulk, near)]
+
+
+def _log_odds(oracle: Oracle, moments: Moments, near: Any) -> Any:
+    """Class k scores aₖ·(x − mean) − aₖ·gapₖ / 2 + log shareₖ, where aₖ = within⁻¹ gapₖ.
+
+    The covariance within classes is that of all rows less a term of rank K, so Woodbury's identity
+    gives its inverse.
+    """
+    xp, scaling, shares = oracle.l2.__array_namespace__(), oracle.scaling, moments.shares[..., None]
+    gain = scaling.by_plane(scaling.gain).max(axis=1)
+    gain = gain * (xp.arange(gain.shape[1]) < gain.shape[1] - 1)
+
+    def standardised(points: Any) -> Any:
+        points = points - moments.mean[:, None]
+        return xp.concat([points, 0 * points[..., :1]], axis=-1) * gain[:, None]
+
+    gaps = standardised(moments.class_means) * (shares > 0)
+    if gain.shape[1] <= LARGEST:
+        about_mean = scaling._replace(center=moments.mean, gain=gain)
+        covariance = about_mean.hessian(oracle.read(_GRAM, *near)[0], moments.total)
+        fisher = Hessians.damped(covariance, SHRINKAGE).solve(gaps.mT).mT
+        between = (1 - LEAST_VARIANCE) * dot(gaps, fisher.mT) * shares.mT
+        within = xp.eye(scaling.planes, dtype=gaps.dtype) - xp.nan_to_num(between)
+        normals = for_each_member(xp.linalg.solve, within, fisher)
+    else:
+        normals = gaps / xp.sqrt(inner(gaps, gaps).max(axis=1))[:, None, None]
+    intercepts = inner(normals, standardised(scaling.center[:, None]) - gaps / 2)[..., None]
+    intercepts += xp.log(xp.where(shares > 0, shares, 1))
+    return xp.concat([normals[..., :-1], intercepts], axis=-1).reshape(oracle.l2.shape)
 
 
 def _of(oracle: Oracle, moments: Moments, near: Any, direct: bool) -> Discriminant:
@@ -85,6 +128,13 @@ def _faded(rows: Rows, mean: Any, spread: Any) -> Any:
     return rows.weight / xp.maximum(xp.nan_to_num(squares) / FAR**2, 1)
 
 
-_POWERS = OfBlock(lambda rows, *near: rows._replace(weight=_faded(rows, *near)).powers(2))
+@dataclass(frozen=True)
+class _NearPowers:
+    classes: int
+
+    def __call__(self, rows: Rows, *near: Any) -> Any:
+        return rows._replace(weight=_faded(rows, *near)).powers(self.classes)
+
+
 _GRAM = OfBlock(lambda rows, *near: [rows.X.gram(_faded(rows, *near))], hessian=True)
 _WEIGHTS = OfBlock(lambda rows, *near: [_faded(rows, *near)], JOIN)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.operators.blocks import inner
 from geolr_jax.problems.derivatives import at_margins, on_grid
 from geolr_jax.problems.oracle import Oracle
-from geolr_jax.programs import BUILT_IN_FUNCTIONS
+from geolr_jax.programs import is_built_in
 from geolr_jax.solvers.state import APPROACH, CLEARED, RELEASED, RETURN, Precision, State
 from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
 from geolr_jax.trees import choose, only_where
@@ -28,6 +28,7 @@ NEARLY = 0.01  # Of the limit of the objective.
 UNFELT = 1e-3  # Of the most that a direction moves any margin.
 FARTHEST = 2.0**50  # Along a ray, in θ.
 PROBES = np.append(0, 2.0 ** np.arange(-40, 41))  # Margins at which to judge a loss.
+ROUNDING = 1e-14  # Of a slope, as a share of that at margin 0.
 SATURATED = 1e-2  # A row whose slope is this share of that at margin 0 has little left to say.
 
 
@@ -43,13 +44,15 @@ def _is_insatiable(slopes: Any) -> Any:
     """Whether a larger margin is always better: the slope fades away, where a hinge's stops."""
     xp = slopes.__array_namespace__()
     faintest = xp.where(slopes < 0, slopes, -xp.inf).max(axis=1)
-    fades = (faintest > 1e-10 * slopes[:, 0]) & ~(slopes > 0).any(axis=1)
+    fades = (faintest > 1e-10 * slopes[:, 0]) & ~(slopes > ROUNDING * abs(slopes[:, :1])).any(
+        axis=1
+    )
     return (slopes < 0).all(axis=1) | fades
 
 
-def may_be_bottomless(loss: MarginLoss) -> bool:
+def may_be_bottomless(loss: Loss) -> bool:
     """Whether it is convex, and not known to have a lower bound as the built-in losses do."""
-    return loss.convex and not loss.unit_normal and loss.fn not in BUILT_IN_FUNCTIONS
+    return loss.convex and not loss.unit_normal and not is_built_in(loss.fn)
 
 
 def falls_for_ever(oracle: Oracle, theta: Any) -> Any:
@@ -59,7 +62,7 @@ def falls_for_ever(oracle: Oracle, theta: Any) -> Any:
     steady rate, so that soon any gap is small beside the objective, which is no optimum.
     """
     xp, scaling, slack = theta.__array_namespace__(), oracle.scaling, Precision.of(theta).slack
-    first, last = on_grid(oracle.loss, [0, FARTHEST], oracle.total)[1].T
+    first, last = on_grid(oracle.margin_loss, [0, FARTHEST], oracle.total)[1].T
 
     def falls(given: tuple[Oracle, Any, Any]) -> Any:
         oracle, ways, least = given
@@ -97,7 +100,7 @@ def examine(
 
     def of_step_and_loss(given: Any) -> Any:
         oracle, theta, step = given
-        slopes = on_grid(oracle.loss, PROBES, oracle.total)[1]
+        slopes = on_grid(oracle.margin_loss, PROBES, oracle.total)[1]
         (drift,) = oracle.largest(_drift, None, theta, step)
         return drift <= SETTLED, _is_insatiable(slopes[:, 1:]), slopes[:, 0]
 
@@ -130,7 +133,7 @@ def _along_rays(exact: bool, given: Any) -> Any:
     ways = xp.stack([theta, step, *xp.moveaxis(flat_parts, -1, 0)])
     ways = scaling.receding(ways, oracle.loose | (scaling.metric == 0))
     worst, saturated, wrong, probed, unsaturated_probed, *by_way = oracle.largest(
-        _effects, (oracle.loss, at_zero), theta, flat_parts[..., -1], *ways
+        _effects, (oracle.margin_loss, at_zero), theta, flat_parts[..., -1], *ways
     )
     rise, fall, felt = (xp.stack(by_way[first::3]) for first in range(3))
     reach = xp.maximum(rise, fall)
@@ -148,8 +151,12 @@ def judge(oracle: Oracle, state: State, evidence: Evidence, flat: Any) -> State:
     doubts = xp.where(flat & ~evidence.settled, state.doubts + 1, 0)
     restless = doubts >= PATIENCE
     suspect = insatiable & oracle.loose.any(axis=1) & (state.phase == RELEASED)
-    proven = suspect & (evidence.split | flat & evidence.recedes)
+    proven = suspect & (evidence.split | flat & evidence.recedes) & oracle.margins_decide
     diverges = proven | suspect & (restless | flat & evidence.escaped)
+    if not oracle.margins_decide:  # An objective that tends to 0 never stops falling, relatively.
+        diverges |= (
+            suspect & evidence.split & (abs(state.value) < Precision.of(state.theta).damping)
+        )
 
     # If every weight is penalised only the intercept can run away, under a non-convex loss.
     runaway = restless & evidence.abandoned
@@ -161,7 +168,7 @@ def judge(oracle: Oracle, state: State, evidence: Evidence, flat: Any) -> State:
     diverging = returning(state, xp.where(proven, Status.SEPARATED.code, Status.UNBOUNDED.code))
     doubted = state._replace(status=xp.full_like(state.status, DOUBTED))
     diverging = diverging._replace(limit=xp.where(evidence.split, 0, diverging.limit))
-    verdict = choose(proven | evidence.abandoned, diverging, doubted)
+    verdict = choose(proven | evidence.abandoned | (not oracle.margins_decide), diverging, doubted)
     return choose(diverges, verdict, _returned(state, evidence))
 
 

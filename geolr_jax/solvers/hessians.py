@@ -39,10 +39,7 @@ class Hessians(NamedTuple):
         cls, oracle: Oracle, hessians: np.ndarray, in_float32: bool, which: Any = None
     ) -> "Hessians":
         """With the ridge and damping, and stiff along directions that no step may take."""
-        largest, planes = largest_curvature(hessians), oracle.scaling.planes
-        if planes > 1:
-            alike = np.tile(np.eye(hessians.shape[1] // planes), (planes, planes))
-            hessians = hessians + largest[:, None, None] / planes * alike
+        largest, hessians = largest_curvature(hessians), _without_shifts(oracle, hessians)
         if which is None:
             which = np.arange(len(oracle.l2)) % len(hessians)
         sizes = largest[which, None] + oracle.l2 + 1e-300
@@ -109,6 +106,14 @@ class Hessians(NamedTuple):
         return _alternating(self.updates.shape[1])
 
 
+def _without_shifts(oracle: Oracle, hessians: np.ndarray) -> np.ndarray:
+    """Made stiff against moving all planes alike, where that gains nothing."""
+    if (shifts := oracle.shifts) is None:
+        return hessians
+    alike = np.tile(np.diag(shifts), (planes := oracle.scaling.planes, planes))
+    return hessians + abs(largest_curvature(hessians))[:, None, None] / planes * alike
+
+
 def _by_cholesky(hessian: Any, added: Any, vectors: Any, free: Any) -> Any:
     matrix = jnp.where(free[:, None] & free, hessian, 0) + jnp.diag(added)
     return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), vectors)
@@ -150,7 +155,7 @@ def _lapack() -> Iterator[Any]:
 def curve_upwards(oracle: Oracle, hessians: Any, among: Any) -> np.ndarray:
     """Whether each Hessian, with its ridge, is positive definite among these coordinates."""
     coupled = among[:, None] & among[..., None]
-    faces = np.nan_to_num(hessians * coupled, posinf=0, neginf=0)
+    faces = np.nan_to_num(_without_shifts(oracle, hessians) * coupled, posinf=0, neginf=0)
     faces += np.where(among, oracle.l2, 1)[..., None] * np.eye(among.shape[1])
     if _factorises(faces):
         return np.ones(len(faces), bool)

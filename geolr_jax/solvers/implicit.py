@@ -18,6 +18,7 @@ from geolr_jax.penalties import Penalty
 from geolr_jax.problems.curvature import Curvature, damping
 from geolr_jax.problems.derivatives import Derivatives
 from geolr_jax.problems.problem import Problem
+from geolr_jax.problems.scoring import Scoring
 from geolr_jax.settings import numpy_promotion
 from geolr_jax.solvers import conjugate_gradients, divergence, sphere
 from geolr_jax.solvers.factoring import member_by_member
@@ -129,7 +130,10 @@ def _stager(fixed: Problem, state: State) -> Any:
 def _objective(stage: Problem, theta: Array) -> Array:
     """In one block, which reverse mode can go through, and with a slope in each zero weight."""
     theta, rows = stage.feasible(theta), stage.rows.whole()
-    margins = rows.signs * stage.scores(theta, rows)
-    finite = jnp.isfinite(lax.stop_gradient(stage.loss.curvature(margins) + stage.loss(margins)))
-    losses = stage.scoring.losses(jnp.where(finite | (rows.weight > 0), margins, 0), rows)
-    return mean(losses, rows.weight) + Penalty(stage.l1, stage.l2)(theta)
+    scores = stage.scores(theta, rows)
+    loss, at, same = lax.stop_gradient((stage.loss, scores, rows))
+    values, slopes = jax.jvp(lambda at: Scoring(loss).losses(at, same), (at,), (at,))
+    finite = jnp.isfinite(values + slopes)
+    losses = stage.scoring.losses(jnp.where(finite | (rows.weight > 0), scores, 0), rows)
+    penalty = Penalty(stage.l1, stage.l2)(theta) + stage.own_penalty(theta)
+    return mean(losses, rows.weight) + penalty

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from geolr_jax.operators.blocks import inner
 from geolr_jax.problems.derivatives import weighted_at_margins
 from geolr_jax.problems.oracle import Oracle
+from geolr_jax.problems.scoring import Scoring
 from geolr_jax.solvers.descent import Iterate
 from geolr_jax.trees import repeat
 
@@ -27,7 +28,8 @@ class _Bracket(NamedTuple):
 def may_be_barred(oracle: Oracle) -> bool:
     """Whether the search is needed, and valid. A likelihood is nowhere flat."""
     loss = oracle.loss
-    return loss.convex and not (loss.unit_normal or loss.probability) and oracle.scaling.planes == 1
+    is_linear = oracle.is_of_margins and oracle.scaling.planes == 1
+    return is_linear and loss.convex and not (loss.unit_normal or loss.probability)
 
 
 def best_length(oracle: Oracle, iterate: Iterate) -> Any:
@@ -47,10 +49,14 @@ def _narrowed(fixed: Any, bracket: _Bracket) -> _Bracket:
     (oracle, theta, step, weight, margins, gains), (low, high, length, _, trials) = fixed, bracket
     xp, way, share = length.__array_namespace__(), step.direction, length[:, None]
     theta, margins = theta + share * way, margins + share * gains
-    _, slopes, bends = weighted_at_margins(oracle.scoring, margins, weight, oracle.row_data)
+    scoring = Scoring(oracle.margin_loss, oracle.rounding)
+    _, slopes, bends = weighted_at_margins(scoring, margins, weight, oracle.multipliers)
     by_penalty = inner(oracle.l1 * xp.sign(theta) + oracle.l2 * theta, way)
     slope = inner(slopes, gains) / oracle.total + by_penalty
     bend = inner(bends, gains**2) / oracle.total + inner(oracle.l2, way**2)
+    if (function := oracle.function) is not None:
+        slope += inner(function.value_and_gradient(oracle.scaling.gain, theta)[1], way)
+        bend += inner(function.bend(oracle.scaling.gain, theta, way), way)
 
     low, high = xp.where(slope < 0, length, low), xp.where(slope < 0, high, length)
     found = (abs(slope) <= LEVEL * step.decrease) | (low == high)

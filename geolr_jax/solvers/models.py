@@ -35,7 +35,7 @@ def exact(
         return method, descent.begin(stage, method, step, point, passes=0), hessian
     if loss.unit_normal:
         matrices = hessian.times(identity[:, None]).swapaxes(0, 1)
-    if loss.unit_normal or not loss.convex:
+    if loss.unit_normal or stage.may_bend:
         free = stage.breakpoints.orthant(point.theta, point.gradient).free
         matrices = newton.convexified(matrices, free)
     memory = Hessians.damped(matrices, damping[:, None])
@@ -63,7 +63,7 @@ def flat_parts(stage: Oracle, hessian: Any, damping: Any, theta: Any, wanted: An
     none = xp.zeros((*theta.shape, 1 + direct), theta.dtype)
     parts = only_where(wanted, unseen, (hessian, theta, stage.moving), none)
     planes = scaling.by_plane(parts[..., -1])
-    if scaling.planes > 1:  # Under softmax, moving all planes alike never changes anything.
+    if stage.shifts is not None:  # Moving all planes alike never changes a loss.
         planes = planes - planes[:, :1]
     return parts, abs(planes).max(axis=(1, 2)) > 1e-3
 

@@ -36,7 +36,10 @@ class Update(NamedTuple):
 def update(stage: Oracle, theta: Any) -> Update:
     xp, rounding = theta.__array_namespace__(), stage.rounding
     weight, margins = stage.margins(theta)
-    (past, taken), jumps = rounding.taken(margins, stage.row_data), rounding.kinks.jumps[..., None]
+    (past, taken), jumps = (
+        rounding.taken(margins, stage.multipliers),
+        rounding.kinks.jumps[..., None],
+    )
     multipliers, jump = taken[:, 0], jumps[:, 0]
     if stage.loss.kinks > 1:  # A row's multiplier is that of its nearest kink.
         nearest = xp.argmin(xp.where(jumps > 0, abs(past), xp.inf), axis=1, keepdims=True)
@@ -45,7 +48,7 @@ def update(stage: Oracle, theta: Any) -> Update:
     def mean(values: Any) -> Any:
         return inner(values, weight) / stage.total
 
-    worth = rounding.width * mean(jump * (multipliers - stage.row_data) ** 2)
+    worth = rounding.width * mean(jump * (multipliers - stage.multipliers) ** 2)
     gap = mean((jumps * ((past > 0) - taken) * past).sum(axis=1))
     width = xp.maximum(rounding.width / SHARPENING, xp.finfo(past.dtype).eps ** 0.5 / 10)
-    return Update(multipliers, width, worth, gap, mean(at_margins(stage.loss, margins)[0]))
+    return Update(multipliers, width, worth, gap, mean(at_margins(stage.margin_loss, margins)[0]))

@@ -1,13 +1,14 @@
 """Multistart for a smooth loss that is not convex. The starts are members of one batch."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from geolr_jax.problems.derivatives import Derivatives
 from geolr_jax.problems.oracle import Oracle, trials
 from geolr_jax.solvers import descent, newton, starts
-from geolr_jax.solvers.descent import Iterate
+from geolr_jax.solvers.descent import Iterate, Method
 from geolr_jax.solvers.state import Limits, Precision
 from geolr_jax.trees import take, write
 
@@ -45,8 +46,12 @@ def explore(
     limits: Limits,
     radius: float = starts.NEAR,
     in_float32: bool = False,
+    by_gradients: tuple[Method, Callable[[Any], Any]] | None = None,
 ) -> Runs:
-    """Descend from Fisher's planes and so many pairs of random ones, for each member."""
+    """Descend from Fisher's planes and so many pairs of random ones, for each member.
+
+    The steps are Newton's, unless `by_gradients` gives another method and its empty memory.
+    """
     thetas = starts.of_free_normal(oracle, pairs)
     shape = thetas.shape[:2]
     oracle = starts.for_each_start(oracle, shape[1]).with_ridge(Precision.of(thetas).ridge)
@@ -59,8 +64,9 @@ def explore(
         ended = iterate.is_near(limits.tol) | (iterate.passes >= limits.max_steps)
         return ~(ended | runs.merged[at])
 
-    method, wanted = newton.by_own_hessians(oracle, in_float32), Derivatives(hessian=True)
-    point, hessians = oracle.at(np.concatenate(thetas), wanted, in_float32)
-    iterate = descent.begin(oracle, method, hessians, point)
+    method, remember = by_gradients or (newton.by_own_hessians(oracle, in_float32), None)
+    wanted, flat = Derivatives(hessian=remember is None), oracle.centred(np.concatenate(thetas))
+    point, hessians = oracle.at(flat, wanted, in_float32)
+    iterate = descent.begin(oracle, method, remember(flat) if remember else hessians, point)
     descent.descend(oracle, method, iterate, trials(wanted, in_float32), goes_on)
     return runs

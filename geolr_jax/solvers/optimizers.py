@@ -14,11 +14,11 @@ import optax
 from jax import Array, lax
 
 from geolr_jax.geometry import norm
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.objectives import mean
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.problem import Problem
-from geolr_jax.problems.rows import Rows
+from geolr_jax.problems.rows import Rows, is_right
 from geolr_jax.programs import SMALL, Computation, Keyed, compiled
 from geolr_jax.solvers import descent
 from geolr_jax.trees import choose
@@ -131,7 +131,7 @@ def _with_keys(state: Any, template: Any) -> Any:
     )
 
 
-def retracted(loss: MarginLoss, theta: Any) -> Any:
+def retracted(loss: Loss, theta: Any) -> Any:
     """Back onto a sphere. The objective ignores which, and the unit one suits a learning rate."""
     return theta / descent.norm(theta[..., :-1])[..., None] if loss.unit_normal else theta
 
@@ -140,6 +140,7 @@ def _objective(problem: Problem, rows: Rows, theta: Array, signs: Array) -> Arra
     """The rows' share of the objective, where the weights have these signs."""
     theta = problem.feasible(theta)
     penalty = Penalty(l2=problem.l2)(theta) + jnp.sum(problem.l1 * signs * theta)
+    penalty += problem.own_penalty(theta)
     share = rows.weight.sum() / problem.moments.total
     return problem.mean_loss(problem.scores(theta, rows), rows) + share * penalty
 
@@ -157,10 +158,13 @@ def _observe(problem: Problem, data: Dataset, theta: Array, step: Array) -> tupl
     def loss_and_accuracy(rows: Rows) -> list[Array]:
         scores = problem.scores(plane, rows)
         predicted = scores > 0 if scores.ndim == 1 else scores.argmax(axis=0)
-        losses = problem.loss(problem.scoring.margins(scores, rows))
+        right, weight = is_right(predicted, rows.labels, rows.targets), rows.weight
         # No plane can lower the loss of a held-out row whose class has no rows to train on.
-        learnable = True if problem.present is None else problem.present[rows.labels]
-        return [mean(losses, rows.weight * learnable), mean(predicted == rows.labels, rows.weight)]
+        if problem.present is not None and rows.targets is None:
+            weight *= problem.present[rows.labels]
+        elif problem.present is not None:
+            weight *= jnp.all(problem.present[:, None] | (rows.targets == 0), axis=0)
+        return [mean(problem.scoring.losses(scores, rows), weight), mean(right, rows.weight)]
 
     train, held_out = data
     plane, signs = problem.feasible(theta), jnp.sign(theta)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from geolr_jax.losses import MarginLoss
 from geolr_jax.problems.derivatives import Derivatives, on_grid
 from geolr_jax.problems.kinks import Rounding
 from geolr_jax.problems.oracle import Oracle, Trial
@@ -40,13 +41,14 @@ def staged(oracle: Oracle, state: State) -> Oracle:
     """The objectives that this iteration works on."""
     loss, kinks = oracle.loss, oracle.kinks
     if loss.unit_normal:
+        assert isinstance(loss, MarginLoss)
         oracle = replace(oracle, loss=loss.widened(state.blur))
         kinks = kinks and kinks.widened(state.blur)
     else:
         oracle = oracle.with_ridge(divergence.ridge(state)[:, None])
     if kinks is None:
         return oracle
-    return replace(oracle, rounding=Rounding.of(kinks, state.rounding), row_data=state.multipliers)
+    return replace(oracle, rounding=Rounding.of(kinks, state.rounding), extra=state.multipliers)
 
 
 def advance(oracle: Oracle, state: State, limits: Limits, direct: bool) -> State:
@@ -156,7 +158,9 @@ def _follow_kinks(
     return state._replace(
         value=value,
         gap=state.gap + update.gap,
-        multipliers=choose(due, update.multipliers, state.multipliers),
+        multipliers=choose(
+            due, update.multipliers.reshape(state.multipliers.shape), state.multipliers
+        ),
         rounding=xp.where(due & ~closed & (state.blur == 1), update.width, state.rounding),
     ), closed
 
@@ -200,7 +204,10 @@ def _rescue(oracle: Oracle, before: State, after: State, value: Any, limits: Lim
 
     def is_lost(given: tuple[Oracle, Any]) -> Any:
         (oracle, value), rivals = given, max(given[0].scaling.planes - 1, 1)
-        guessing = on_grid(oracle.loss, [-math.log(rivals)], value)[0][:, 0]
+        if oracle.is_of_margins and oracle.function is None:  # That needs no pass.
+            guessing = on_grid(oracle.margin_loss, [-math.log(rivals)], value)[0][:, 0]
+        else:
+            guessing = oracle.evaluate(oracle.scaling.rest).value
         return ~(value <= guessing + 1e-3 * abs(guessing))
 
     # Under a loss that is not convex, the start picks the optimum once the approach is over.

@@ -15,7 +15,12 @@ from geolr_jax.problems.jobs import OfBlock
 from geolr_jax.problems.oracle import Oracle
 from geolr_jax.problems.rows import Rows
 from geolr_jax.problems.scaling import Scaling
-from geolr_jax.solvers.discriminants import Discriminant, of_all_and_near_rows
+from geolr_jax.solvers.discriminants import (
+    LEAST_VARIANCE,
+    Discriminant,
+    log_odds_of_classes,
+    of_all_and_near_rows,
+)
 from geolr_jax.solvers.divergence import PROBES
 from geolr_jax.solvers.outer_loop import NARROWING
 from geolr_jax.solvers.state import Precision, State
@@ -24,7 +29,6 @@ from geolr_jax.trees import choose, repeat, take
 
 # For a free normal: the spread of a start's scores, in units of the loss's own width.
 FISHER_SPREAD, BULK_SPREAD, RANDOM_SPREAD = 0.5, 2.0, 6.0
-LEAST_VARIANCE = 0.05  # Of the scores within the classes, as a share of that of all.
 SINGLE_COLUMNS = 2
 SHORTLIST = 64  # Columns whose loss is measured, to choose those.
 # For a unit normal: each start's first width, as a share of its scores' spread. Wide ones see past
@@ -51,7 +55,7 @@ def candidates(oracle: Oracle, direct: bool) -> State:
 def evaluated(oracle: Oracle, thetas: Any, blur: Any = 1.0) -> State:
     each = for_each_start(oracle, thetas.shape[1])
     point = each.evaluate(thetas.reshape(-1, thetas.shape[-1]))
-    state = State.at(point.theta, each.scaling, each.operator.n, each.loss, each.loose)
+    state = State.at(point.theta, each.scaling, each.operator.margins, each.loss, each.loose)
     state = by_member(state._replace(value=point.value), len(thetas))
     return state._replace(blur=state.blur * blur)
 
@@ -89,18 +93,23 @@ def contending(states: State) -> Any:
 
 
 def of_free_normal(oracle: Oracle, pairs: int, direct: bool = True) -> Any:
-    """Three of Fisher's planes, and so many fixed random directions, each taken both ways.
+    """Three starts from Fisher's discriminant, and so many fixed random directions, both ways.
 
     A clump of outliers is then on the wrong side of one, where a bounded loss gives it up.
     """
     xp, (members, size) = oracle.l2.__array_namespace__(), oracle.l2.shape
-    everything, bulk = of_all_and_near_rows(oracle, direct)
-    of_all, of_bulk = (
-        each.through_midpoint(each.fisher / each.spread(each.fisher)[:, None])
-        for each in (everything, bulk)
-    )
-    fishers = [FISHER_SPREAD * of_all, BULK_SPREAD * of_bulk, _log_odds(bulk, of_bulk)]
-    random = np.random.default_rng(0).normal(size=(pairs, size)) * RANDOM_SPREAD / np.sqrt(size)
+    if oracle.scaling.planes == 1:
+        everything, bulk = of_all_and_near_rows(oracle, direct)
+        of_all, of_bulk = (
+            each.through_midpoint(each.fisher / each.spread(each.fisher)[:, None])
+            for each in (everything, bulk)
+        )
+        fishers = [FISHER_SPREAD * of_all, BULK_SPREAD * of_bulk, _log_odds(bulk, of_bulk)]
+    else:
+        of_all, of_bulk = log_odds_of_classes(oracle)
+        fishers = [0 * of_all, FISHER_SPREAD * of_all, of_bulk]
+    random = np.random.default_rng(0).normal(size=(pairs, size)) * RANDOM_SPREAD
+    random /= np.sqrt(size / oracle.scaling.planes)
     both_ways = xp.asarray(np.tile(np.vstack([random, -random]), (members, 1, 1)), of_all.dtype)
     ways = xp.concat([xp.stack(fishers, axis=1), both_ways], axis=1)
     ways = xp.nan_to_num(ways * _own_width(oracle)[:, None, None], posinf=0, neginf=0)
@@ -121,7 +130,7 @@ def _log_odds(discriminant: Discriminant, fisher: Any) -> Any:
 
 def _own_width(oracle: Oracle) -> Any:
     """The margin by which the loss's slope has changed by a fifth."""
-    slopes = on_grid(oracle.loss, PROBES, oracle.total)[1]
+    slopes = on_grid(oracle.margin_loss, PROBES, oracle.total)[1]
     xp, at_zero = slopes.__array_namespace__(), slopes[:, :1]
     changed = abs(slopes[:, 1:] - at_zero) > abs(at_zero) / 5
     first = xp.asarray(PROBES[1:], slopes.dtype)[changed.argmax(-1)]
@@ -222,16 +231,16 @@ def _placed(oracle: Oracle, theta: Any, spread: Any, blur: Any) -> tuple[Any, An
 def _total_losses(oracle: Oracle, thetas: Any) -> Any:
     """For θ of the shape (planes, members, size): (members, planes). It only ranks starts."""
     coefficients = oracle.scaling.coefficients(thetas).swapaxes(0, 1)
-    return oracle.read(_TOTAL_LOSSES, oracle.loss, coefficients, oracle.total)[0]
+    return oracle.read(_TOTAL_LOSSES, oracle.margin_loss, coefficients, oracle.total)[0]
 
 
 def _rough_losses(rows: Rows, loss: MarginLoss, coefficients: Any, total: Any) -> Any:
     """In float32. The planes go end to end, so that their number changes no program."""
-    margins = rows.signs[:, None] * rows.X.times(coefficients)
-    xp, share = margins.__array_namespace__(), (rows.weight / total[:, None])[:, None]
-    line = xp.where(share > 0, margins, 0).astype(xp.float32).reshape(len(margins), -1)
-    losses = losses_at(loss, line)
-    return [inner(losses.reshape(margins.shape), share.astype(xp.float32))]
+    margins = rows.margins(rows.X.times(coefficients).swapaxes(0, 1)).swapaxes(0, 1)
+    xp, (members, planes) = margins.__array_namespace__(), margins.shape[:2]
+    share = (rows.margin_weights / total[:, None, None]).astype(xp.float32).reshape(members, 1, -1)
+    losses = losses_at(loss, margins.astype(xp.float32).reshape(members, -1))
+    return [inner(losses.reshape(members, planes, -1), share)]
 
 
 _TOTAL_LOSSES = OfBlock(_rough_losses)

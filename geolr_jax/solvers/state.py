@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.problems.scaling import Scaling
 from geolr_jax.solvers.multipliers import FIRST_ROUNDING
 from geolr_jax.solvers.status import RUNNING, Status
@@ -47,7 +47,7 @@ class State(NamedTuple):
     products: Any  # With a Hessian that was not formed.
     blur: Any  # The loss is widened by this factor, which narrows to 1.
     rounding: Any  # The width over which a loss's kinks are rounded off.
-    multipliers: Any  # One for each row if the loss has kinks, or else none.
+    multipliers: Any  # One for each margin of each row if the loss has kinks, or else none.
     phase: Any
     ridge: Any  # The tiny one, in the phases that have it.
     limit: Any  # The objective that the release was tending to.
@@ -60,8 +60,11 @@ class State(NamedTuple):
     blurred: Any  # It is singular only for want of digits.
 
     @classmethod
-    def at(cls, theta: Any, scaling: Scaling, rows: int, loss: MarginLoss, loose: Any) -> "State":
-        """Fits that start at θ, with these weights free to run to infinity."""
+    def at(cls, theta: Any, scaling: Scaling, margins: Any, loss: Loss, loose: Any) -> "State":
+        """Fits that start at θ, with these weights free to run to infinity.
+
+        `margins` is the shape of a fit's margins: how many each row has, and the rows.
+        """
         xp = theta.__array_namespace__()
         zero = xp.zeros_like(theta[..., 0])
         count = zero.astype(xp.int32)
@@ -75,8 +78,8 @@ class State(NamedTuple):
             products=count,
             blur=zero + 1,
             rounding=zero + (0 if loss.smooth else FIRST_ROUNDING),
-            multipliers=zero[..., None]
-            + xp.full(0 if loss.smooth else rows, 0.5, dtype=zero.dtype),
+            multipliers=zero[..., None, None]
+            + xp.full((0, 0) if loss.smooth else margins, 0.5, dtype=zero.dtype),
             phase=xp.where(bounded, count + RELEASED, count + APPROACH),
             ridge=zero + Precision.of(theta).ridge,
             limit=zero,

@@ -56,11 +56,10 @@ class Aim:
         cutoffs = np.full(rows.size, np.nan)
         for fold in folds:
             others = ~np.isin(rows, fold.test)
-            if np.unique(held_out.labels[others]).size < 2:
+            if (rest := held_out.of_rows(others)).present.size < 2:
                 raise ValueError("To choose a fold's threshold, the others must have both classes.")
             waiting = np.flatnonzero(~others & np.isnan(cutoffs))
             # A row has one prediction per repeat, so take the first that has no cutoff yet.
             own = waiting[np.unique(rows[waiting], return_index=True)[1]]
-            parts = held_out.scores[0], held_out.labels == 1, held_out.weight
-            cutoffs[own] = self.cutoff(Curve.of(*(part[others] for part in parts)))
+            cutoffs[own] = self.cutoff(Curve.of(rest.scores[0], rest.truth(1), rest.weight))
         return cutoffs

@@ -35,7 +35,7 @@ class Bootstrap(Tabular):
     def counts(self, resample: int) -> np.ndarray:
         """How often each row was drawn for `fits[resample]`."""
         number = range(len(self.fits))[resample]  # Wraps a negative one, and checks the range.
-        return np.asarray(self._resampler.counts(np.array([number])), int)[0]
+        return np.atleast_2d(np.asarray(self._resampler.counts(np.array([number])), int)[0]).sum(0)
 
     @property
     def statuses(self) -> dict[str, int]:

@@ -19,13 +19,14 @@ from geolr_jax.inputs.limits import MOST_FITS
 from geolr_jax.inputs.options import Options, require_count
 from geolr_jax.inputs.processes import agreed
 from geolr_jax.inputs.user_losses import as_loss
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.operators.out_of_core import hosts_of
 from geolr_jax.studies import held_out
 from geolr_jax.studies.fold_fits import Refits, by_encoding
 from geolr_jax.studies.folds import Fold, as_folds, independent_folds, mean_and_error
 from geolr_jax.studies.grids import Grid
 from geolr_jax.studies.validation import Validation
+from geolr_jax.trees import take
 
 UNSCORED = {"empty": "have no row to test on", "untrained": "lack a class to train on"}
 NOTES = {name: f"{cause}, and are left out" for name, cause in UNSCORED.items()}
@@ -63,7 +64,7 @@ class CrossValidation(Validation):
 def cross_validate(
     X: Any,
     y: Any,
-    loss: str | MarginLoss = "log",
+    loss: str | Loss = "log",
     *,
     folds: Any = 5,
     repeats: int = 1,
@@ -145,7 +146,9 @@ def _flag(fold: Fold, lacks_a_plane: bool, planes: int, data: Dataset) -> str:
         return "empty"
     if lacks_a_plane:
         return "missing_class" if planes >= 2 else "untrained"
-    return "one_class" if fold.test.size > 1 and np.ptp(data.labels[fold.test]) == 0 else ""
+    labels, targets = take((data.labels, data.targets), (..., fold.test))
+    alike = not np.ptp(labels) and (targets is None or targets.any(axis=1).sum() == 1)
+    return "one_class" if fold.test.size > 1 and alike else ""
 
 
 def _notes(cv: CrossValidation) -> list[str]:

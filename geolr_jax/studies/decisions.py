@@ -14,12 +14,14 @@ from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Curve, Predictions, as_metric
 from geolr_jax.inputs.batch import Batch
 from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.soft import Soft
 from geolr_jax.inputs.sources import Source
 from geolr_jax.studies.aims import Aim
 from geolr_jax.studies.cross_validation import CrossValidation, validated
 from geolr_jax.studies.folds import as_folds
 from geolr_jax.studies.grids import Grid
 from geolr_jax.studies.validation import Validation
+from geolr_jax.trees import take
 
 FOLDS = 5
 # This L2 strength on the summed loss is a prior of 5 log-odds per median deviation of the scores.
@@ -33,6 +35,7 @@ class Given(NamedTuple):
     y: Any
     sample_weight: Any
     offset: Any
+    row_data: Any
     mesh: Any
 
 
@@ -54,7 +57,7 @@ def evaluate(
         threshold: In place of the fit's own. For a cross-validation, also an aim of
             `choose_threshold`, as {"cost_fn": 5}: each fold's is then chosen on the other folds.
     """
-    fit, given = _fit_of(model), Given(X, y, sample_weight, offset, mesh)
+    fit, given = _fit_of(model), Given(X, y, sample_weight, offset, None, mesh)
     if not isinstance(threshold, Mapping):
         fit = fit if threshold is None else fit.with_threshold(threshold)
         return Evaluation(fit.classes, _predictions(fit, model, given)[0], fit.cutoff)
@@ -81,6 +84,7 @@ def choose_threshold(
     seed: int = 0,
     sample_weight: Any = None,
     offset: Any = None,
+    row_data: Any = None,
     mesh: Any = None,
 ) -> Fit:
     """The fit with the threshold that does best on out-of-fold predictions of its rows.
@@ -94,8 +98,9 @@ def choose_threshold(
     """
     aim = Aim(cost_fp, cost_fn, precision, recall)
     _fit_of(model).require_two_classes()
-    fit, rows = _held_out(model, Given(X, y, sample_weight, offset, mesh), folds, groups, seed)
-    curve = Curve.of(rows.scores[0], rows.labels == 1, rows.weight)
+    given = Given(X, y, sample_weight, offset, row_data, mesh)
+    fit, rows = _held_out(model, given, folds, groups, seed)
+    curve = Curve.of(rows.scores[0], rows.truth(1), rows.weight)
     if precision is not None and not aim.is_precise(curve).any():
         most = np.nanmax(curve.precision)
         raise ValueError(f"No threshold gives a precision of {precision}; the most is {most:.3g}.")
@@ -111,6 +116,7 @@ def calibrate(
     groups: Any = None,
     seed: int = 0,
     sample_weight: Any = None,
+    row_data: Any = None,
     mesh: Any = None,
 ) -> Calibrated:
     """Probabilities for any loss, from a logistic fit to its scores on held-out rows.
@@ -119,10 +125,12 @@ def calibrate(
     """
     if _fit_of(model).recipe.has_offset:
         raise ValueError("A fit with an offset cannot be calibrated, as that would rescale it.")
-    fit, rows = _held_out(model, Given(X, y, sample_weight, None, mesh), folds, groups, seed)
+    given = Given(X, y, sample_weight, None, row_data, mesh)
+    fit, rows = _held_out(model, given, folds, groups, seed)
     scores, weight = rows.scores[0].reshape(rows.labels.size, -1), rows.weight / rows.weight.mean()
     spread = np.median(np.abs(scores - np.median(scores, axis=0))) or scores.std() or 1.0
-    link = fits.fit(scores, rows.labels, sample_weight=weight, l2=RIDGE * spread**2 / weight.size)
+    truth = rows.labels if rows.targets is None else Soft(rows.targets.T)
+    link = fits.fit(scores, truth, sample_weight=weight, l2=RIDGE * spread**2 / weight.size)
     plane = np.atleast_2d(joined(*fit.plane))
     plane = link.coef @ plane
     parts: dict[str, Any] = {name: getattr(fit, name) for name in Fit.__dataclass_fields__} | {
@@ -159,12 +167,10 @@ def _predictions(fit: Fit, model: Any, rows: Given) -> tuple[Predictions, np.nda
         used = np.ones(len(scores), bool)
     if not (used := used & (data.weight[0] > 0)).any():
         raise ValueError("sample_weight is zero for every row.")
-    labels, weight = (
-        np.broadcast_to(part, used.shape)[used] for part in (data.labels, data.weight[0])
-    )
-    of_folds = isinstance(model, Validation)
-    found = Predictions(fit.loss, scores[used][None], labels, weight.astype(float), of_folds)
-    return found, np.nonzero(used)[-1]
+    places, of_folds = np.nonzero(used)[-1], isinstance(model, Validation)
+    labels, weight, targets = take((data.labels, data.weight[0], data.targets), (..., places))
+    found = Predictions(fit.loss, scores[used][None], labels, 1.0 * weight, of_folds, targets)
+    return found, places
 
 
 def _held_out(
@@ -194,8 +200,8 @@ def _held_out(
     rows = _predictions(fit, model, given)[0]
     # A fold that lacked a class scores it −∞, to which no link can be fitted.
     whole = np.isfinite(rows.scores[0].reshape(rows.labels.size, -1)).all(axis=1)
-    rows = Predictions(rows.loss, rows.scores[:, whole], rows.labels[whole], rows.weight[whole])
-    if np.unique(rows.labels).size < fit.classes.size:
+    rows = replace(rows.of_rows(whole), of_folds=False)
+    if rows.present.size < fit.classes.size:
         raise ValueError("The held-out rows must include every class.")
     return fit, rows
 

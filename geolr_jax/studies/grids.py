@@ -16,7 +16,7 @@ from geolr_jax.inputs.batch import Batch, finite
 from geolr_jax.inputs.checks import quoted
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.options import Options, require_count
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss, MarginLoss
 from geolr_jax.operators.out_of_core import hosts_of, parts
 from geolr_jax.penalties import Penalty
 from geolr_jax.problems.rowwise import elementwise
@@ -38,7 +38,7 @@ class Grid:
     depth: float | None
 
     @classmethod
-    def of(cls, data: Dataset, loss: MarginLoss, options: Options, size: Any, depth: Any) -> "Grid":
+    def of(cls, data: Dataset, loss: Loss, options: Options, size: Any, depth: Any) -> "Grid":
         automatic = tuple(name for name in Penalty._fields if _is_auto(getattr(options, name)))
         if not automatic and (size, depth) != (None, None):
             raise ValueError("grid_size and grid_depth need l1='auto' or l2='auto'.")
@@ -74,7 +74,8 @@ class Grid:
         """Return each automatic grid of strengths, with shape (samples, settings)."""
         scales, ends = Scales.of(firsts), {}
         steepness = (
-            2 * abs(elementwise(MarginLoss.slope, np.zeros(1), take(firsts.loss, 0))[0]) or 1.0
+            2 * abs(elementwise(MarginLoss.slope, np.zeros(1), take(firsts.margin_loss, 0))[0])
+            or 1.0
         )
         # With few rows a weak penalty lets the classes separate, so the grid stops sooner.
         rows_per_column = np.count_nonzero(self.settings.data.weight[0]) / scales.mean.shape[1]

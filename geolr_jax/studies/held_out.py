@@ -17,6 +17,7 @@ from geolr_jax.operators.out_of_core import OutOfCore, hosts_of, parts, within
 from geolr_jax.studies.fold_fits import by_encoding
 from geolr_jax.studies.folds import Fold
 from geolr_jax.threads import in_threads, single_threaded_blas
+from geolr_jax.trees import take
 
 
 def held_out_loss(
@@ -98,16 +99,22 @@ def _in_one_pass(
     X, (count, settings) = data.features.values, fits.objective.shape
     sums = np.zeros((count, data.classes.size, 1 + settings))
     for fold, rows, scores in _scores(fits, folds, scored, X, data.offset):
-        labels, weight = data.labels[rows], data.weight[0, rows]
-        for label in np.unique(labels):
-            own = labels == label
-            of_class = Predictions(fits.loss, scores[:, own], labels[own], weight[own], True)
+        block = _predictions(fits, scores, data, rows)
+        for label in block.present:
+            own = np.flatnonzero(truth := block.truth(label))
+            weight, labels = block.weight[own] * truth[own], np.full(own.size, label)
+            of_class = Predictions(fits.loss, scores[:, own], labels, weight, True)
             if not np.isnan(mean := metric.measure(of_class)).all():
-                sums[fold, label] += weight[own].sum(dtype=float) * np.append(1, mean)
+                sums[fold, label] += weight.sum(dtype=float) * np.append(1, mean)
     sums = hosts_of(X).total(sums)[scored]
     if metric.pools == "classes":
         sums /= np.where(sums[..., :1] > 0, sums[..., :1], 1)
     return share(sums[..., 1:].sum(axis=1), sums[..., :1].sum(axis=1))
+
+
+def _predictions(fits: Fits, scores: np.ndarray, data: Dataset, rows: np.ndarray) -> Predictions:
+    labels, weight, targets = take((data.labels, data.weight[0], data.targets), (..., rows))
+    return Predictions(fits.loss, scores, labels, weight, True, targets)
 
 
 def _setting_by_setting(
@@ -118,8 +125,7 @@ def _setting_by_setting(
     def measure(setting: int) -> Iterator[float]:
         found = _test_scores(fits[:, setting], folds, scored, data.features.values, data.offset)
         for fold in np.flatnonzero(scored).tolist():
-            rows = data.labels[folds[fold].test], data.weight[0, folds[fold].test]
-            yield metric.measure(Predictions(fits.loss, found[fold][None], *rows))[0]
+            yield metric.measure(_predictions(fits, found[fold][None], data, folds[fold].test))[0]
 
     return np.transpose([list(measure(setting)) for setting in range(fits.objective.shape[1])])
 

@@ -16,7 +16,7 @@ from geolr_jax.inference.out_of_fold import OutOfFold
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.options import Options
 from geolr_jax.inputs.user_losses import as_loss
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.solvers.status import Status
 from geolr_jax.studies.grids import Grid
 from geolr_jax.studies.validation import Validation
@@ -36,7 +36,7 @@ class LeaveOneOut(Validation):
 def leave_one_out(
     X: Any,
     y: Any,
-    loss: str | MarginLoss = "log",
+    loss: str | Loss = "log",
     *,
     grid_size: int | None = None,
     grid_depth: float | None = None,
@@ -62,7 +62,8 @@ def leave_one_out(
         deleters = [Deleter(part) for part in parts]
         for member, setting in enumerate(solved):
             scores = Deletions.joined([each.run(member, 1, advance) for each in deleters]).scores
-            metric, costs = default_costs(Predictions(path.loss, scores[None], data.labels, share))
+            held_out = Predictions(path.loss, scores[None], data.labels, share, False, data.targets)
+            metric, costs = default_costs(held_out)
             mean[setting] = share[used] @ costs[0, used]
             deviations = share[used] * (costs[0, used] - mean[setting])
             error[setting] = np.linalg.norm(deviations) * np.sqrt(used.sum() / (used.sum() - 1))

@@ -14,7 +14,7 @@ from geolr_jax.inputs.labels import as_targets
 from geolr_jax.inputs.options import Options
 from geolr_jax.inputs.tabular import text_table
 from geolr_jax.inputs.user_losses import as_loss
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.studies.grids import Grid
 
 
@@ -44,7 +44,7 @@ class Path(Fits):
 def path(
     X: Any,
     y: Any,
-    loss: str | MarginLoss = "log",
+    loss: str | Loss = "log",
     *,
     grid_size: int | None = None,
     grid_depth: float | None = None,
@@ -64,7 +64,8 @@ def path(
     """
     loss = as_loss(loss)
     given = [options[name] for name in ("l1", "l2") if name in options]
-    if not any(isinstance(value, str) or np.ndim(value) for value in [*given, *loss.params]):
+    has_grid = any(np.ndim(param) > loss.param_ndim for param in loss.params)
+    if not (has_grid or any(isinstance(value, str) or np.ndim(value) for value in given)):
         options = {"l2" if "l1" in options and not loss.unit_normal else "l1": "auto"} | options
     settings = Options.of("path", options)
     names, y = as_targets(y, X) if is_table(y) else (None, y)

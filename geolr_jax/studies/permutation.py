@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from geolr_jax.fitting.chunks import solve_in_chunks
@@ -14,7 +15,7 @@ from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.labels import group_ids
 from geolr_jax.inputs.options import Options, require_count
 from geolr_jax.inputs.tabular import Tabular
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.studies.resamples import Permuter
 
 
@@ -62,7 +63,7 @@ class PermutationTest(Tabular):
 def permutation_test(
     X: Any,
     y: Any,
-    loss: str | MarginLoss = "log",
+    loss: str | Loss = "log",
     *,
     resamples: int = 1000,
     groups: Any = None,
@@ -71,7 +72,7 @@ def permutation_test(
 ) -> PermutationTest:
     """Test that the features tell nothing about the labels. Takes the options of `fit`.
 
-    The statistic is the fit's objective. A row's weight and offset move with its label.
+    The statistic is the fit's objective. A row's weight, offset and row data move with its label.
 
     Args:
         groups: A label for each row. Labels are shuffled only within their group.
@@ -83,15 +84,18 @@ def permutation_test(
     labels, weight = batch.data.labels, batch.data.weight[0]
     ids = group_ids(batch.data.of_all_rows("groups", groups), weight.size)
     permuter = Permuter.of(weight, ids, batch.options.seed)
-    same_group, others = np.diff(permuter.group[permuter.by_group]) == 0, labels[permuter.by_group]
-    if not np.any(same_group & (np.diff(others) != 0)):
+    same_group, truth = np.diff(permuter.group[permuter.by_group]) == 0, batch.data.targets
+    truth = labels if truth is None else truth
+    if not np.any(same_group & (np.diff(truth[..., permuter.by_group]) != 0)):
         raise ValueError("Each group has one class only, so shuffling within them changes nothing.")
 
     def permuted(data: Dataset, chosen: np.ndarray) -> Dataset:
         order = np.stack([permuter.order(s - 1) if s else np.arange(labels.size) for s in chosen])
-        offset = None if data.offset is None else np.moveaxis(data.offset[..., order], -2, 0)
+        known, offset = jax.tree.map(
+            lambda part: np.moveaxis(part[..., order], -2, 0), (data.known, data.offset)
+        )
         moved = weight[order] if np.ptp(1.0 * weight) else np.broadcast_to(True, order.shape)
-        return replace(data, labels=labels[order], offset=offset).reweighted(moved)
+        return replace(data.with_known(known), offset=offset).reweighted(moved)
 
     fits = solve_in_chunks(batch.repeated_on(np.arange(1 + resamples)), progress, permuted)
     warn_about(fits)

@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from geolr_jax.inputs.checks import require_choice
+from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.options import WEIGHTS_ARE
 from geolr_jax.programs import MEDIUM, compiled
 from geolr_jax.settings import own_settings
 from geolr_jax.threads import in_threads
+from geolr_jax.trees import take
 
 DEVICE_DRAWS = 2**24  # This caps the draws that a device makes at once.
 MOST_REPEATS = 2**62
@@ -32,23 +34,29 @@ class Resampler(NamedTuple):
 
     @classmethod
     def of(
-        cls, weight: np.ndarray, groups: np.ndarray | None, weights_are: str, seed: int
+        cls, data: Dataset, groups: np.ndarray | None, weights_are: str, seed: int
     ) -> "Resampler":
-        require_choice("weights_are", weights_are, WEIGHTS_ARE)
-        used = weight > 0
+        """If a soft target's trials are counted, each of its classes is a unit of its own."""
+        used = data.weight[0] > 0
         ids = np.arange(used.sum()) if groups is None else np.unique_inverse(groups[used])[1]
-        unit = np.full(used.size, units := int(ids.max()) + 1)
-        unit[used] = ids
-        if units < 2:
+        if not ids.any():
             raise ValueError("groups must hold at least two different labels.")
-        if weights_are == "sampling" or groups is not None:  # Repeats stay with their group.
-            return cls(seed, unit, units, None)
-        if np.any(weight % 1) or weight.sum(dtype=float) > MOST_REPEATS:
-            raise ValueError("weights_are='repeats' needs whole numbers in sample_weight.")
-        return cls(seed, unit, units, weight[used].astype(np.int64))
+        # Repeats stay with their group.
+        require_choice("weights_are", weights_are, WEIGHTS_ARE)
+        if (repeats := data.repeats(weights_are) if groups is None else None) is not None:
+            if repeats.sum() > MOST_REPEATS:
+                raise ValueError(f"At most {MOST_REPEATS:.1e} repeats can be drawn.")
+            repeats = repeats * used * (1 if data.targets is None else data.targets)
+            used, ids = repeats > 0, np.arange(np.count_nonzero(repeats))
+        unit = np.full(used.shape, units := int(ids.max()) + 1)
+        unit[used] = ids
+        return cls(seed, unit, units, take(repeats, used))
 
     def counts(self, indices: np.ndarray) -> Any:
-        """Return how often each row occurs in each resample. `indices` must be increasing."""
+        """Return how often each row occurs in each resample, in the shape of `unit`.
+
+        `indices` must be increasing.
+        """
         if self.on_device:
             with own_settings():
                 return _drawn_on_device(jax.random.key(self.seed), indices, self.unit, self.units)
@@ -67,10 +75,10 @@ class Resampler(NamedTuple):
             for line, chosen in zip(drawn, units, strict=True):
                 line[:] = np.bincount(chosen, minlength=line.size)
         else:
-            total = self.repeats.sum()
-            drawn = rng.multinomial(total, self.repeats / total, count)[places]
+            total = round(self.repeats.sum())
+            drawn = rng.multinomial(total, self.repeats / self.repeats.sum(), count)[places]
             drawn = np.pad(drawn, [(0, 0), (0, 1)]).astype(np.min_scalar_type(total))
-        plain = self.units == self.unit.size and np.all(np.diff(self.unit) > 0)
+        plain = self.unit.shape == (self.units,) and np.all(np.diff(self.unit) > 0)
         return drawn[:, :-1] if plain else drawn.take(self.unit, axis=1)
 
 

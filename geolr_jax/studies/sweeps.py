@@ -16,7 +16,7 @@ from geolr_jax.inputs.batch import Batch
 from geolr_jax.inputs.checks import as_nonnegative, distinct_names
 from geolr_jax.inputs.options import Options, as_seeds
 from geolr_jax.inputs.tabular import Tabular, text_table
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 
 RATES = tuple(np.geomspace(1e-3, 1, 7))
 TRACKED = 2**24  # This caps the coefficients × epochs × runs that are in memory at once.
@@ -101,7 +101,7 @@ class Sweep(Tabular):
 def sweep(
     X: Any,
     y: Any,
-    loss: str | MarginLoss = "log",
+    loss: str | Loss = "log",
     *,
     optimizer: Any = optax.adam,
     learning_rate: Any = RATES,

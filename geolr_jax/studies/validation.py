@@ -54,9 +54,10 @@ class Validation(Tabular):
         best = self.best_index
         fixed = self.path.settings().keys() - self.path.overview().keys()
         columns = {name: column for name, column in self.to_dict().items() if name not in fixed}
+        shown = (name for name in self.path.settings() if name in ("l1", "l2") or name not in fixed)
+        setting = ", ".join(f"{name}={self.path.settings()[name][best]:.3g}" for name in shown)
         heading = (
-            f"{type(self).__name__}({method}, best at l1={self.path.l1[best]:.3g}, "
-            f"l2={self.path.l2[best]:.3g}: "
+            f"{type(self).__name__}({method}, best at {setting}: "
             f"{self.metric} {self.mean[best]:.4f} ± {self.standard_error[best]:.4f})"
         )
         return "\n".join([heading, text_table(columns, 10, (best, self.one_se_index)), *notes])

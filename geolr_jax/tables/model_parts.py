@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from geolr_jax.inputs.encoding import Encoding
-from geolr_jax.losses import TRAITS, Link, MarginLoss
+from geolr_jax.losses import TRAITS, Link, Loss, MarginLoss
 from geolr_jax.probabilities import log_probabilities
 
 LINKS = [Link("logit"), Link("logit", 2.0), Link("probit")]
@@ -37,10 +37,12 @@ def as_encoding(saved: dict[str, Any]) -> Encoding:
     )
 
 
-def traits_of(loss: MarginLoss) -> dict[str, Any]:
+def traits_of(loss: Loss) -> dict[str, Any]:
     """As they are saved. The link is the known one that gives the same probabilities, if any."""
-    link = None
-    if loss.probability is not None:
+    link: Any = None
+    if not isinstance(loss, MarginLoss):
+        link = loss.log_probability and vars(loss.log_probability)
+    elif loss.probability is not None:
         scores = np.linspace(-8, 8, 17)
         own = log_probabilities(loss, scores, 2)
         known = (
@@ -50,6 +52,6 @@ def traits_of(loss: MarginLoss) -> dict[str, Any]:
     return {"link": link} | {trait: bool(getattr(loss, trait)) for trait in TRAITS}
 
 
-def changed_traits(saved: dict[str, Any], built_in: MarginLoss) -> list[str]:
+def changed_traits(saved: dict[str, Any], built_in: Loss) -> list[str]:
     """A user may give a built-in other traits. The file lists them, to tell that from damage."""
     return [name for name, usual in traits_of(built_in).items() if saved[name] != usual]

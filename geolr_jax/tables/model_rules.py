@@ -1,7 +1,7 @@
 """What each field of a model file must be, alone and beside the others."""
 
-import inspect
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -27,15 +27,18 @@ from geolr_jax.documents import (
 from geolr_jax.inputs.batch import Recipe
 from geolr_jax.inputs.encoding import Encoding
 from geolr_jax.inputs.options import DTYPES, UNSEEN
-from geolr_jax.losses import TRAITS
+from geolr_jax.inputs.user_losses import as_loss, require_arguments, require_transitions
+from geolr_jax.losses import TRAITS, Loss, MarginLoss
 from geolr_jax.solvers.status import Status
 from geolr_jax.tables.model_parts import LINKS, as_encoding, changed_traits, floats
+from geolr_jax.trees import as_batch
 
 type Saved = dict[str, Any]
 type Shape = tuple[int, ...]
 
 MOST_COLUMNS = 2**24
 ROUNDING = 1e-9
+AS_LOG = ("focal", "gce", "sce", "poly", "smoothed", "forward")  # With some parameters.
 FAILED = (Status.OVERFLOW, Status.NO_DIRECTION, Status.STALLED)  # Their planes may be NaN.
 LABEL_TYPES = {
     "str": is_text,
@@ -77,8 +80,8 @@ def _of_fit(saved: Saved) -> Iterator[Rule]:
     for name in ("l1", "l2"):
         yield Rule(name, "a finite number of at least 0", lambda x: is_finite(x) and x >= 0)
     yield or_null(Rule("original", "a fit", lambda fit: isinstance(fit, dict) and "coef" in fit))
-    yield record("loss", ("name", "built_in", "params", "link", "changed", *TRAITS))
-    yield from within("loss", _of_loss(saved["loss"]))
+    yield record("loss", ("name", "built_in", "of_margin", "params", "link", "changed", *TRAITS))
+    yield from within("loss", _of_loss(saved["loss"], len(saved["classes"])))
     yield record("recipe", Recipe._fields)
     yield from within("recipe", _of_recipe(saved["classes"]))
     yield record("encoding", Encoding.__dataclass_fields__)
@@ -90,6 +93,7 @@ def _of_fit(saved: Saved) -> Iterator[Rule]:
     yield from within("recipe.restrictions", _of_restrictions(saved, shape))
     yield _positions("constant", shape[-1])
     yield _positions("collinear", shape[-1])
+    yield _positions("collapsed", classes * (classes > 2 and not saved["loss"]["softmax"]))
     yield or_null(record("separation", ("kind", "columns", "direction", "intercept")))
     if saved["separation"] is not None:
         yield Rule("status", 'other than "converged", given a separation', "converged".__ne__)
@@ -100,10 +104,11 @@ def _of_fit(saved: Saved) -> Iterator[Rule]:
         yield from _of_problem(saved)
 
 
-def _of_loss(loss: Saved) -> Iterator[Rule]:
+def _of_loss(loss: Saved, classes: int) -> Iterator[Rule]:
     yield text("name")
     yield or_null(choice("built_in", losses.BUILT_IN))
-    links = [vars(link) for link in LINKS]
+    yield flag("of_margin")
+    links = [vars(link) for link in (LINKS if loss["of_margin"] else LINKS[:1])]
     yield or_null(
         Rule("link", "a known link", lambda link: link in links and is_finite(link["stretch"]))
     )
@@ -112,13 +117,12 @@ def _of_loss(loss: Saved) -> Iterator[Rule]:
         yield flag(trait) if "changed" in loss else flag(trait)._replace(test=(0, 1).__contains__)
     yield Rule("params", "a list of finite arrays", list_of(lambda x: np.isfinite(floats(x)).all()))
     changed = []
+    for trait in () if loss["of_margin"] else ("unit_normal", "linear", "softmax"):
+        usual = getattr(losses.Loss, trait)
+        yield Rule(trait, f"{str(usual).lower()} unless of_margin", usual.__eq__)
     if built_in := losses.BUILT_IN.get(loss["built_in"]):
-        widths = len(inspect.signature(built_in.fn).parameters) - 1
-        yield Rule(
-            "params",
-            "at most one positive width" if widths else "empty, for this built_in",
-            lambda params: len(params) <= widths and all(np.all(floats(x) > 0) for x in params),
-        )
+        yield Rule("of_margin", "the built_in's own", isinstance(built_in, MarginLoss).__eq__)
+        yield Rule("params", "what this built_in takes", partial(_are_params, built_in, classes))
         changed = changed_traits(loss, built_in)
     if isinstance(listed := loss.get("changed"), list):
         for name in (name for name in changed if name not in listed):
@@ -127,12 +131,21 @@ def _of_loss(loss: Saved) -> Iterator[Rule]:
     yield optional(Rule("changed", must_be, lambda names: names == changed))
 
 
+def _are_params(built_in: Loss, classes: int, params: list[Any]) -> bool:
+    """The checks of a fitting call raise an error, which fails the rule."""
+    loss = as_loss(built_in.with_params(*map(floats, params)))
+    require_transitions(as_batch(loss), classes)
+    require_arguments(loss, [])
+    return True
+
+
 def _of_recipe(classes: list[Any]) -> Iterator[Rule]:
     def is_weight(pair: Any) -> bool:
         label, weight = pair
         return isinstance(pair, list) and label in classes and 0 <= float(weight) < np.inf
 
-    yield from map(flag, ("fit_intercept", "standardize", "firth", "has_offset"))
+    yield from map(flag, ("fit_intercept", "standardize", "firth", "has_offset", "penalty"))
+    yield texts("row_data")
     yield Rule("tol", "at least 0 and less than 1", lambda tol: 0 <= tol < 1)
     yield optional(or_null(choice("dtype", DTYPES)))
     yield Rule(
@@ -245,8 +258,14 @@ def _of_problem(saved: Saved) -> Iterator[Rule]:
     """The loss, the settings and the result are those of one fit, unlike a calibrated one's."""
     loss, recipe = saved["loss"], saved["recipe"]
     _, lower, upper = map(floats, recipe["restrictions"])
-    restricted = saved["l1"] or saved["l2"] or np.isfinite(lower).any() or np.isfinite(upper).any()
-    is_likelihood = loss["built_in"] in (None, "log", "probit") and loss["smooth"]
+    restricted = (
+        saved["l1"]
+        or saved["l2"]
+        or recipe["penalty"]
+        or np.isfinite(lower).any()
+        or np.isfinite(upper).any()
+    )
+    is_likelihood = loss["built_in"] in (None, "log", "probit", *AS_LOG) and loss["smooth"]
     may_be_firth = is_likelihood and not (restricted or loss["unit_normal"] or saved["separation"])
     yield Rule(
         "recipe.firth",
@@ -258,7 +277,7 @@ def _of_problem(saved: Saved) -> Iterator[Rule]:
         "false with l2 or has_offset",
         lambda is_unit: not (is_unit and (saved["l2"] or recipe["has_offset"])),
     )
-    if loss["built_in"] not in (None, "distance") and not recipe["firth"]:
+    if loss["built_in"] not in (None, "distance") and not (recipe["firth"] or recipe["penalty"]):
         yield Rule("objective", "at least 0 for this loss", lambda x: not floats(x) < -ROUNDING)
     if saved["status"] == Status.CONVERGED:
         yield Rule(

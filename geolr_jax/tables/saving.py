@@ -17,15 +17,18 @@ from geolr_jax.inputs.batch import Recipe
 from geolr_jax.inputs.checks import quoted
 from geolr_jax.inputs.encoding import Encoding
 from geolr_jax.inputs.user_losses import as_loss
-from geolr_jax.losses import TRAITS, Link, MarginLoss
+from geolr_jax.losses import TRAITS, Link, Loss, MarginLoss
+from geolr_jax.losses.links import SOFTMAX
 from geolr_jax.operators.placements import Hardware
+from geolr_jax.probabilities import with_link
 from geolr_jax.problems.scaling import Restrictions
+from geolr_jax.programs import LINKS
 from geolr_jax.solvers.status import Status
 from geolr_jax.tables.model_parts import as_encoding, changed_traits, floats, traits_of
 from geolr_jax.tables.model_rules import rules
 from geolr_jax.tables.writing import as_json
 
-KIND, VERSION = "model", 1
+KIND, VERSION = "model", 2
 NUMBERS = ("objective", "l1", "l2", "cutoff")
 
 
@@ -38,9 +41,22 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
     write_atomically(Path(path), ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def load(path: str | PathLike[str], loss: MarginLoss | None = None) -> Fit:
-    """A saved fit. It predicts as it is; to refit or infer with a loss of your own, pass that."""
-    return _fit(documents.read(path, KIND, VERSION, rules), loss)
+def load(path: str | PathLike[str], loss: Loss | None = None, penalty: Any = None) -> Fit:
+    """A saved fit. It predicts as it is; to refit or infer, pass your own loss or penalty again."""
+    return _fit(documents.read(path, KIND, VERSION, rules, {1: _from_format_1}), loss, penalty)
+
+
+def _from_format_1(saved: Any) -> None:
+    """It knew only margin losses, and no penalty function, row data or collapse."""
+    for part, fields in (
+        (saved, {"collapsed": []}),
+        (saved.get("loss"), {"of_margin": True, "shift_invariant": True}),
+        (saved.get("recipe"), {"penalty": False, "row_data": []}),
+    ):
+        if isinstance(part, dict):  # Or else it is damaged, which the rules report.
+            part |= fields
+    if isinstance(saved.get("original"), dict):
+        _from_format_1(saved["original"])
 
 
 def _of_fit(fit: Fit) -> dict[str, Any]:
@@ -70,10 +86,12 @@ def _of_fit(fit: Fit) -> dict[str, Any]:
         "recipe": recipe._asdict()
         | {
             "class_weight": weights,
+            "penalty": recipe.penalty is not None,
             "restrictions": list(map(_compact, recipe.restrictions)),
         },
         "constant": np.flatnonzero(fit._constant),
         "collinear": np.flatnonzero(fit._collinear()) if fit._collinear else [],
+        "collapsed": np.flatnonzero(fit._collapsed),
         "separation": separation
         and {k: v for k, v in vars(separation).items() if k != "references"},
         "original": _of_fit(fit.original) if isinstance(fit, Calibrated) else None,
@@ -95,13 +113,16 @@ def _distinct(levels: Any) -> tuple[Any, ...]:
     return saved
 
 
-def _fit(saved: dict[str, Any], loss: MarginLoss | None) -> Fit:
+def _fit(saved: dict[str, Any], loss: Loss | None, penalty: Any) -> Fit:
     coef, intercept = floats(saved["coef"]), floats(saved["intercept"])
     d, numbers = coef.shape[-1], {name: floats(saved[name])[()] for name in NUMBERS}
     recipe, separation = saved["recipe"], saved["separation"]
     weights = recipe["class_weight"]
     sides = (np.broadcast_to(floats(side), (intercept.size, d)) for side in recipe["restrictions"])
     recipe |= {"class_weight": dict(weights) if isinstance(weights, list) else weights}
+    penalty = penalty or partial(_absent, "the penalty", "penalty=")
+    recipe |= {"penalty": penalty if recipe["penalty"] else None}
+    recipe |= {"row_data": tuple(recipe["row_data"])}
     recipe = Recipe(**recipe | {"restrictions": Restrictions(*sides)})
     if separation:
         plane = (floats(separation[name])[()] for name in ("direction", "intercept"))
@@ -114,7 +135,7 @@ def _fit(saved: dict[str, Any], loss: MarginLoss | None) -> Fit:
         "status": Status(saved["status"]),
         "steps": saved["steps"],
         "scale": np.broadcast_to(floats(saved["scale"]), d).copy(),
-        "loss": _loss(saved["loss"], loss),
+        "loss": _loss(saved["loss"], loss, len(saved["classes"])),
         "classes": np.array(saved["classes"], saved["label_type"]),
         "encoding": as_encoding(saved["encoding"]),
         "recipe": recipe,
@@ -123,12 +144,13 @@ def _fit(saved: dict[str, Any], loss: MarginLoss | None) -> Fit:
         "na": tuple(saved["na"]),
         "_hardware": _hardware(device),
         "_constant": constant,
+        "_collapsed": np.isin(np.arange(intercept.size), saved["collapsed"]),
         "_has_loose": (numbers["l1"] + numbers["l2"]) * recipe.restrictions.factor.min() == 0,
         "_collinear": Deferred.of(collinear) if collinear.any() else None,
         "_separation": Deferred.of(separation) if separation else None,
     }
     original = saved["original"]
-    return Calibrated(**parts, original=_fit(original, loss)) if original else Fit(**parts)
+    return Calibrated(**parts, original=_fit(original, loss, penalty)) if original else Fit(**parts)
 
 
 def _hardware(device: str) -> Hardware:
@@ -136,30 +158,42 @@ def _hardware(device: str) -> Hardware:
     return Hardware(default_cpu=device == "cpu", many_processes="processes" in device)
 
 
-def _of_loss(loss: MarginLoss) -> dict[str, Any]:
+def _of_loss(loss: Loss) -> dict[str, Any]:
     traits = traits_of(loss)
-    known = {n: changed_traits(traits, x) for n, x in losses.BUILT_IN.items() if x.fn is loss.fn}
+    known = {
+        n: changed_traits(traits, x)
+        for n, x in losses.BUILT_IN.items()
+        if x.fn is loss.fn and type(x) is type(loss)
+    }
     nearest = min(known, key=lambda name: len(known[name]), default=None)
     described = {"name": str(loss), "built_in": nearest, "params": loss.params}
+    described["of_margin"] = isinstance(loss, MarginLoss)
     return described | traits | {"changed": known[nearest] if nearest else []}
 
 
-def _loss(saved: dict[str, Any], given: MarginLoss | None) -> MarginLoss:
+def _loss(saved: dict[str, Any], given: Loss | None, classes: int) -> Loss:
     params, name = tuple(map(floats, saved["params"])), saved["name"]
-    if given is not None and not saved["built_in"]:
-        return as_loss(given).with_params(*params)
-    function = (
-        losses.BUILT_IN[saved["built_in"]].fn if saved["built_in"] else partial(_absent, name)
-    )
     traits: dict[str, Any] = {trait: bool(saved[trait]) for trait in TRAITS}
-    traits |= Link(**saved["link"]).traits if saved["link"] else {}
-    return MarginLoss(function, params=params, name=name, **traits)
-
-
-def _absent(name: str, *_: Any) -> Any:
-    raise ValueError(
-        f"A file holds no code, so the loss {name!r} is needed again: load(path, loss)."
+    if given is not None and not saved["built_in"]:
+        loss = as_loss(given).with_params(*params)
+        if isinstance(loss, MarginLoss) != saved["of_margin"]:
+            kind = "MarginLoss" if saved["of_margin"] else "Loss of all scores"
+            raise ValueError(f"The saved loss {name!r} was a {kind}, unlike the one given.")
+        return replace(with_link(loss, classes), shift_invariant=traits["shift_invariant"])
+    absent = (MarginLoss if saved["of_margin"] else Loss)(
+        partial(_absent, f"the loss {name!r}", "loss")
     )
+    loss = losses.BUILT_IN.get(saved["built_in"], absent)
+    if saved["of_margin"]:
+        traits |= Link(**saved["link"]).traits if saved["link"] else dict.fromkeys(LINKS)
+    else:
+        traits = {trait: traits[trait] for trait in ("convex", "smooth", "shift_invariant")}
+        traits |= SOFTMAX if saved["link"] else dict.fromkeys(LINKS)
+    return replace(loss, params=params, name=name, **traits)
+
+
+def _absent(what: str, argument: str, /, *_: Any, **__: Any) -> Any:
+    raise ValueError(f"A file holds no code, so {what} is needed again: load(path, {argument}).")
 
 
 def _compact(values: np.ndarray) -> Any:

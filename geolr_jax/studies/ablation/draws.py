@@ -59,7 +59,9 @@ def stream(seed: int, purpose: str, fold: int = 0) -> np.random.Generator:
 
 def _require_classes(batch: Batch, train: np.ndarray, folds: list[Fold]) -> None:
     """Require two classes with enough rows in every fold. Others are scored where they occur."""
-    rows = [batch.data.labels == label for label in range(batch.data.classes.size)]
+    data = batch.data
+    rows = [data.labels == label for label in range(data.classes.size)]
+    rows = rows if data.targets is None else list(data.targets > 0)
     scarce = [
         (own.sum(), name)
         for own, name in zip(rows, batch.data.classes.tolist(), strict=True)

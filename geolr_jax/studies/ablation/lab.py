@@ -14,7 +14,7 @@ from geolr_jax.fitting.results import Fit
 from geolr_jax.inputs.batch import Batch
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.tabular import printable
-from geolr_jax.losses import MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.studies.ablation import comparisons
 from geolr_jax.studies.ablation.comparisons import Overlap, Trials, number
 from geolr_jax.studies.ablation.conditions import CLEAN, Condition, described
@@ -31,7 +31,7 @@ class Cell(NamedTuple):
     kinds: list[str]  # These are the kinds of penalty to try.
 
     @property
-    def loss(self) -> MarginLoss:
+    def loss(self) -> Loss:
         return take(self.template.loss, 0)
 
 
@@ -105,9 +105,7 @@ class Lab:
         clean = self._clean_normals.setdefault((name, kind, seed), normals)
         clean = np.pad(clean, ((0, 0), (0, 0), (0, normals.shape[-1] - clean.shape[-1])))
         undefined = np.full(len(fits), np.nan)
-        angle = (
-            undefined if condition == CLEAN else multiclass.turn(clean, normals, fits.loss.softmax)
-        )
+        angle = undefined if condition == CLEAN else multiclass.turn(clean, normals, fits.loss)
         numbers = take(outcome.scores, index) | {
             "angle": angle,
             "norm": np.linalg.norm(normals, axis=(1, 2)),

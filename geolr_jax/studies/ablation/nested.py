@@ -85,7 +85,12 @@ def _damaged(
     n = data.labels.size
     rows = data.of_rows(np.concatenate([np.arange(n), *(made.source for made in damages)]))
     rows = rows.with_X(corruption.stacked([data.features.values, *(made.X for made in damages)]))
-    rows = replace(rows, labels=np.concatenate([data.labels, *(made.labels for made in damages)]))
+    labels = np.concatenate([data.labels, *(made.labels for made in damages)])
+    targets, classes = rows.targets, data.classes.size
+    if targets is not None:  # All of a row's shares move by as many classes as its label did.
+        moved = (np.arange(classes)[:, None] - labels + rows.labels) % classes
+        targets = np.take_along_axis(targets, moved, axis=0)
+    rows = replace(rows, labels=labels, targets=targets)
 
     inner = np.full((1 + len(conditions), len(draw.folds), rows.labels.size), -1, np.int8)
     inner[0, :, :n], condition, row = draw.inner, 1, n

@@ -10,10 +10,10 @@ import numpy as np
 
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.options import Options
-from geolr_jax.losses import TRAITS, MarginLoss
+from geolr_jax.losses import TRAITS, Loss
 from geolr_jax.operators.placements import Placement
 
-BY_ROW = ("sample_weight", "offset")
+GIVEN = ("sample_weight", "offset", "row_data", "penalty")
 
 
 def versions(placement: Placement) -> dict[str, str]:
@@ -46,14 +46,14 @@ def of_folds(folds: Any, count: int, groups: Any) -> dict[str, Any]:
 
 
 def of_options(options: Options, unused: tuple[str, ...]) -> dict[str, Any]:
-    """Record the options. Per-row arrays are recorded only as "given"."""
+    """Record the options. Per-row arrays and functions are recorded only as "given"."""
     used = {f.name: getattr(options, f.name) for f in fields(options) if f.name not in unused}
-    used |= {name: "given" for name in BY_ROW if used[name] is not None}
+    used |= {name: "given" for name in GIVEN if used[name] is not None}
     used["mesh"] = None if options.mesh is None else "given"
     return used | {"solver": "optax" if options.uses_optax else options.solver}
 
 
-def of_loss(loss: MarginLoss) -> dict[str, Any]:
+def of_loss(loss: Loss) -> dict[str, Any]:
     return {"params": loss.params} | {trait: getattr(loss, trait) for trait in TRAITS}
 
 

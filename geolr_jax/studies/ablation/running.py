@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -16,11 +17,11 @@ from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.warning import FitWarning
 from geolr_jax.inference.metrics import as_metric
 from geolr_jax.inputs.batch import Batch
-from geolr_jax.inputs.checks import distinct_names, quoted, suggestion
+from geolr_jax.inputs.checks import distinct_names, listing, quoted, suggestion
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.options import Options, as_seeds
-from geolr_jax.inputs.user_losses import as_losses, parameters
-from geolr_jax.losses import MarginLoss
+from geolr_jax.inputs.user_losses import as_losses, keywords_taken, parameters
+from geolr_jax.losses import Loss
 from geolr_jax.studies.ablation import provenance
 from geolr_jax.studies.ablation.conditions import as_conditions
 from geolr_jax.studies.ablation.draws import Draw
@@ -35,7 +36,7 @@ REFUSED = ("l1", "l2", "firth", "init")
 def ablate(
     X: Any,
     y: Any,
-    losses: Sequence[str | MarginLoss] | Mapping[str, Any] = ("distance", "squashed", "log"),
+    losses: Sequence[str | Loss] | Mapping[str, Any] = ("distance", "squashed", "log"),
     *,
     penalties: Sequence[str] = PENALTIES,
     corruptions: Any = CORRUPTIONS,
@@ -70,10 +71,13 @@ def ablate(
         raise ValueError(f"outlier_distance must be positive, not {quoted(outlier_distance)}.")
     if out is not None and (Path(out).is_dir() or not Path(out).parent.is_dir()):
         raise ValueError(f"out must be a file in a folder that exists, not {str(out)!r}.")
+    if settings.penalty is not None and any(kind == "noise" for kind, _ in conditions):
+        raise ValueError("Noise adds columns that the penalty function does not know. Drop either.")
     data, seeds = Dataset.of(X, y, settings), as_seeds(seeds, settings.seed)
     cells = _cells(losses, penalties, data, settings)
     folds = list(folds) if isinstance(folds, Iterator) else folds
-    measuring = Batch.over(data, built_in.log, settings, stacked=False)
+    plain = data.with_row_data(()), built_in.log, replace(settings, penalty=None)
+    measuring = replace(Batch.over(*plain, stacked=False), data=data)
     draws = [Draw.of(measuring, folds, groups, seed) for seed in seeds.tolist()]
 
     baseline = "log" if "log" in cells else next(iter(cells))
@@ -120,7 +124,11 @@ def _cells(losses: Any, penalties: Any, data: Dataset, options: Options) -> dict
     )
     for name, loss in zip(distinct_names(names), losses, strict=True):
         if kinds := [kind for kind in penalties if kind != "l2" or not loss.unit_normal]:
-            cells[name] = Cell(Batch.over(data, loss, options, stacked=False), kinds)
+            own = data.with_row_data(keywords_taken(loss, options.row_data or ()))
+            cells[name] = Cell(Batch.over(own, loss, options, stacked=False), kinds)
+    taken = {name for cell in cells.values() for name in cell.template.recipe.row_data}
+    if cells and (stray := sorted(set(options.row_data or ()) - taken)):
+        raise ValueError(f"No loss takes {listing(stray)} from row_data.")
     if not cells:
         raise ValueError("There is nothing to compare: no penalty given applies to a loss given.")
     return cells

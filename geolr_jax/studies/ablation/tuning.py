@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,10 +92,11 @@ class Tuner:
         flat = {name: np.broadcast_to(value, shape).ravel() for name, value in setting.items()}
         sample, data = np.broadcast_to(samples, shape).ravel(), self.nested[0][1].data
         batch = self.template.repeated_on(sample)
+        loss: Any = batch.loss
         batch = replace(
             batch,
             of_folds=True,
-            loss=batch.loss.widened(flat["width"]) if "width" in flat else batch.loss,
+            loss=loss.widened(flat["width"]) if "width" in flat else loss,
             penalty=Penalty(flat["l1"], flat["l2"]),
             restrictions=with_more_columns(batch.restrictions, data.coef_shape[-1]),
             job_size=self.samples.size,
@@ -110,7 +111,8 @@ class Tuner:
         chosen = [np.flatnonzero(np.isin(fold, folds)) for folds, _ in self.nested]
         for members, (_, nested) in zip(chosen, self.nested, strict=True):
             with stopwatch() as elapsed:
-                parts.append(fits := solve_batch(replace(batch.take(members), data=nested.data)))
+                own_data = nested.data.with_row_data(batch.recipe.row_data)
+                parts.append(fits := solve_batch(replace(batch.take(members), data=own_data)))
                 seconds[members] = elapsed() * (fits.steps + 1) / np.sum(fits.steps + 1)
             for each in np.unique(sample[members]):
                 own, rows = sample[members] == each, nested.scored_on[each]
