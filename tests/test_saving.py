@@ -134,8 +134,8 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path):
         path.write_text(text)
         with pytest.raises(ValueError, match="not a saved model, or it is damaged"):
             geo.load(path)
-    path.write_text(json.dumps({"format": saved["format"], "version": 2}))
-    with pytest.raises(ValueError, match=r"format 2\. Upgrade"):
+    path.write_text(json.dumps({"format": saved["format"], "version": 3}))
+    with pytest.raises(ValueError, match=r"format 3\. Upgrade"):
         geo.load(path)
 
 

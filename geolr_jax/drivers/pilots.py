@@ -79,9 +79,12 @@ def by_gradients(
             oracle, pairs, limits, starts.NEAR, in_float32, shared.lbfgs(chunk)
         )
         if some:
-            each = starts.for_each_start(whole, runs.value.shape[1])
-            values = each.at(np.concatenate(runs.theta), Derivatives(), in_float32)[0].value
-            runs = runs._replace(value=np.fmin(values, np.inf).reshape(runs.value.shape))
+            rivals = ~runs.merged & (np.sum(~runs.merged, axis=1, keepdims=True) > 1)
+            runs.value[runs.merged] = np.inf
+            if rivals.any():
+                each = take(whole, rivals.nonzero()[0])
+                values = each.at(runs.theta[rivals], Derivatives(), in_float32)[0].value
+                runs.value[rivals] = np.fmin(values, np.inf)
         return runs.best.theta
 
     found = in_member_chunks(scaled, run, members, 100 * scaled.size, multistart.count(pairs))

@@ -14,7 +14,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from geolr_jax import special
-from geolr_jax.losses.links import logit_loss
+from geolr_jax.losses.links import OF_SURPRISE
 
 TRAITS = ("convex", "smooth", "unit_normal", "linear", "softmax", "shift_invariant")
 MOST_KINKS = 8
@@ -120,12 +120,12 @@ class MarginLoss(Loss):
             targets = labels == jnp.arange(len(scores))[:, None] if targets is None else targets
             sides = jnp.stack([1 - targets, targets], axis=1).astype(scores.dtype)
             return jax.vmap(self.of_rows, (0, None, 0, None))(scores, None, sides, row).sum(axis=0)
-        if targets is not None and self.fn is logit_loss:
-            return _cross_entropy(scores, targets)
 
-        def at(margins: Array) -> Array:
-            return jax.vmap(lambda m, row: self(m, **row), -1, -1)(margins, row)
+        def at(values: Array, fn: Callable[..., Array] = self.fn) -> Array:
+            return jax.vmap(lambda x, row: replace(self, fn=fn)(x, **row), -1, -1)(values, row)
 
+        if targets is not None and id(self.fn) in OF_SURPRISE:
+            return jnp.sum(targets * at(_surprises(scores), OF_SURPRISE[id(self.fn)]), axis=0)
         margins = class_margins(scores, labels, targets)
         if targets is None:
             return at(margins)[0]
@@ -155,22 +155,22 @@ def class_margins(scores: Array, labels: Any, targets: Any) -> Array:
         return jnp.atleast_2d(signs.astype(scores.dtype) * scores)
     classes = jnp.arange(len(scores))[:, None]
     own = classes == (labels if targets is None else scores.argmax(axis=0))
-    leads = jnp.sum(jnp.where(own, scores, 0), axis=0) - scores
-    margin = -jax.nn.logsumexp(-leads, axis=0, where=~own, keepdims=True)
+    score, rivals = jnp.where(own, scores, 0).sum(axis=0), jnp.where(own, -jnp.inf, scores)
+    top = jax.lax.stop_gradient(rivals.max(axis=0))
+    odds = jnp.exp(rivals - top)
+    margin = (score - top - jnp.log(total := odds.sum(axis=0)))[None]
     if targets is None:
         return margin
-    # All but the leading class have a probability of at most 1/2, so no digits cancel in 1 − p.
-    logs = jnp.where(own, -1, -leads - special.softplus(-margin))
-    return jnp.where(own, margin, logs - jnp.log1p(-jnp.exp(logs)))
+    # Measured against the leading class, which is every other's rival, nothing can overflow.
+    return jnp.where(own, margin, scores - score - jnp.log1p((total - odds) * jnp.exp(top - score)))
 
 
-def _cross_entropy(scores: Array, targets: Array) -> Array:
-    """The mean log-loss of the classes' margins. It needs only one logarithm for each row."""
-    if scores.ndim == 1:
-        side = jnp.where(scores >= 0, 1, -1).astype(scores.dtype)
-        size, wrong = side * scores, jnp.where(side > 0, *targets)
-        return targets.sum(axis=0) * special.softplus(-size) + wrong * size
-    return -jnp.sum(targets * jax.nn.log_softmax(scores, axis=0), axis=0)
+def _surprises(scores: Array) -> Array:
+    """−log softmax, for each class."""
+    if scores.ndim > 1:
+        return -jax.nn.log_softmax(scores, axis=0)
+    size = jnp.where(positive := scores >= 0, scores, -scores)
+    return special.softplus(-size) + jnp.where(jnp.stack([positive, ~positive]), size, 0)
 
 
 @dataclass(frozen=True)

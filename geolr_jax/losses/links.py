@@ -1,6 +1,8 @@
 """The two likelihoods, and the probabilities that they give to a score."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 import jax
@@ -12,6 +14,22 @@ from geolr_jax import special
 
 def logit_loss(m: Array) -> Array:
     return special.softplus(-m)
+
+
+# By the id of a margin loss, its formula in the surprise, if it has one. With soft targets, that
+# spares a logarithm and an exponential for each class.
+OF_SURPRISE: dict[int, Callable[..., Array]] = {id(logit_loss): lambda surprise: surprise}
+
+
+def of_surprise(formula: Callable[..., Array]) -> Callable[..., Array]:
+    """A margin loss from a formula in −log p, where p is the class's softmax probability."""
+
+    @wraps(formula)
+    def of_margin(m: Array, *params: Any, **row: Any) -> Array:
+        return formula(logit_loss(m), *params, **row)
+
+    OF_SURPRISE[id(of_margin)] = formula
+    return of_margin
 
 
 def probit_loss(m: Array) -> Array:

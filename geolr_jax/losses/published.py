@@ -1,6 +1,7 @@
 """Losses from the literature on noisy labels and hard examples.
 
-In the formulas, p is the softmax probability of the row's class, which is σ(margin).
+In the formulas, p is the softmax probability of the row's class, which is σ(margin). The
+surprise is −log p.
 """
 
 from typing import Any
@@ -12,34 +13,38 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from geolr_jax.losses.definition import Loss, MarginLoss
-from geolr_jax.losses.links import SOFTMAX, Link, logit_loss
-from geolr_jax.special import sigmoid, softplus
+from geolr_jax.losses.links import SOFTMAX, Link, of_surprise
 
 OF_MARGIN: dict[str, Any] = {"softmax": True, **Link("logit").traits}
 OF_SCORES: dict[str, Any] = {"shift_invariant": True, **SOFTMAX}
 
 
-def _focal(m: Array, gamma: ArrayLike = 2.0) -> Array:
-    return jnp.exp(-gamma * softplus(m)) * logit_loss(m)
+@of_surprise
+def _focal(surprise: Array, gamma: ArrayLike = 2.0) -> Array:
+    least = jnp.finfo(surprise.dtype).tiny ** 0.4  # A power below 2 has no curvature at 0.
+    return jnp.exp(gamma * jnp.log(least - jnp.expm1(-surprise))) * surprise
 
 
-def _gce(m: Array, q: ArrayLike = 0.7) -> Array:
-    surprise, nonzero = logit_loss(m), jnp.where(q == 0, 1, q)
-    # The series at 0 has the right derivative in q too.
-    series = surprise - q * surprise * surprise / 2
+@of_surprise
+def _gce(surprise: Array, q: ArrayLike = 0.7) -> Array:
+    # The series at q = 0 has the right derivative in q too.
+    series, nonzero = surprise - q * surprise * surprise / 2, jnp.where(q == 0, 1, q)
     return jnp.where(q == 0, series, -jnp.expm1(-nonzero * surprise) / nonzero)
 
 
-def _mae(m: Array) -> Array:
-    return sigmoid(-m)
+@of_surprise
+def _mae(surprise: Array) -> Array:
+    return -jnp.expm1(-surprise)
 
 
-def _sce(m: Array, alpha: ArrayLike = 0.1, beta: ArrayLike = 1.0) -> Array:
-    return alpha * logit_loss(m) + 4 * beta * _mae(m)
+@of_surprise
+def _sce(surprise: Array, alpha: ArrayLike = 0.1, beta: ArrayLike = 1.0) -> Array:
+    return alpha * surprise - 4 * beta * jnp.expm1(-surprise)
 
 
-def _poly(m: Array, epsilon: ArrayLike = 1.0) -> Array:
-    return logit_loss(m) + epsilon * _mae(m)
+@of_surprise
+def _poly(surprise: Array, epsilon: ArrayLike = 1.0) -> Array:
+    return surprise - epsilon * jnp.expm1(-surprise)
 
 
 def _smoothed(scores: Array, target: Array, epsilon: ArrayLike = 0.1) -> Array:

@@ -153,7 +153,7 @@ class Matrix(ABC):
         return lax.fori_loop(blocks * i // k, blocks * (i + 1) // k, step, carry)
 
     def block_rows(self, n: int, fused: int = 0) -> int:
-        """So many fit the cache. `fused` counts the members of a pass that has a core to itself."""
+        """So many fit the cache. `fused` counts the planes of a pass that has a core to itself."""
         most = min(BLOCK_ROWS, BLOCK_CELLS / self.origin.size)
         if fused:
             most = min(FUSED_ROWS * (4 if fused == 1 else 1), FUSED_CELLS / self.origin.size)

@@ -163,7 +163,7 @@ class DeviceOperator(Operator):
             wanted = WIDTHS[: 1 + (count > 4 * WIDTHS[0])]
             fitting = [w for w in wanted if not per_row or 32 * w * n <= budget]
             width = 1 if self.alone else max([1, *fitting])
-            return width, self.rows.X.block_rows(n, fused=width)
+            return width, self.rows.X.block_rows(n, fused=width * self.planes)
         widths = [w for w in DEVICE_WIDTHS if 32 * w * (self.planes * p) ** (1 + hessian) <= budget]
         width = 1 if self.alone else next((w for w in widths if 2 * w >= count), max([1, *widths]))
         lines = width * self.planes ** (1 + hessian)

@@ -58,7 +58,9 @@ def rowwise(
     (members, n), count = like.shape, like.size
     if not isinstance(like, np.ndarray):
         arrays = [jnp.broadcast_to(array, (members, *array.shape[1:])) for array in arrays]
-        return jax.vmap(function)(each, *(array.astype(like.dtype) for array in arrays))
+        # Otherwise XLA fuses the slicing of a block into the loss, which then runs at half speed.
+        arrays = jax.lax.optimization_barrier([array.astype(like.dtype) for array in arrays])
+        return jax.vmap(function)(each, *arrays)
 
     leaves = jax.tree.leaves(each)
     varies = members > 1 and any(np.any(leaf != leaf[0]) for leaf in leaves)
