@@ -8,17 +8,26 @@ import geolr_jax as geo
 from geolr_jax.inputs.options import Options
 
 SECTIONS = {
-    "Fitting": "fit fit_many train Fit Fits NamedFits Run Status Separation FitWarning",
+    "Fitting": "fit fit_many train Soft Fit Fits NamedFits Run Status Separation FitWarning",
     "Studies": "path held_out_loss cross_validate leave_one_out bootstrap permutation_test sweep "
     "ablate Path CrossValidation LeaveOneOut Bootstrap PermutationTest Sweep Ablation",
     "Inference and decisions": "infer influence evaluate choose_threshold calibrate "
     "Inference Influence Evaluation Calibrated",
     "Files and processes": "read predict_file save load Table cache_programs connect",
     "scikit-learn": "GeoClassifier GeoClassifierCV",
-    "The pure layer": "MarginLoss Plane Penalty objective solve Solution geometry penalties losses",
+    "The pure layer": "Loss MarginLoss Plane Penalty objective solve Solution geometry penalties "
+    "losses",
     "Plots": "plots",
 }
-BUILT_BY_USERS = (geo.MarginLoss, geo.Plane, geo.Penalty, geo.GeoClassifier, geo.GeoClassifierCV)
+BUILT_BY_USERS = (
+    geo.Loss,
+    geo.Soft,
+    geo.MarginLoss,
+    geo.Plane,
+    geo.Penalty,
+    geo.GeoClassifier,
+    geo.GeoClassifierCV,
+)
 
 
 class Shown(str):

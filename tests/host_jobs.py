@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from many_hosts import on_loopback
 from sklearn.model_selection import KFold
-from support import simulate, three_classes
+from support import everything, simulate, three_classes
 
 import geolr_jax as geo
 from geolr_jax.hosts import Hosts
@@ -52,6 +52,8 @@ def fits(own, mesh, files):
     def fit(*rows, **options):
         return geo.fit(*(part[own] for part in rows), mesh=mesh, **options)
 
+    shares, loss, options = everything(N)
+    own_options = options | {"row_data": {name: x[own] for name, x in options["row_data"].items()}}
     single, rows = fit(X, y, dtype="float32"), (X[own], y[own])
     ranked = Coded(np.array(["c", "b", "a"]), ord("c") - KIND.view(np.int32), ordered=True)
     return {
@@ -63,6 +65,7 @@ def fits(own, mesh, files):
         "float32 calibrated": geo.calibrate(single, *rows, folds=5, mesh=mesh),
         "float32 bootstrap": geo.bootstrap(*rows, resamples=5, dtype="float32", mesh=mesh).fits,
         "plain": fit(X, y),
+        "any loss": fit(X, geo.Soft(shares), loss=geo.Loss(loss), **own_options),
         "weights": fit(X, y, l1=0.02, standardize=True, sample_weight=weight, offset=shift),
         "threshold": geo.choose_threshold(fit(X, y), X[own], y[own], cost_fn=3, mesh=mesh),
         "hinge": fit(X, y, loss="hinge", l2=0.1),

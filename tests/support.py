@@ -26,6 +26,18 @@ def three_classes(n):
     return (X[:, :3] + np.random.default_rng(1).gumbel(size=(n, 3))).argmax(axis=1)
 
 
+def everything(rows):
+    """Soft labels of three classes, and a loss of all scores with row data and a penalty."""
+    rng = np.random.default_rng(2)
+    shares = 0.5 * np.eye(3)[three_classes(rows)] + 0.5 * rng.dirichlet(np.ones(3), rows)
+    row_data = {"heat": rng.uniform(0.5, 2, rows), "prior": rng.normal(size=(rows, 3))}
+
+    def loss(scores, target, heat, prior):
+        return -target @ jax.nn.log_softmax(scores / heat + prior)
+
+    return shares, loss, {"row_data": row_data, "penalty": lambda w: 0.01 * (w**2).sum()}
+
+
 def assert_alike(found, expected):
     """Fits of one problem, made in different places."""
     assert np.array_equal(found.status, expected.status)

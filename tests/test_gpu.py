@@ -12,7 +12,15 @@ import numpy as np
 import optax
 import pytest
 from scipy import sparse
-from support import assert_alike, log_objective, lowered, simulate, three_classes, violation
+from support import (
+    assert_alike,
+    everything,
+    log_objective,
+    lowered,
+    simulate,
+    three_classes,
+    violation,
+)
 
 import geolr_jax as geo
 from geolr_jax.operators import out_of_core, placements
@@ -67,6 +75,12 @@ def test_rows_on_the_device_stay_there(device, put, labels, options):
     assert fit.device.startswith(device.platform)
     assert_alike(fit, expected)
     assert np.array_equal(fit.predict(put(X)), expected.predict(X))
+
+
+def test_any_loss_with_soft_labels_row_data_and_a_penalty(put):
+    shares, loss, options = everything(300)
+    fit = geo.fit(put(X), geo.Soft(put(shares)), geo.Loss(loss), **options)
+    assert_alike(fit, on_cpu(geo.fit, X, geo.Soft(shares), geo.Loss(loss), **options))
 
 
 def test_rows_from_the_host_go_to_the_device(device):

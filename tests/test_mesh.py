@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 from scipy import sparse
-from support import assert_alike, lowered, simulate, three_classes, violation
+from support import assert_alike, everything, lowered, simulate, three_classes, violation
 
 import geolr_jax as geo
 from geolr_jax.problems import passes
@@ -36,6 +36,12 @@ def test_one_fit_shares_its_rows(labels, options):
     fit = geo.fit(X, labels, mesh=MESH, **options)
     assert fit.device == "4 × cpu, by rows"
     assert_alike(fit, geo.fit(X, labels, **options))
+
+
+def test_soft_labels_and_row_data_follow_the_shards():
+    shares, loss, options = everything(203)
+    problem = X, geo.Soft(shares), geo.Loss(loss)
+    assert_alike(geo.fit(*problem, mesh=MESH, **options), geo.fit(*problem, **options))
 
 
 @pytest.mark.quick

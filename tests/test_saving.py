@@ -24,6 +24,15 @@ X, Y = simulate(200, 4)
 TABLE = pd.DataFrame({"dose": X[:, 0], "time": 2e9 + X[:, 1], "site": np.tile(list("abcé"), 50)})
 TABLE["ward"] = np.arange(200) % 3
 WORDS = np.array(["ill", "well"])[Y]
+FORWARD = geo.losses.forward.with_params(0.7 * np.eye(3) + 0.1)
+HEATED = geo.Loss(lambda z, t, heat: -t @ jax.nn.log_softmax(z / heat), probability=jax.nn.softmax)
+HEAT, SHARES = {"heat": 1 + np.arange(200) % 2}, geo.Soft(0.7 * np.eye(3)[three_classes(200)] + 0.1)
+
+
+def ridge(w):
+    return 0.01 * jnp.sum(w**2)
+
+
 FITS = {
     "array": lambda: (geo.fit(X, Y == 1, "probit"), X),
     "table": lambda: (
@@ -48,6 +57,9 @@ FITS = {
     "classes": lambda: (geo.fit(TABLE, three_classes(200), l2=0.1, fit_intercept=False), TABLE),
     "separated": lambda: (geo.fit(wide := np.c_[X, X[:, 0], X[:, 1] * 0], X[:, 0] > 1), wide),
     "calibrated": lambda: (geo.calibrate(geo.fit(X, Y, "squared"), X[:99], Y[:99]), X),
+    "forward": lambda: (geo.fit(X, three_classes(200), FORWARD, penalty=ridge), X),
+    "collapsed": lambda: (geo.fit(X, np.where(np.arange(200) % 50, Y, 2), "brier", l2=1), X),
+    "all scores": lambda: (geo.fit(X, SHARES, HEATED, row_data=HEAT), X),
     "firth": lambda: (geo.fit(X, WORDS.astype(object), firth=True), X),
 }
 
@@ -74,6 +86,7 @@ def test_predictions_are_exactly_the_same(name, again):
         fit.constant,
         str(fit.separation),
     )
+    assert loaded.collapsed == fit.collapsed == (2,) * (name == "collapsed")
     assert_array_equal(loaded.recipe.restrictions, fit.recipe.restrictions)
     assert loaded.recipe.class_weight == fit.recipe.class_weight
 
@@ -93,6 +106,25 @@ def test_a_loss_of_ones_own_predicts_and_is_asked_for_when_needed(again):
     with pytest.raises(ValueError, match="is needed again"):
         geo.infer(loaded, X, Y)
     assert_array_equal(geo.infer(again(fit, loss=mine), X, Y).se, geo.infer(fit, X, Y).se)
+
+
+def test_a_loss_of_all_scores_and_a_penalty_are_asked_for_when_needed(again):
+    fit, _ = FITS["all scores"]()
+    with pytest.raises(ValueError, match="the loss 'lambda' is needed again"):
+        geo.infer(again(fit), X, SHARES, row_data=HEAT)
+    errors = (
+        geo.infer(each, X, SHARES, row_data=HEAT).se for each in (again(fit, loss=HEATED), fit)
+    )
+    assert_array_equal(*errors)
+    with pytest.raises(ValueError, match="was a Loss of all scores"):
+        again(fit, loss=jnp.exp)
+
+    (fit, _), y = FITS["forward"](), three_classes(200)
+    with pytest.raises(ValueError, match="the penalty is needed again"):
+        geo.influence(again(fit), X, y)
+    assert_array_equal(
+        *(geo.influence(each, X, y).turn for each in (again(fit, penalty=ridge), fit))
+    )
 
 
 def test_format_1_keeps_opening():
@@ -285,6 +317,12 @@ EDITS = {
         "separation.columns": [[6], ["dose"]],
         "separation.direction": [[1.0], [1.0] * 6],
     },
+    "forward": {
+        "loss.params": [[], [[[1, 0], [0, 1]]], [np.full((3, 3), 0.5).tolist()]],
+        "loss.unit_normal": [True],
+        "collapsed": [[0]],
+    },
+    "collapsed": {"collapsed": [[3]]},
     "calibrated": {"original.objective": [7.0], "original.recipe.firth": [True], "original": [{}]},
 }
 

@@ -12,7 +12,7 @@ import optax
 import pandas as pd
 import pytest
 from sklearn.model_selection import KFold
-from support import assert_alike, simulate, three_classes, violation
+from support import assert_alike, everything, simulate, three_classes, violation
 
 import geolr_jax as geo
 from geolr_jax.operators import out_of_core, stored
@@ -135,6 +135,17 @@ def test_imputed_values_and_several_classes():
     streamed, loaded = (geo.fit(table.X, table.y, impute=True) for table in tables)
     assert streamed.encoding == loaded.encoding
     assert_alike(streamed, loaded)
+
+
+def test_soft_labels_and_row_data_follow_the_chunks():
+    tables = both(drop=["kind", "dose", "site"])
+    shares, loss, options = everything(len(tables[0].y))
+    loss = geo.Loss(loss, probability=jax.nn.softmax)
+    found, expected = (
+        geo.cross_validate(table.X, geo.Soft(shares), loss, folds=2, **options) for table in tables
+    )
+    assert_alike(found.fits, expected.fits)
+    np.testing.assert_allclose(found.losses, expected.losses, rtol=1e-8)
 
 
 def test_few_passes_reach_the_optimum(monkeypatch):

@@ -20,15 +20,19 @@ X, Y = simulate(200, 4)
 X[:, 3] = np.arange(200) % 3
 GAPS = np.where(np.arange(X.size).reshape(X.shape) % 23 == 0, np.nan, X)
 SGD = optax.sgd(0.5)
+FORWARD = geo.losses.forward.with_params(((0.9, 0.1), (0.2, 0.8)))
+SMOOTHING = geo.Loss(lambda z, t: optax.losses.softmax_cross_entropy(z, 0.1 + 0.8 * t))
 CHANGES = {
     "l1": 0.03,
     "l2": 0.03,
+    "penalty": lambda w: 0.03 * (w**2).sum(),
     "firth": True,
     "fit_intercept": False,
     "sample_weight": 1 + np.arange(200) % 4,
     "class_weight": {1: 3},
     "positive": 0,
     "offset": np.sin(np.arange(200)),
+    "row_data": {"heat": 1 + np.arange(200) % 4},
     "penalty_factor": [9, 0.1, 1, 1],
     "bounds": {0: (None, 0)},
     "categorical": [3],
@@ -75,6 +79,10 @@ CALLS = {  # Each with what keeps it small, and the fits in its result.
 }
 
 
+def heated(m, heat=1.0):
+    return jax.nn.softplus(-m / heat)
+
+
 def refusals():
     """For each option, the calls and losses that the table names."""
     page = (Path(__file__).resolve().parents[1] / "docs/fitting.md").read_text("utf-8")
@@ -86,15 +94,17 @@ def refusals():
 REFUSED = refusals()
 
 
-def outcome(call, X=X, **options):
+def outcome(call, X=X, y=Y, **options):
     small, fits_in = CALLS[call]
     options = small | options
+    if call == "ablate" and "loss" in options:
+        options["losses"] = [options.pop("loss")]
     with warnings.catch_warnings(action="ignore", category=geo.FitWarning):
         if call.startswith("Geo"):
-            weight = options.pop("sample_weight", None)
-            found = fits_in(getattr(geo, call)(**options).fit(X, Y, sample_weight=weight))
+            by_row = {name: options.pop(name, None) for name in ("sample_weight", "row_data")}
+            found = fits_in(getattr(geo, call)(**options).fit(X, y, **by_row))
         else:
-            found = fits_in(getattr(geo, call)(X, Y, **options))
+            found = fits_in(getattr(geo, call)(X, y, **options))
     if call == "ablate":
         return [outcome_of(fits) for fits in found.fits.values()]
     return outcome_of(found)
@@ -117,6 +127,8 @@ def usual(call, **options):
 def check(call, option, refused, **base):
     if option in NEED_A_PENALTY and call != "ablate":
         base |= {"l1": 0.01}
+    if option == "row_data":
+        base = {"loss": heated} | base
     value = 0.5 if option == "tol" and "optimizer" in CALLS[call][0] else CHANGES[option]
     if refused:
         with pytest.raises((TypeError, ValueError), match=option):
@@ -150,7 +162,23 @@ def test_a_call_heeds_an_option_or_refuses_it(call, option):
     check(call, option, bool({call, call.removesuffix("CV")} & REFUSED[option]))
 
 
-@pytest.mark.parametrize("option", ["l1", "l2", "firth", "offset", "bounds", "class_weight"])
+@pytest.mark.parametrize(
+    "option", ["l1", "l2", "penalty", "firth", "offset", "bounds", "class_weight"]
+)
 @pytest.mark.parametrize("loss", geo.losses.BUILT_IN)
 def test_a_loss_heeds_an_option_or_refuses_it(loss, option):
-    check("fit", option, loss in REFUSED[option], loss=loss)
+    check("fit", option, loss in REFUSED[option], loss=FORWARD if loss == "forward" else loss)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_call_takes_a_loss_of_all_scores_and_soft_labels(call):
+    """Smoothing the labels in the loss, or beforehand, is the same problem."""
+    weak = (
+        {"penalties": ["none"]} if call == "ablate" else {"l2": [0.01] if call == "path" else 0.01}
+    )
+    plain, by_loss, by_labels = (
+        jax.tree.leaves(numbers_in(outcome(call, **weak, **given)))[:4]  # The first weights.
+        for given in ({}, {"loss": SMOOTHING}, {"y": geo.Soft(0.1 + 0.8 * Y)})
+    )
+    np.testing.assert_allclose(by_loss, by_labels, rtol=1e-6)
+    assert not np.allclose(by_loss, plain, rtol=0.01)

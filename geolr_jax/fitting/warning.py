@@ -22,7 +22,8 @@ ADVICE = {
     Status.SEPARATED: "no finite plane is optimal. See a member's .separation, or set "
     "firth=True or l2 > 0",
     Status.UNBOUNDED: "the objective is lowest at infinity. Try a penalty, or a narrower loss",
-    Status.MAX_STEPS: "the steps ran out before the optimum. Raise max_steps",
+    Status.MAX_STEPS: "the steps ran out before the optimum. Raise max_steps, or round off any "
+    "kink in your own loss or penalty",
     Status.STALLED: "no step lowers the objective. Check that the loss is smooth and finite, "
     "or lower the learning rate",
     Status.ONE_CLASS: "only one class has positive weight",
