@@ -9,7 +9,9 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, xlogy
 from support import simulate, three_classes
 
 import geolr_jax as geo
@@ -179,6 +181,16 @@ def test_a_single_column_keeps_its_empty_rows_and_libsvm_streams(geolr, tmp_path
         ("fit rows.csv --target ill --positive maybe --out m.json", "not a label", 1),
         ("fit rows.csv --target ill --bounds dose=1", "low:high", 1),
         ("cv rows.csv --target ill --l1 some", "needs a number", 1),
+        ("fit rows.csv --target ill --param 1", "no parameter", 1),
+        ("fit rows.csv --target ill --loss gce --param 0.3,0.7", "use geolr cv", 1),
+        ("fit rows.csv --target ill --loss gce --param 2", "between 0 and 1", 1),
+        ("fit rows.csv --target ill --loss forward", "--param", 1),
+        ("fit rows.csv --target ill --loss forward --param 0.9,0.1", "square matrix", 1),
+        ("ablate rows.csv --target ill --losses log,gce --param 0.5", "gce=0.5", 1),
+        ("ablate rows.csv --target ill --param squashed=2", "chooses the width", 1),
+        ("fit rows.csv --target dose", "--soft", 1),
+        ("fit rows.csv --target ill --soft", "must hold shares", 1),
+        ("fit rows.csv --target ill --soft --positive no", "Drop --positive", 1),
         ("predict m.json rows.csv", "not a saved model", 1),
         ("predict absent.json rows.csv", "No such file", 1),
         ("fit rows.csv --tagret ill", "--target", 2),
@@ -287,3 +299,63 @@ def test_a_folder_with_an_ordered_target_and_a_libsvm_base(geolr, tmp_path):
     assert "--zero-based" in geolr("predict m.json a.svm", status=1)[1]
     found = rows_of(geolr("predict m.json a.svm --one-based")[0])[0]["probability"]
     assert float(found) == pytest.approx(fit.predict_proba([[0.5, 0]])[0, 1])
+
+
+def test_a_published_loss_with_its_parameters(geolr):
+    def chance_of_yes():
+        return geo.load("m.json").predict_proba(FRAME)[:, 1]
+
+    command = "fit rows.csv --target ill --out m.json"
+    found, _ = geolr(f"{command} --loss SCE --param 0.5 --json")
+    p = np.where(Y, chance_of_yes(), 1 - chance_of_yes())
+    assert found["params"] == [0.5, 1]
+    assert found["objective"] == pytest.approx(np.mean(4 * (1 - p) - 0.5 * np.log(p)))
+
+    out, _ = geolr(f"{command} --loss forward --param 0.99,0.01;0.03,0.97")
+    labelled = 0.01 * (1 - chance_of_yes()) + 0.97 * chance_of_yes()
+    expected = -np.log(np.where(Y, labelled, 1 - labelled)).mean()
+    assert geo.load("m.json").objective == pytest.approx(expected)
+    assert "in the order 'no', 'yes'" in out
+
+
+def test_cv_tries_every_strength_with_every_parameter(geolr):
+    command = "cv rows.csv --target ill --l2 1,0.1,0.01"
+    found, _ = geolr(f"{command} --loss poly --param 5,0 --json")
+    rows, plain = found["rows"], geolr(f"{command} --json")[0]["rows"]
+    assert [(row["params[0]"], row["l2"]) for row in rows] == [
+        (epsilon, l2) for epsilon in (5, 0) for l2 in (1, 0.1, 0.01)
+    ]
+    assert_allclose([row["mean"] for row in rows[3:]], [row["mean"] for row in plain], 1e-5)
+    best = min(rows, key=lambda row: row["mean"])
+    assert [row for row in rows if "best" in row["choice"]] == [best]
+    assert (found["params"], found["l2"]) == ([best["params[0]"]], best["l2"])
+
+
+def test_a_collapse_is_in_the_output(geolr):
+    FRAME.assign(kind=np.arange(200) % 5).to_csv("noise.csv", index=False)
+    command = "fit noise.csv --target kind --features dose,age --loss sigmoid --l2 0.1"
+    assert geolr(f"{command} --json")[0]["collapsed"] == [0, 1, 2, 3, 4]
+    assert "--loss mae or --loss gce" in geolr(command)[0]
+
+
+def test_shares_with_their_trials_are_a_binomial_glm(geolr):
+    trials = 1 + np.arange(200) % 7
+    wins = np.random.default_rng(0).binomial(trials, expit(X[:, 0] / X[:, 0].std() / 2))
+    frame = FRAME[["dose", "age"]].assign(share=wins / trials, trials=trials)
+    frame.to_csv("a.csv", sep=";", decimal=",", index=False)
+    glm = sm.GLM(np.c_[wins, trials - wins], sm.add_constant(X), sm.families.Binomial()).fit()
+    shares = "a.csv --target share --soft --weights trials --json"
+
+    found, _ = geolr(f"fit {shares} --weights-are repeats --out m.json")
+    errors = {row["term"]: row["se"] for row in found["inference"]}
+    assert_allclose([errors[term] for term in ("intercept", "dose", "age")], glm.bse, 1e-5)
+    streamed, _ = geolr(f"fit {shares} --stream")
+    assert_allclose([streamed["intercept"], *streamed["coef"].values()], glm.params, 1e-5)
+
+    rows = rows_of(geolr("predict m.json a.csv")[0])
+    assert_allclose([float(row["probability"]) for row in rows], p := glm.fittedvalues, 1e-5)
+    expected = -np.sum(xlogy(wins, p) + xlogy(trials - wins, 1 - p)) / trials.sum()
+    assert geolr(f"evaluate m.json {shares}")[0]["log_loss"] == pytest.approx(expected)
+    assert "--soft" in geolr("evaluate m.json a.csv", status=1)[1]
+    frame.assign(share=[0.5] * 199 + ["35%"]).to_csv("a.csv", index=False)
+    assert "'35%' in data row 200" in geolr(f"evaluate m.json {shares}", status=1)[1]

@@ -287,3 +287,15 @@ def test_a_replaced_file_keeps_its_link_and_its_privacy(tmp_path):
         "new",
         0o600,
     )
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_column_of_shares(tmp_path, stream):
+    (path := tmp_path / "a.csv").write_text("dose;share\n1;0,35\n2;\n3;1\n")
+    table = geo.read(path, "share", soft=True, stream=stream)
+    assert_allclose(table.y.shares, [[0.65, 0.35], [0, 1]])
+    assert (table.rows_used, table.missing) == (2, {"share": 1})
+    for cell in ("35%", "35", "-0,1"):
+        path.write_text(f"dose;share\n1;0\n2;{cell}\n")
+        with pytest.raises(ValueError, match=f"from 0 to 1, but holds '{cell}' in data row 2"):
+            geo.read(path, "share", soft=True, stream=stream)

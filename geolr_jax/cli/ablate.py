@@ -11,6 +11,7 @@ from typer import Argument, Context, Exit, Option
 
 from geolr_jax.cli import options as o
 from geolr_jax.cli.jobs import Job
+from geolr_jax.cli.losses import described, several
 from geolr_jax.cli.output import note, require_apart
 from geolr_jax.files import write_atomically
 from geolr_jax.inputs.limits import MOST
@@ -27,7 +28,12 @@ def ablate(
     columns: o.Selection,
     fitting: o.Fitting,
     file: Annotated[Path | None, Argument(help=f"{o.FILE} Default: breast-cancer data.")] = None,
-    losses: Annotated[str, Option(help="The losses to compare.")] = "distance,squashed,log",
+    losses: Annotated[
+        str, Option(help=f"Those to compare, of {o.LOSSES}")
+    ] = "distance,squashed,log",
+    param: Annotated[
+        list[str] | None, Option(help=f"A parameter of one of them, as gce=0.5. {o.PARAMS}")
+    ] = None,
     penalties: Annotated[str, Option(help="The penalties to try with each.")] = "none,l1,l2",
     folds: Annotated[int, Option(help="Stratified folds.")] = 5,
     groups: o.Groups = None,
@@ -63,10 +69,11 @@ def ablate(
     job = Job.of(file, layout, columns, fitting, groups)
     job.say_units(True)
     geo, table = job.geo, job.table
+    compared = several(losses, param)
     warnings.filterwarnings("ignore", "Interrupted", geo.FitWarning)  # The table says so.
     result = geo.ablate(
         *job.rows,
-        o.names(losses.lower()),
+        compared,
         penalties=o.names(penalties.lower()),
         folds=folds,
         seeds=seeds,
@@ -81,7 +88,9 @@ def ablate(
         result, settings=result.settings | {"target": table.target, "command": _command(context)}
     )
     report = result.to_json()
-    print(report if as_json else result)
+    fixed = [loss for loss in compared if not loss.unit_normal]  # The others' widths are tuned.
+    lines = [line for loss in fixed for line in described(loss, result.settings["classes"])]
+    print(report if as_json else "\n".join([str(result), *lines]))
 
     makers = (  # The numbers are on disk before anything is drawn.
         lambda: writing.as_csv(result.to_dict()).encode(),

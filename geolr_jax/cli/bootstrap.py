@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
+from geolr_jax.cli import losses
 from geolr_jax.cli import options as o
-from geolr_jax.cli.jobs import Job
+from geolr_jax.cli.jobs import Job, remarks
 from geolr_jax.cli.output import require_apart
 from geolr_jax.files import write_atomically
 from geolr_jax.inputs.limits import MOST
@@ -19,6 +20,7 @@ def bootstrap(
     columns: o.Selection,
     fitting: o.Fitting,
     loss: o.Loss = "log",
+    param: o.Param = None,
     l1: o.L1 = 0.0,
     l2: o.L2 = 0.0,
     firth: o.Firth = False,
@@ -39,11 +41,12 @@ def bootstrap(
         "groups": job.groups,
     }
     found = job.geo.bootstrap(
-        *job.rows, loss.lower(), l1=l1, l2=l2, firth=firth, **design, **job.options
+        *job.rows, losses.single(loss, param), l1=l1, l2=l2, firth=firth, **design, **job.options
     )
     job.say_units(bool(l1 or l2 or found.fit.loss.unit_normal))
     table = found.to_dict()
     if out is not None:
         write_atomically(out, writing.as_csv(table).encode())
     report = {"level": level, "statuses": found.statuses, "rows": writing.records(table)}
-    print(writing.as_json(job.described(found.fit) | report) if as_json else found)
+    text = "\n".join([str(found), *remarks(found.fit)])
+    print(writing.as_json(job.described(found.fit) | report) if as_json else text)

@@ -17,6 +17,7 @@ def evaluate(
     target: Annotated[
         str | None, Option(help="The column of true labels. Default: the model's.")
     ] = None,
+    soft: Annotated[bool, Option("--soft", help=o.SOFT)] = False,
     weights: o.Weights = None,
     offset: o.Offset = None,
     as_json: o.Json = False,
@@ -25,8 +26,9 @@ def evaluate(
     fit, problems = loaded(model, offset), Counter[str]()
     if not (target := target or fit.target):
         raise ValueError("Name the column that holds the true labels with --target.")
-    rows = scored(fit, file, layout, problems, [weights, offset], [target])
-    found = predictions.evaluation(fit, rows, target, weights, offset)
+    labels, shares = ([], [target]) if soft else ([target], [])
+    rows = scored(fit, file, layout, problems, [weights, offset], labels, shares)
+    found = predictions.evaluation(fit, rows, target, soft, weights, offset)
     report = tally(problems) | writing.records(found.to_dict())[0]
     report |= {"classes": found.classes, "confusion": found.confusion}
     print(writing.as_json(report) if as_json else found)

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
+from geolr_jax.cli import losses
 from geolr_jax.cli import options as o
-from geolr_jax.cli.jobs import Job, weights_table
+from geolr_jax.cli.jobs import Job, remarks, weights_table
 from geolr_jax.cli.output import require_apart
 lazy from geolr_jax.tables import writing
 
@@ -18,6 +19,7 @@ def fit(
     fitting: o.Fitting,
     deciding: o.Deciding,
     loss: o.Loss = "log",
+    param: o.Param = None,
     l1: o.L1 = 0.0,
     l2: o.L2 = 0.0,
     firth: o.Firth = False,
@@ -37,7 +39,9 @@ def fit(
     )
     if infer and getattr(job.table.X, "is_streamed", False):
         raise ValueError("Inference needs all rows in memory. Try geolr bootstrap, or --no-stream.")
-    found = job.geo.fit(*job.rows, loss.lower(), l1=l1, l2=l2, firth=firth, **job.options)
+    found = job.geo.fit(
+        *job.rows, losses.single(loss, param), l1=l1, l2=l2, firth=firth, **job.options
+    )
     job.say_units(bool(l1 or l2 or found.loss.unit_normal))
     how = {"errors": errors, "groups": job.groups, "weights_are": weights_are}
     inference = job.geo.infer(found, *job.rows, **how, **job.by_row) if infer else None
@@ -46,4 +50,4 @@ def fit(
     if inference is not None:
         report["inference"] = writing.records(inference.to_dict())
         text = f"{text}\n\n{inference}" if deciding != o.Deciding() else str(inference)
-    print(writing.as_json(report) if as_json else text)
+    print(writing.as_json(report) if as_json else "\n".join([text, *remarks(model)]))

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from geolr_jax.cli import library
+from geolr_jax.cli import library, losses
 from geolr_jax.cli.options import Deciding, Fitting, Layout, Selection, names, number
 from geolr_jax.cli.output import note
+lazy from geolr_jax.inputs.checks import listing
 lazy from geolr_jax.inputs.tabular import Page
 lazy from geolr_jax.tables import reading, table
 lazy from geolr_jax.tables.cells import key
@@ -31,6 +32,8 @@ class Job:
         fitting: Fitting,
         groups: str | None,
     ) -> Job:
+        if columns.soft and columns.positive is not None:
+            raise ValueError("With --soft the shares are the positive class's. Drop --positive.")
         extras = [name for name in (columns.weights, columns.offset, groups) if name]
         if file is None:
             geo, found = library.load(), table.breast_cancer()
@@ -44,6 +47,7 @@ class Job:
                 found = reading.read(
                     file,
                     columns.target,
+                    soft=columns.soft,
                     extras=extras,
                     missing=missing,
                     stream=columns.stream,
@@ -53,11 +57,8 @@ class Job:
             geo = loading.result()
         positive = found.positive(columns.positive)
         note(str(found))
-        note(
-            f"Target {found.target!r}"
-            + f", whose positive label is {positive!r}" * (positive is not None)
-            + "."
-        )
+        holds = "which holds shares of the label" if columns.soft else "whose positive label is"
+        note(f"Target {found.target!r}" + f", {holds} {positive!r}" * (positive is not None) + ".")
         options = _options(fitting, found) | {
             "positive": positive,
             "impute": columns.impute,
@@ -117,6 +118,9 @@ class Job:
             "positive": labels[1] if two else None,
             "device": fit.device,
             "loss": str(fit.loss),
+            "params": fit.loss.params,
+            "collapsed": fit.collapsed,
+            "remarks": remarks(fit),
             "l1": fit.l1,
             "l2": fit.l2,
             "standardize": fit.recipe.standardize,
@@ -157,6 +161,17 @@ def _options(fitting: Fitting, table: Any) -> dict[str, Any]:
         "penalty_factor": factors or None,
         "bounds": {column(name): ends(text) for name, text in pairs(fitting.bounds)} or None,
     }
+
+
+def remarks(fit: Any) -> list[str]:
+    """What a table of the weights does not show."""
+    lines = losses.described(fit.loss, fit.classes.tolist())
+    if fit.collapsed:
+        lines.append(
+            f"One-vs-rest has collapsed: the planes of {listing(fit.collapsed)} say "
+            '"never this class". Fit the classes together, with --loss mae or --loss gce.'
+        )
+    return lines
 
 
 def weights_table(fit: Any) -> str:

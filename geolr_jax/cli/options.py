@@ -16,9 +16,17 @@ FILE = "CSV or TSV, Parquet (or a folder), LIBSVM or .npz, perhaps gzipped; - is
 File = Annotated[Path, Argument(help=FILE)]
 Model = Annotated[Path, Argument(help="A model that --out has saved.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Loss = Annotated[
-    str, Option(help="log, probit, hinge, squashed, distance, or another built-in one.")
-]
+LOSSES = (
+    "log, probit, hinge, squashed, distance and other built-in ones; or the published focal, gce, "
+    "mae, sce, poly, smoothed, forward and modified_huber."
+)
+PARAMS = (
+    "Repeat it for the loss's next one. For forward, a matrix such as '0.9,0.1;0.2,0.8', with a "
+    "row for each true class."
+)
+SOFT = "The target holds each row's share of the positive class, from 0 to 1."
+Loss = Annotated[str, Option(help=f"One of {LOSSES}")]
+Param = Annotated[list[str] | None, Option(help=f"A parameter of the loss. {PARAMS}")]
 L1 = Annotated[float, Option(help="The lasso's strength.")]
 L2 = Annotated[float, Option(help="The ridge's strength.")]
 Firth = Annotated[bool, Option("--firth", help="Firth's correction, for separated classes.")]
@@ -74,6 +82,7 @@ class Selection:
     positive: Annotated[str | None, _in("Columns", "The positive label. Default: the later.")] = (
         None
     )
+    soft: Annotated[bool, _in("Columns", SOFT, "--soft")] = False
     features: Annotated[str, _in("Columns", "Those to use, as a,b. Default: all that suit.")] = ""
     drop: Annotated[str, _in("Columns", "Those to leave out, as a,b.")] = ""
     categorical: Annotated[str, _in("Columns", "Those that are categories whatever they hold.")] = (

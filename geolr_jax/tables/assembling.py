@@ -9,6 +9,7 @@ from geolr_jax.hosts import Hosts
 from geolr_jax.inputs.checks import quoted
 from geolr_jax.inputs.columns import Column, Columns
 from geolr_jax.inputs.labels import Coded
+from geolr_jax.inputs.soft import Soft
 from geolr_jax.operators.stored import Stored, pieces, rewritten
 from geolr_jax.tables import kinds
 from geolr_jax.tables.kinds import HEAD, Field, Kind
@@ -17,7 +18,7 @@ from geolr_jax.tables.table import Table
 
 
 def table_of(
-    fields: dict[str, Field], roles: Roles, asked: Roles, keeps: bool, hosts: Hosts
+    fields: dict[str, Field], roles: Roles, asked: Roles, keeps: bool, soft: bool, hosts: Hosts
 ) -> Table:
     """`roles` are as the file spells them. If it `keeps` rows, they may lack features."""
     target, rows = roles.target, fields[roles.target].column.values.size
@@ -43,7 +44,9 @@ def table_of(
     extras = (columns[name].of_rows(slice(None)).labels() for name in roles.extras)
     return Table(
         Columns({name: columns[name] for name in features}),
-        _labels(columns[target], is_ordered),
+        Soft(columns[target].of_rows(slice(None)).values)
+        if soft
+        else _labels(columns[target], is_ordered),
         target,
         {name: "category" if columns[name].is_categorical else "number" for name in features},
         rows,

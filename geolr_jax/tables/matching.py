@@ -36,22 +36,27 @@ def chunks(
     remembered: Sequence[str] = (),
     numbers: Sequence[str] = (),
     texts: Sequence[str] = (),
+    shares: Sequence[str] = (),
 ) -> Iterator[Chunk]:
-    """`remembered` are the model's own marks of a missing value."""
+    """`remembered` are the model's own marks of a missing value. `shares` join the `numbers`."""
     with opened(file, dialect.encoding) as source:
         dialect.require_suited(source.kind)
         if source.kind == "libsvm":
             if numbers or len(texts) > 1 or encoding.levels:
                 raise ValueError("A LIBSVM file has only labels and numbered features.")
-            yield from _sparse_chunks(source, encoding, dialect.zero_based, texts)
+            yield from _sparse_chunks(source, encoding, dialect.zero_based, texts, shares)
             return
         dialect = replace(dialect, na=[*dialect.marks, *remembered])
-        with sheet_of(source, [*encoding.column_names, *texts], dialect) as sheet:
-            yield from _sheet_chunks(sheet, encoding, numbers, texts)
+        with sheet_of(source, [*encoding.column_names, *texts, *shares], dialect) as sheet:
+            yield from _sheet_chunks(sheet, encoding, [*numbers, *shares], texts, shares)
 
 
 def _sparse_chunks(
-    source: File, encoding: Encoding, zero_based: bool | None, texts: Sequence[str]
+    source: File,
+    encoding: Encoding,
+    zero_based: bool | None,
+    texts: Sequence[str],
+    shares: Sequence[str],
 ) -> Iterator[Chunk]:
     for X, y in libsvm.chunks(source.path, encoding.columns, encoding.width, zero_based):
         if encoding.fills:  # Imputing needs dense rows.
@@ -60,11 +65,16 @@ def _sparse_chunks(
             usable = np.isfinite(X.sum(axis=1))
         problems = np.where(usable, "", "missing value").astype(object)
         rows = Features(X[usable], encoding.columns)
-        yield Chunk(rows, problems, {}, dict.fromkeys(texts, y), partial(_places, None))
+        numbers = dict.fromkeys(shares, y[usable])
+        yield Chunk(rows, problems, numbers, dict.fromkeys(texts, y), partial(_places, None))
 
 
 def _sheet_chunks(
-    sheet: Sheet, encoding: Encoding, numbers: Sequence[str], texts: Sequence[str]
+    sheet: Sheet,
+    encoding: Encoding,
+    numbers: Sequence[str],
+    texts: Sequence[str],
+    shares: Sequence[str],
 ) -> Iterator[Chunk]:
     further, carried = ({name: sheet.place(name) for name in each} for each in (numbers, texts))
     if encoding.columns or "x0" in sheet.names:
@@ -85,10 +95,14 @@ def _sheet_chunks(
             )
     places_of = partial(_places, None if sheet.is_typed else sheet.dialect)
     numeric = {at: column not in encoding.levels for column, at in enumerate(places)}
+    first_row = 0
     for found in sheet.chunks(
         numeric | dict.fromkeys(further.values(), True), list(carried.values())
     ):
         columns, problems = {}, np.full(len(found[places[0]]), "", object)
+        for name in shares:
+            sheet.require_shares(further[name], found[further[name]], first_row)
+        first_row += problems.size
         for index, (name, at) in reversed(
             list(enumerate(zip(encoding.column_names, places, strict=True)))
         ):

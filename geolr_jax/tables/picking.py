@@ -34,7 +34,8 @@ class Part(NamedTuple):
     title_rows: int
 
 
-def part_of(sheet: Sheet, roles: Roles, streams: bool) -> Part:
+def part_of(sheet: Sheet, roles: Roles, streams: bool, soft: bool) -> Part:
+    """If `soft`, the target holds shares."""
     label, names = sheet.place(roles.target), sheet.names
     asked, dropped, declared, apart = (list(map(sheet.place, each)) for each in roles[1:])
     if label in asked:
@@ -48,7 +49,8 @@ def part_of(sheet: Sheet, roles: Roles, streams: bool) -> Part:
     loose = {*declared, *apart, *unnamed}
     held = {at: sheet.kind_of(at, at in loose, at == label) for at in (label, *places, *apart)}
     held |= {at: Kind.SPELT for at in declared if at in held and not sheet.is_typed}
-    fields = _fields(sheet, held, loose, streams, {*places} - {*apart})
+    shares = {label: Kind.NUMBER} if soft else {}
+    fields = _fields(sheet, held | shares, loose, streams, {*places} - {*apart}, {*shares})
     for at in filter(None, unnamed):  # The first is a row index, as pandas and R write it.
         if not (missing := _present(sheet, fields[at]).missing).all():
             cell = sheet.cell(at, int(missing.argmin()))
@@ -59,11 +61,19 @@ def part_of(sheet: Sheet, roles: Roles, streams: bool) -> Part:
 
 
 def _fields(
-    sheet: Sheet, held: dict[int, Kind], loose: set[int], streams: bool, features: set[int]
+    sheet: Sheet,
+    held: dict[int, Kind],
+    loose: set[int],
+    streams: bool,
+    features: set[int],
+    shares: set[int],
 ) -> dict[int, Field]:
     """Each as numbers or as codes. Only `loose` ones may mix numbers and words, and are text."""
     numeric = {at: not kind.is_coded for at, kind in held.items()}
     found = spooling.fetched(sheet, numeric, streams, features)
+    for at in shares:
+        for rows, values in pieces(found[at]):
+            sheet.require_shares(at, values, rows.start)
     largest = {at: _largest(found[at]) for at in held if held[at] is Kind.NUMBER}
     texts = {at for at in largest if _is_text(sheet, at, largest[at], at in loose)}
     long = {

@@ -12,7 +12,9 @@ from geolr_jax.inference.evaluation import Evaluation
 from geolr_jax.inference.metrics import Predictions
 from geolr_jax.inputs.checks import as_nonnegative, listing, quoted, require_choice
 from geolr_jax.inputs.options import UNSEEN
+from geolr_jax.inputs.soft import Soft
 from geolr_jax.probabilities import log_probabilities, predicted
+from geolr_jax.tables.cells import is_number
 from geolr_jax.tables.dialects import Dialect, Names, listed
 from geolr_jax.tables.matching import Chunk, chunks
 from geolr_jax.tables.spellings import ABSENT
@@ -57,10 +59,11 @@ def chunks_for(
     dialect: dict[str, Any],
     numbers: Sequence[str | None],
     texts: Sequence[str],
+    shares: Sequence[str] = (),
 ) -> Iterator[Chunk]:
     """With those further columns, and the missing marks that the fit remembers."""
-    how, chunk = Dialect(**dialect), None
-    for chunk in chunks(file, fit.encoding, how, fit.na, list(filter(None, numbers)), texts):
+    how, named, chunk = Dialect(**dialect), list(filter(None, numbers)), None
+    for chunk in chunks(file, fit.encoding, how, fit.na, named, texts, shares):
         yield chunk
     if chunk is None:
         raise ValueError("The file has a header, but no rows.")
@@ -93,24 +96,42 @@ def _as_text(values: np.ndarray) -> np.ndarray:
 
 
 def evaluation(
-    fit: Fit, chunks: Iterable[Chunk], target: str, weights: str | None, offset: str | None
+    fit: Fit,
+    chunks: Iterable[Chunk],
+    target: str,
+    soft: bool,
+    weights: str | None,
+    offset: str | None,
 ) -> Evaluation:
-    """A row without a label joins its chunk's problems."""
-    parts, known = [], fit.classes.tolist()
+    """A row without a label joins its chunk's problems. If `soft`, the target holds shares."""
+    if soft and fit.classes.size > 2:
+        raise ValueError(f"--soft needs two classes, but the model has {fit.classes.size}.")
+    parts = []
     for chunk in chunks:
         usable = np.flatnonzero(chunk.problems == "")
-        labels = chunk.places(target, given := chunk.texts[target][usable], known)
-        for label in given[(labels < 0) & (labels != ABSENT)][:1].tolist():
-            raise ValueError(f"{quoted(label)} is not a label of the model: {listing(known)}.")
+        truth = chunk.numbers[target] if soft else _labels(fit, chunk, target)
+        lacking = np.isnan(truth) if soft else truth == ABSENT
         weight = chunk.numbers.get(weights or "", np.ones(usable.size))
-        kept = (labels >= 0) & (as_nonnegative(np.append(weight, 0), "A weight", 1)[:-1] > 0)
+        kept = ~lacking & (as_nonnegative(np.append(weight, 0), "A weight", 1)[:-1] > 0)
         scores = _scores(fit, chunk, offset)
-        chunk.problems[usable[labels < 0]] = f"missing {target}"
-        parts.append((scores[kept], labels[kept], weight[kept]))
-    scores, labels, weight = map(np.concatenate, zip(*parts, strict=True))
-    if not labels.size:
+        chunk.problems[usable[lacking]] = f"missing {target}"
+        parts.append((scores[kept], truth[kept], weight[kept]))
+    scores, truth, weight = map(np.concatenate, zip(*parts, strict=True))
+    if not truth.size:
         raise ValueError("No row has a label and all that the model needs. See geolr predict.")
-    return Evaluation(fit.classes, Predictions(fit.loss, scores[None], labels, weight), fit.cutoff)
+    labels, targets = Soft(truth).among(np.arange(2)) if soft else (truth, None)
+    rows = Predictions(fit.loss, scores[None], labels, weight, targets=targets)
+    return Evaluation(fit.classes, rows, fit.cutoff)
+
+
+def _labels(fit: Fit, chunk: Chunk, target: str) -> np.ndarray:
+    """For each row that can be scored, its label's place among the classes, or ABSENT."""
+    given, known = chunk.texts[target][chunk.problems == ""], fit.classes.tolist()
+    labels = chunk.places(target, given, known)
+    for label in given[(labels < 0) & (labels != ABSENT)][:1].tolist():
+        hint = " For shares, pass --soft." * (len(known) == 2 and is_number(str(label)))
+        raise ValueError(f"{quoted(label)} is not a label of the model: {listing(known)}.{hint}")
+    return labels
 
 
 def _scores(fit: Fit, chunk: Chunk, offset: str | None) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 from geolr_jax.hosts import Hosts
 from geolr_jax.inputs.checks import quoted, require_choice
 from geolr_jax.inputs.features import Features
+from geolr_jax.inputs.soft import Soft
 from geolr_jax.tables import libsvm, spooling
 from geolr_jax.tables.assembling import table_of
 from geolr_jax.tables.dialects import Dialect, Names, listed
@@ -24,6 +25,7 @@ def read(
     file: Path | Sequence[Path],
     target: str | None = None,
     *,
+    soft: bool = False,
     features: Names = (),
     drop: Names = (),
     categorical: Names = (),
@@ -38,6 +40,7 @@ def read(
     Args:
         file: One, or a list whose rows follow each other. A folder holds Parquet files.
         target: The column of labels. LIBSVM needs none.
+        soft: The target holds each row's share of the positive class, and `y` is a `Soft`.
         features: The columns to use. By default all but identifiers, dates, free text and `drop`.
         categorical: Columns to take as categories, whatever they hold.
         extras: Columns to return apart, such as weights or groups.
@@ -59,30 +62,33 @@ def read(
             with opened(each, how.encoding) as source:
                 how.require_suited(source.kind)
                 if source.kind == "libsvm":
-                    return _sparse(source, roles, alone=not (files[1:] or hosts.many or stream))
-                parts.append(_part(source, roles, how, stream, len(files)))
+                    return _sparse(
+                        source, roles, soft, alone=not (files[1:] or hosts.many or stream)
+                    )
+                parts.append(_part(source, roles, soft, how, stream, len(files)))
     own_roles, fields = merged(parts, how, hosts)
-    table = table_of(fields, own_roles, roles, missing == "keep", hosts)
+    table = table_of(fields, own_roles, roles, missing == "keep", soft, hosts)
     return replace(table, title_rows=sum(part.title_rows for part in parts))
 
 
-def _part(source: File, roles: Roles, how: Dialect, stream: bool | None, files: int) -> Part:
+def _part(
+    source: File, roles: Roles, soft: bool, how: Dialect, stream: bool | None, files: int
+) -> Part:
     try:
         with sheet_of(source, [roles.target, *roles.features], how) as sheet:
             if not roles.target:
                 raise ValueError(
                     "Name the column that holds the classes, with --target or target=."
                 )
-            return part_of(
-                sheet, roles, spooling.is_large(sheet, files) if stream is None else stream
-            )
+            streams = spooling.is_large(sheet, files) if stream is None else stream
+            return part_of(sheet, roles, streams, soft)
     except ValueError as error:
         if files == 1:
             raise
         raise ValueError(f"In {quoted(source.name)}: {error}") from None
 
 
-def _sparse(source: File, roles: Roles, alone: bool) -> Table:
+def _sparse(source: File, roles: Roles, soft: bool, alone: bool) -> Table:
     _, features, drop, categorical, extras = roles
     if categorical or extras:
         raise ValueError("A LIBSVM file has no categories, and no columns but features.")
@@ -93,4 +99,5 @@ def _sparse(source: File, roles: Roles, alone: bool) -> Table:
         raise ValueError(f"There is no feature {quoted(name)} to drop.")
     kept = [at for at, name in enumerate(names or ()) if name not in drop]
     names = tuple((names or ())[at] for at in kept)
-    return Table(Features(X[:, kept], names), y, "label", dict.fromkeys(names, "number"), y.size)
+    rows = Features(X[:, kept], names), Soft(y) if soft else y
+    return Table(*rows, "label", dict.fromkeys(names, "number"), y.size)

@@ -70,6 +70,15 @@ class Sheet(ABC):
         """Words for it, in a message."""
         return f"{quoted(self._cell(place, row).strip())} in data row {row + 1:,}"
 
+    def require_shares(self, place: int, numbers: np.ndarray, first_row: int) -> None:
+        """Check a run of a column's numbers. A missing one passes."""
+        if (wrong := (numbers < 0) | (numbers > 1)).any():
+            raise ValueError(
+                f"Column {quoted(self.names[place])} must hold shares, as plain numbers from 0 to "
+                f"1, but holds {self.cell(place, first_row + int(wrong.argmax()))}. Write 35% as "
+                "0.35, and divide a count by its trials. If it marks a missing value, pass --na."
+            )
+
     @property
     def title_rows(self) -> int:
         return 0

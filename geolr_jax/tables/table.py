@@ -9,6 +9,7 @@ lazy from sklearn.datasets import load_breast_cancer
 
 from geolr_jax.inputs.checks import listing, quoted
 from geolr_jax.inputs.labels import Coded, spelt_out
+from geolr_jax.inputs.soft import Soft
 from geolr_jax.inputs.tabular import printable
 from geolr_jax.tables.cells import key
 from geolr_jax.tables.spellings import loose_places
@@ -22,7 +23,7 @@ class Table:
     """`X` and `y` suit every call that fits, and `X` every prediction."""
 
     X: Any
-    y: Any  # An array. That of a streamed table, or an ordered one, only acts like one.
+    y: Any  # An array or a `Soft`. Streamed or ordered labels only act like an array.
     target: str
     kinds: dict[str, str]  # Of the features: "number" or "category".
     rows_in_file: int
@@ -33,11 +34,13 @@ class Table:
 
     @property
     def rows_used(self) -> int:
-        return self.y.size
+        return len(self.y)
 
     @property
     def labels(self) -> list[Any]:
         """The different ones, in their declared order if they have one."""
+        if isinstance(self.y, Soft):
+            return self.y.own_classes.tolist()
         y = spelt_out(self.y)[0]
         if self._is_ordered:
             return y.tolist()
