@@ -1,27 +1,37 @@
 """scikit-learn estimators: thin wrappers around `fit` and `cross_validate`."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.linear_model._base import LinearClassifierMixin, SparseCoefMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
 from geolr_jax.fitting.fits import fit
 from geolr_jax.fitting.results import Fit
+from geolr_jax.inputs.checks import quoted, require_rows
 from geolr_jax.inputs.columns import is_table
 from geolr_jax.inputs.encoding import Encoding
 from geolr_jax.inputs.indexes import index_of, require_aligned
 from geolr_jax.inputs.labels import as_labels
 from geolr_jax.inputs.levels import places_among
 from geolr_jax.inputs.options import Options
+from geolr_jax.inputs.soft import Soft
 from geolr_jax.inputs.user_losses import as_loss
 from geolr_jax.operators.containers import densely, is_sparse, on_host
 from geolr_jax.probabilities import log_probabilities, predicted
+from geolr_jax.problems.rows import is_right
 from geolr_jax.studies.cross_validation import cross_validate
 
 L2 = 1e-4
@@ -82,8 +92,18 @@ class _Classifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         return log_probabilities(loss, scores, len(self.classes_))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. Under soft labels, a row is right by the share of its predicted class."""
         require_aligned(index_of(X), y=y, sample_weight=sample_weight)
-        return super().score(X, _plain(y), _plain(sample_weight))
+        if not isinstance(y, Soft):
+            return super().score(X, _plain(y), _plain(sample_weight))
+        called = predicted(self.decision_function(X), len(self.classes_))
+        require_rows("y", y.shape, called.size)
+        weight = np.ones(called.size) if y.trials is None else y.trials
+        if sample_weight is not None:
+            weight = weight * _check_sample_weight(
+                _plain(sample_weight), called, ensure_non_negative=True
+            )
+        return float(np.average(is_right(called, *y.among(self.classes_)), weights=weight))
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -114,19 +134,32 @@ class _Classifier(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         )
         return validate_data(self, X, **arguments, **how)
 
-    def _arguments(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, dict[str, Any]]:
+    def _arguments(
+        self, X: Any, y: Any, sample_weight: Any, row_data: Any
+    ) -> tuple[Any, Any, dict[str, Any]]:
         """The rows, their labels, and the options of `geo.fit`."""
         require_aligned(index_of(X), y=y, sample_weight=sample_weight)
-        X, y = self._checked(X, y=_plain(y))
-        if (y := column_or_1d(y, warn=True)).dtype.kind in "fO":
-            as_labels(y, positive=None)  # Its messages name missing and soft labels.
-        check_classification_targets(y)
+        if isinstance(y, Soft):
+            X, y = self._checked(X), _with_sorted_classes(y)
+            labels = y.own_classes
+        else:
+            X, y = self._checked(X, y=_plain(y))
+            if (y := column_or_1d(y, warn=True)).dtype.kind in "fO":
+                as_labels(y, positive=None)  # Its messages name missing and soft labels.
+            check_classification_targets(y)
+            labels = y
         # A subclass may have fewer parameters or more, so these are the ones that both here share.
         names = set(GeoClassifier._get_param_names()) & Options.__dataclass_fields__.keys()
         options = {name: getattr(self, name) for name in names if hasattr(self, name)}
         if isinstance(self.class_weight, Mapping):
-            options["class_weight"] = _of_present_classes(self.class_weight, np.unique(y).tolist())
-        return X, y, options | {"sample_weight": sample_weight}
+            options["class_weight"] = _of_present_classes(
+                self.class_weight, np.unique(labels).tolist()
+            )
+        return (
+            X,
+            y,
+            options | {"sample_weight": sample_weight, "row_data": _by_name(row_data, len(y))},
+        )
 
     def _keep(self, found: Fit) -> Self:
         self.fit_: Fit = found if self.threshold is None else found.with_threshold(self.threshold)
@@ -151,6 +184,7 @@ class GeoClassifier(_Classifier):
         *,
         l1: float = 0.0,
         l2: float = L2,
+        penalty: Any = None,
         firth: bool = False,
         threshold: float | None = None,
         fit_intercept: bool = True,
@@ -171,18 +205,20 @@ class GeoClassifier(_Classifier):
     ) -> None:
         _store(self, locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y, options = self._arguments(X, y, sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, row_data: Any = None) -> Self:
+        """`row_data` is a dict; or a table or a structured array, which scikit-learn can split."""
+        X, y, options = self._arguments(X, y, sample_weight, row_data)
         if np.array_equal(self.l2, L2) and (self.firth or as_loss(self.loss).unit_normal):
             options["l2"] = 0.0
         return self._keep(fit(X, y, self.loss, **options))
 
 
 class GeoClassifierCV(_Classifier):
-    """`geo.cross_validate`, whose result is `cv_`, and whose choices are `l1_` and `l2_`.
+    """`geo.cross_validate`, whose result is `cv_`, and whose choices are `l1_`, `l2_` and `loss_`.
 
     `cv` is its `folds`. With `one_se`, the simplest model within a standard error is kept. The
-    default `l2=None` is "auto", unless `l1` is a grid or the loss has a unit normal.
+    default `l2=None` is "auto". It is 0 if `l1` is a grid or the loss has a unit normal, and
+    otherwise 1e-4 if a parameter of the loss is a grid.
     """
 
     def __init__(
@@ -191,6 +227,7 @@ class GeoClassifierCV(_Classifier):
         *,
         l1: Any = 0.0,
         l2: Any = None,
+        penalty: Any = None,
         cv: Any = 5,
         repeats: int = 1,
         metric: str | None = None,
@@ -216,18 +253,27 @@ class GeoClassifierCV(_Classifier):
     ) -> None:
         _store(self, locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        X, y, options = self._arguments(X, y, sample_weight)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, row_data: Any = None
+    ) -> Self:
+        X, y, options = self._arguments(X, y, sample_weight, row_data)
         if self.l2 is None:
-            has_grid = isinstance(self.l1, str) or np.ndim(self.l1)
-            options["l2"] = 0.0 if has_grid or as_loss(self.loss).unit_normal else "auto"
+            options["l2"] = self._default_l2()
         options |= {
             name: getattr(self, name) for name in ("repeats", "metric", "grid_size", "grid_depth")
         }
         self.cv_ = cross_validate(X, y, self.loss, folds=self.cv, groups=groups, **options)
         chosen = self.cv_.one_se if self.one_se else self.cv_.best
         self.l1_, self.l2_ = float(chosen.l1), float(chosen.l2)
+        self.loss_ = chosen.loss
         return self._keep(chosen)
+
+    def _default_l2(self) -> float | str:
+        """Grids are paired, so an automatic one is no use beside another."""
+        loss = as_loss(self.loss)
+        if isinstance(self.l1, str) or np.ndim(self.l1) or loss.unit_normal:
+            return 0.0
+        return L2 if any(np.ndim(param) > loss.param_ndim for param in loss.params) else "auto"
 
 
 def _store(estimator: _Classifier, arguments: dict[str, Any]) -> None:
@@ -235,6 +281,29 @@ def _store(estimator: _Classifier, arguments: dict[str, Any]) -> None:
     for name, value in arguments.items():
         if name != "self":
             setattr(estimator, name, value)
+
+
+def _with_sorted_classes(y: Soft) -> Soft:
+    """scikit-learn's metrics take the columns of `predict_proba` to be in sorted order."""
+    order, y = np.argsort(y.own_classes), copy(y)
+    y.shares, y.classes = y.shares[..., order], y.own_classes[order]
+    return y
+
+
+def _by_name(row_data: Any, rows: int) -> Any:
+    """As the dict that `geo.fit` takes. scikit-learn hands each fold a dict whole, unsplit."""
+    if is_table(row_data):
+        return {name: row_data[name] for name in nw.from_native(row_data).columns}
+    if isinstance(row_data, np.ndarray) and row_data.dtype.names:
+        return {name: row_data[name] for name in row_data.dtype.names}
+    for name, values in row_data.items() if isinstance(row_data, Mapping) else ():
+        if np.ndim(values) and len(values) != rows:
+            raise ValueError(
+                f"X has {rows} rows, but row_data[{quoted(name)}] has length {len(values)}. "
+                "scikit-learn cannot split a dict among folds. For that, pass row_data as a data "
+                "frame or a structured array."
+            )
+    return row_data
 
 
 def _of_present_classes(weights: Mapping[Any, float], labels: list[Any]) -> dict[Any, float]:

@@ -12,7 +12,7 @@ from scipy.special import expit
 from sklearn.base import clone
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -130,3 +130,46 @@ def test_recursive_elimination_beside_products(data):
     model = geo.GeoClassifier(degree=2, l1=0.01)
     chosen = RFE(model, n_features_to_select=1, importance_getter="feature_importances_")
     assert chosen.fit(StandardScaler().fit_transform(X), y).support_.tolist() == [0, 1, 0, 0]
+
+
+def test_a_penalty_function_and_a_search_over_losses(data):
+    X, y = data
+    mine = geo.Loss(lambda scores, target: -target @ jax.nn.log_softmax(scores), convex=True)
+    model = geo.GeoClassifier(l2=0, penalty=lambda coef: 0.05 * jnp.sum(coef**2))
+    grid = {"loss": [mine, geo.losses.gce.with_params(0.0)]}  # Both are log-loss.
+    search = GridSearchCV(model, grid, cv=2, error_score="raise").fit(X, y)
+    assert np.ptp(search.cv_results_["mean_test_score"]) == 0
+    theirs = LogisticRegression(alpha=0.1 * len(y), solver="newton-cholesky", tol=1e-10).fit(X, y)
+    assert_allclose(search.best_estimator_.coef_, theirs.coef_, 1e-5)
+    with pytest.raises(TypeError, match="pass l1= or l2="):
+        geo.GeoClassifier(penalty="l2").fit(X, y)
+
+
+def test_a_search_splits_a_table_of_row_data_and_refuses_a_dict(data):
+    trust = 1.0 * (np.arange(200) % 3 > 0)
+    loss = geo.MarginLoss(lambda m, trust: trust * jax.nn.softplus(-m), convex=True)
+    search = GridSearchCV(geo.GeoClassifier(loss), {"l2": [0]}, cv=KFold(2), error_score="raise")
+    search.fit(*data, row_data=pd.DataFrame({"trust": trust}))
+    theirs = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-10)
+    X, y = data
+    expected = theirs.fit(X[100:], y[100:], trust[100:]).score(X[:100], y[:100])
+    assert search.cv_results_["split0_test_score"] == pytest.approx(expected)
+    with pytest.raises(ValueError, match="cannot split a dict"):
+        search.fit(*data, row_data={"trust": trust})
+
+
+def test_counts_are_a_row_for_each_trial(data):
+    X, y = data
+    counts = np.c_[1 + 3 * y, np.arange(200) % 3]
+    soft = geo.Soft.from_counts(counts, classes=["yes", "no"])
+    rows = np.tile(X, (2, 1)), np.repeat(["yes", "no"], 200), counts.T.ravel()
+    theirs = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-10).fit(*rows)
+    ours = GridSearchCV(geo.GeoClassifier(), {"l2": [0]}, cv=KFold(2), error_score="raise")
+    assert_allclose(ours.fit(X, soft).predict_proba(X), theirs.predict_proba(X), 1e-5)
+    assert ours.score(X, soft) == pytest.approx(theirs.score(*rows))
+
+
+def test_the_cross_validated_estimator_tunes_a_parameter_at_one_strength(data):
+    model = geo.GeoClassifierCV(geo.losses.poly.with_params([5.0, 0.0]), cv=2).fit(*data)
+    assert model.cv_.path.l2.tolist() == [1e-4, 1e-4]
+    assert model.loss_.params == ([5, 0][model.cv_.mean.argmin()],)
