@@ -85,8 +85,9 @@ class Engine(ScaledBatch):
     def problems(self, members: np.ndarray) -> Problem:
         samples = self.batch.sample[members]
         moments, scaling = take((self.moments, self.scaling), samples)
-        own = take((self.batch.loss, self.batch.penalty, self.batch.function), members)
-        return Problem(self.rows(samples), moments, scaling, *own, np.zeros(samples.size))
+        batch, ridge = self.batch, np.zeros(samples.size)
+        loss, penalty, function = take((batch.loss, batch.penalty, batch.function), members)
+        return Problem(self.rows(samples), moments, scaling, loss, penalty, function, ridge)
 
     def map(
         self,

@@ -148,14 +148,12 @@ class ScaledBatch:
     def oracle(self, members: np.ndarray) -> Oracle:
         batch, samples = self.batch, self.batch.sample[members]
         (operator, numbers), scaling = self._operator_of(samples), self.scalings(samples)
-        loss, penalty, *own = take(
-            (batch.loss, batch.penalty, batch.function, self._extremes), members
-        )
+        loss, penalty = take((batch.loss, batch.penalty), members)
         weights = self.moments.total[samples], self._lightest[samples]
-        strengths = scaling.strengths(penalty)
+        function, extremes, kinks = take((batch.function, self._extremes, self._kinks), members)
         present = self.present[samples] if scaling.planes > 1 else None
-        each = numbers, *weights, scaling, loss, *strengths, *own, present
-        return Oracle(operator, batch.has_breakpoints, *each, take(self._kinks, members))
+        each = numbers, *weights, scaling, loss, *scaling.strengths(penalty), function, extremes
+        return Oracle(operator, batch.has_breakpoints, *each, present, kinks)
 
     @cached_property
     def present(self) -> np.ndarray:

@@ -24,7 +24,7 @@ class Sample:
     @classmethod
     def of(cls, batch: Batch, weights_are: str, groups: Any) -> "Sample":
         data, counts = batch.data, batch.data.repeats(weights_are)
-        counted_rows = 0 if counts is None else np.count_nonzero(data.weight[0])
+        counted_rows = 0 if counts is None else int(np.count_nonzero(data.weight[0]))
         ids = group_ids(groups, data.labels.size)
         if counts is not None and data.targets is not None:  # Trials differ in their labels.
             data, rows, shares = data.with_hard_labels()

@@ -167,7 +167,7 @@ def _of_loss(loss: Loss) -> dict[str, Any]:
     }
     nearest = min(known, key=lambda name: len(known[name]), default=None)
     described = {"name": str(loss), "built_in": nearest, "params": loss.params}
-    described["of_margin"] = isinstance(loss, MarginLoss)
+    traits["of_margin"] = isinstance(loss, MarginLoss)
     return described | traits | {"changed": known[nearest] if nearest else []}
 
 
