@@ -217,8 +217,7 @@ class GeoClassifierCV(_Classifier):
     """`geo.cross_validate`, whose result is `cv_`, and whose choices are `l1_`, `l2_` and `loss_`.
 
     `cv` is its `folds`. With `one_se`, the simplest model within a standard error is kept. The
-    default `l2=None` is "auto". It is 0 if `l1` is a grid or the loss has a unit normal, and
-    otherwise 1e-4 if a parameter of the loss is a grid.
+    default `l2=None` is "auto", or 0 if `l1` is a grid or the loss has a unit normal.
     """
 
     def __init__(
@@ -258,7 +257,8 @@ class GeoClassifierCV(_Classifier):
     ) -> Self:
         X, y, options = self._arguments(X, y, sample_weight, row_data)
         if self.l2 is None:
-            options["l2"] = self._default_l2()
+            has_grid = isinstance(self.l1, str) or np.ndim(self.l1)
+            options["l2"] = 0.0 if has_grid or as_loss(self.loss).unit_normal else "auto"
         options |= {
             name: getattr(self, name) for name in ("repeats", "metric", "grid_size", "grid_depth")
         }
@@ -267,13 +267,6 @@ class GeoClassifierCV(_Classifier):
         self.l1_, self.l2_ = float(chosen.l1), float(chosen.l2)
         self.loss_ = chosen.loss
         return self._keep(chosen)
-
-    def _default_l2(self) -> float | str:
-        """Grids are paired, so an automatic one is no use beside another."""
-        loss = as_loss(self.loss)
-        if isinstance(self.l1, str) or np.ndim(self.l1) or loss.unit_normal:
-            return 0.0
-        return L2 if any(np.ndim(param) > loss.param_ndim for param in loss.params) else "auto"
 
 
 def _store(estimator: _Classifier, arguments: dict[str, Any]) -> None:

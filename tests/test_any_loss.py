@@ -192,6 +192,15 @@ def test_a_grid_of_a_parameter_is_tuned_and_compiles_nothing_for_new_values():
     assert set(CACHE.programs) <= programs
 
 
+def test_each_value_of_a_parameter_gets_a_whole_automatic_grid():
+    X, y, _ = DATA[2]
+    crossed = geo.path(X, y, geo.losses.smoothed.with_params([0.1, 0.5]), l1="auto", grid_size=3)
+    for own, epsilon in ((np.s_[:3], 0.1), (np.s_[3:], 0.5)):
+        alone = geo.path(X, y, geo.losses.smoothed.with_params(epsilon), l1="auto", grid_size=3)
+        np.testing.assert_allclose(crossed.l1[own], alone.l1)
+        np.testing.assert_allclose(crossed.coef[own], alone.coef, atol=1e-8)
+
+
 def test_forward_takes_its_matrix_as_one_value_and_a_stack_as_a_grid():
     (X, y, _), T = DATA[3], transitions(3)
     single = geo.fit(X, y, geo.losses.forward.with_params(T), l2=0.02)

@@ -169,7 +169,7 @@ def test_counts_are_a_row_for_each_trial(data):
     assert ours.score(X, soft) == pytest.approx(theirs.score(*rows))
 
 
-def test_the_cross_validated_estimator_tunes_a_parameter_at_one_strength(data):
-    model = geo.GeoClassifierCV(geo.losses.poly.with_params([5.0, 0.0]), cv=2).fit(*data)
-    assert model.cv_.path.l2.tolist() == [1e-4, 1e-4]
-    assert model.loss_.params == ([5, 0][model.cv_.mean.argmin()],)
+def test_the_cross_validated_estimator_tunes_a_parameter_at_every_strength(data):
+    model = geo.GeoClassifierCV(geo.losses.poly.with_params([5.0, 0.0]), cv=2, grid_size=2)
+    assert model.fit(*data).cv_.path.loss.params[0].tolist() == [5, 5, 0, 0]
+    assert model.loss_.params == ([5, 5, 0, 0][model.cv_.mean.argmin()],)

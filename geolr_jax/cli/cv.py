@@ -61,7 +61,7 @@ def cv(
         grid["l1" if candidates[0].unit_normal else "l2"] = "auto"
     job.say_units(True)
     design = {"folds": folds, "repeats": repeats, "groups": job.groups, "grid_size": grid_size}
-    # A single call would pair the parameters with the strengths. These calls try every strength
+    # A single call would pair the parameters with listed strengths. These calls try every strength
     # with each, and the seed gives them the same folds.
     studies = [
         job.geo.cross_validate(

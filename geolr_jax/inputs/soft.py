@@ -71,7 +71,10 @@ class Soft:
         return part
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
-        raise TypeError("This needs hard labels, and takes no Soft. Its array is `.shares`.")
+        raise TypeError(
+            "This needs hard labels, and takes no Soft, whose array is `.shares`. In scikit-learn, "
+            "pass a splitter such as cv=KFold(5), and no scoring."
+        )
 
     def __repr__(self) -> str:
         return f"Soft({self.shape[-1]:,} rows, classes {listing(self.own_classes.tolist())})"
@@ -101,7 +104,7 @@ class Soft:
 
 def _checked(given: Any, what: str) -> np.ndarray:
     values = as_numbers(given, what).astype(float)
-    if not 1 <= values.ndim <= 3 or not values.size:
+    if not 1 <= values.ndim <= 3 or not all(values.shape[1:]):
         raise ValueError(
             f"{what} need a value or a line for each row, not the shape {values.shape}."
         )

@@ -36,6 +36,7 @@ class Grid:
     settings: Batch  # This has one member per setting, on all rows. Automatic strengths are 1.
     automatic: tuple[str, ...]
     depth: float | None
+    runs: int = 1  # Of automatic strengths: one for each value of the loss's parameters.
 
     @classmethod
     def of(cls, data: Dataset, loss: Loss, options: Options, size: Any, depth: Any) -> "Grid":
@@ -44,17 +45,21 @@ class Grid:
             raise ValueError("grid_size and grid_depth need l1='auto' or l2='auto'.")
         if not (depth is None or (isinstance(depth, Real) and 0 < float(depth) < 1)):
             raise ValueError(f"grid_depth must be between 0 and 1, not {quoted(depth)}.")
-        sizes = {}
+        sizes, is_paired = {}, any(np.size(strength) > 1 for strength in (options.l1, options.l2))
         if size is not None:
             require_count("grid_size", size, 1)
-            sizes = {"grid_size": size}
+            sizes = {"grid_size": size} if is_paired else {}
         ones: Any = dict.fromkeys(automatic, 1.0)
         first = data.of_samples(0) if len(data.weight) > 1 else data  # Samples are not paired.
         settings = Batch.over(first, loss, replace(options, **ones), stacked=True, **sizes)
         settings = replace(settings, data=data)
-        if automatic and len(settings) == 1 and size is None:
-            settings = settings.take(np.zeros(SIZE, int))
-        return cls(settings, automatic, None if depth is None else float(depth))
+        runs = 1
+        if automatic and not is_paired:
+            runs, settings = (
+                len(settings),
+                settings.take(np.arange(len(settings)).repeat(size or SIZE)),
+            )
+        return cls(settings, automatic, None if depth is None else float(depth), runs)
 
     def __len__(self) -> int:
         return len(self.settings)
@@ -64,14 +69,14 @@ class Grid:
         batch = self.settings.repeated_on(np.arange(samples))
         if not self.automatic:
             return batch
-        firsts = batch.take(np.arange(samples) * len(self))
+        firsts = batch.take(np.arange(0, len(batch), len(self) // self.runs))
         firsts = replace(firsts, start=None, options=_by_default_solver(firsts.options))
         found = [self._strengths(chunk) for chunk in chunks(firsts, sampler)]
         strengths = jax.tree.map(lambda *grids: np.concatenate(grids).ravel(), *found)
         return replace(batch, penalty=batch.penalty._replace(**strengths))
 
     def _strengths(self, firsts: Batch) -> dict[str, np.ndarray]:
-        """Return each automatic grid of strengths, with shape (samples, settings)."""
+        """Return each automatic grid of strengths, with a line for each member."""
         scales, ends = Scales.of(firsts), {}
         steepness = (
             2 * abs(elementwise(MarginLoss.slope, np.zeros(1), take(firsts.margin_loss, 0))[0])
@@ -90,8 +95,9 @@ class Grid:
             top = _emptying_l1(firsts, 8 * steepness * widest)
             depth = 1e-3 * narrowest / widest if tall else 1e-3 if rows_per_column > 1 else 1e-2
             ends["l1"] = top, top * depth
+        length = len(self) // self.runs
         return {
-            name: np.geomspace(top, top * self.depth if self.depth else end, len(self), axis=1)
+            name: np.geomspace(top, top * self.depth if self.depth else end, length, axis=1)
             for name, (top, end) in ends.items()
         }
 

@@ -54,8 +54,9 @@ def path(
     """A fit for each setting of a grid. Takes the options of `fit`.
 
     l1 and l2 are each a value, an array or "auto", and the loss's parameters a value or an array.
-    Arrays are paired. Given no grid, l1 is automatic, or else l2 if l1 is fixed. With a y of
-    the shape (targets, rows), or a table of targets, the result has the shape (targets, settings).
+    Arrays are paired, but each value of a parameter gets a whole automatic grid. Given no grid, l1
+    is automatic, or else l2 if l1 is fixed. With a y of the shape (targets, rows), or a table of
+    targets, the result has the shape (targets, settings).
 
     Args:
         grid_size: The length of an automatic grid; by default 50.
