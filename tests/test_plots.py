@@ -5,18 +5,20 @@ from dataclasses import replace
 from itertools import combinations
 from xml.etree import ElementTree
 
+import jax
+import jax.numpy as jnp
 import matplotlib
 import numpy as np
 import optax
 import pandas as pd
 import pytest
 from colorspacious import cspace_convert, deltaE
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import sparse
-from scipy.special import expit, logit, ndtr
+from scipy.special import expit, logit, ndtr, softmax
 from sklearn.metrics import roc_curve
 from support import OUTLIER_X, OUTLIER_Y, log_objective, simulate, three_classes
 
@@ -226,6 +228,94 @@ def test_losses_and_their_pull():
     assert_allclose(height, np.logaddexp(0, -m))
     assert_allclose(curve(ax, "squashed, 0.5")[1], expit(-2 * m))
     assert_allclose(curve(axes(plots.losses("log", pull=True)), "log")[1], expit(-m))
+
+
+def heated(m, heat=1.0):
+    return jax.nn.softplus(-m / heat)
+
+
+def test_a_loss_of_all_scores_has_a_curve_for_each_class_if_they_differ():
+    forward = geo.losses.forward.with_params([[0.9, 0.1], [0.3, 0.7]])
+    squares = geo.Loss(lambda z, t: jnp.sum((z - t) ** 2), name="squares")
+    ax = axes(plots.losses([forward, squares, heated], row_data={"heat": 2.0}))
+    m, height = curve(ax, "forward, positive rows")
+    assert_allclose(height, -np.log(0.7 * expit(m) + 0.1 * expit(-m)))
+    negative = 0.9 * expit(m) + 0.3 * expit(-m)
+    assert_allclose(curve(ax, "forward, negative rows")[1], -np.log(negative))
+    assert_allclose(curve(ax, "squares")[1], (m / 2 - 1) ** 2 + (m / 2) ** 2)
+    assert_allclose(curve(ax, "heated")[1], np.logaddexp(0, -m / 2))
+    pull = curve(axes(plots.losses(forward, pull=True)), "forward, negative rows")[1]
+    assert_allclose(pull, 0.6 * expit(m) * expit(-m) / negative)
+    for loss, row_data, reason in (
+        (geo.losses.forward.with_params(np.eye(3)), None, "only for two classes"),
+        (heated, {"heat": np.ones(5)}, "one row's row_data"),
+        ("log", {"heat": 2.0}, "No loss takes 'heat'"),
+    ):
+        with pytest.raises(ValueError, match=reason):
+            plots.losses(loss, row_data=row_data)
+
+
+def test_soft_labels_are_drawn_and_counted_by_their_shares():
+    X, rng = FLAT[0], np.random.default_rng(0)
+    counts = rng.poisson(3 * softmax(X @ [[0, 1], [0, 1]], axis=1)) + np.array([1, 1])
+    y, trials = geo.Soft.from_counts(counts), counts.sum(axis=1)
+    fit = geo.fit(X, y)
+    called = fit.predict(X)
+    errors = counts[called == 1, 0].sum(), counts[called == 0, 1].sum()
+
+    ax = axes(plots.plane(fit, X, y))
+    (pies,) = (each for each in ax.collections if isinstance(each, PolyCollection))
+    corners = np.array([path.vertices @ [1, 1j] for path in pies.get_paths()])
+    turns = np.angle(corners[:, 1:-2] / corners[:, 2:-1]).sum(axis=1) / (2 * np.pi)
+    assert_allclose(turns.reshape(-1, 2), counts / trials[:, None])
+    assert_allclose(pies.get_offsets()[::2], X)
+    assert f"wrong: {sum(errors)} of {counts.sum()} trials" in legend(ax)
+    title = plots.surface(fit, X, y).layout.title.text
+    assert "false positives {}, false negatives {},".format(*errors) in title
+
+    x, line = curve(axes(plots.one_feature(geo.Plane([1]), X[:, :1], y)), "least squares")
+    each_trial = X[:, 0].repeat(trials), np.tile([0, 1], len(X)).repeat(counts.ravel())
+    assert_allclose(line, np.polyval(np.polyfit(*each_trial, 1), x))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_histograms_of_counts_are_those_of_a_row_for_each_trial(classes):
+    X, counts = FLAT[0], np.random.default_rng(0).poisson(1, (100, classes)) + np.eye(classes)[0]
+    plane = geo.Plane([1, 2] if classes == 2 else [[1, 0], [0, 1], [-1, -1]])
+    rows, labels = np.nonzero(counts)
+    soft = axes(plots.distances(plane, X, geo.Soft.from_counts(counts)))
+    hard = axes(plots.distances(plane, X[rows], labels, sample_weight=counts[rows, labels]))
+    assert legend(soft) == legend(hard)
+    for label, bars in enumerate(soft.patches):
+        shares, edges, _ = bars.get_data()
+        wrong = (
+            shares[edges[:-1] > -1e-9] if (classes, label) == (2, 0) else shares[edges[1:] < 1e-9]
+        )
+        assert legend(hard)[label] == f"{label}: {wrong.sum():.1%} wrong"
+
+
+def test_a_landscape_includes_soft_labels_row_data_and_the_penalty():
+    X, q, heat = ONE[0], 0.2 + 0.7 * ONE[1], np.linspace(0.5, 2, 100)
+    rows = {"X": X, "y": geo.Soft(q), "row_data": {"heat": heat}}
+    fit = geo.fit(loss=heated, penalty=lambda w: jnp.sum((w - 1) ** 2), **rows)
+    ax = axes(plots.landscape(fit, weights="x0", **rows))
+    w, values = ax.lines[0].get_xydata().T
+    m = (np.outer(w, X) + fit.intercept) / heat
+    expected = np.mean(q * np.logaddexp(0, -m) + (1 - q) * np.logaddexp(0, m), axis=1)
+    assert_allclose(values, expected + (w - 1) ** 2)
+    assert "made on other rows" not in ax.get_legend().get_title().get_text()
+    with pytest.raises(ValueError, match="The fit had row_data"):
+        plots.landscape(fit, X, rows["y"])
+
+
+def test_a_report_says_why_a_loss_has_no_curve(pictures):
+    (result,) = pictures["ablation"][0]
+    saved = {"gce": {"params": [0.3]}, "smoothed": {"params": [0.1]}, "mine": {"params": []}}
+    settings = {"classes": [0, 1, 2], "losses": result.settings["losses"] | saved}
+    page = plots.report(replace(result, settings=result.settings | settings))
+    assert "no curve of smoothed: it depends on every class" in page
+    assert "no curve of mine: the result has no fit" in page
+    assert "no curve of gce" not in page
 
 
 def test_a_landscape_is_the_objective_and_carries_the_track():

@@ -20,6 +20,7 @@ from geolr_jax.inputs.user_losses import as_losses
 from geolr_jax.plots import sliders, style, views
 from geolr_jax.plots.canvas import require
 from geolr_jax.plots.curves import sound_steps
+from geolr_jax.plots.margins import shared_out
 from geolr_jax.plots.models import Model
 from geolr_jax.plots.scenes import Scene
 from geolr_jax.plots.sliders import State
@@ -57,10 +58,10 @@ def surface(fit: Fit, X: Any, y: Any, *, limits: Any = None) -> go.Figure:
         cut = sliders.joined(window.boundary(model, score))
         line = sliders.coordinates(np.column_stack([cut, np.full(len(cut), threshold)]))
         line |= {"mode": "lines", "name": "boundary", "line": {"color": model.color, "width": 8}}
-        called, positive = chance > threshold, scene.labels == 1
+        called, positive = chance > threshold, scene.shares(1)
         counts = (
-            f"false positives {np.sum(called & ~positive):,}, "
-            f"false negatives {np.sum(~called & positive):,}, of {called.size:,} rows"
+            f"false positives {scene.count(called * (1 - positive))}, "
+            f"false negatives {scene.count(~called * positive)}, of {scene.total}"
         )
         return State(f"{threshold:g}", f"Above {threshold:g}: {counts}", [level, line])
 
@@ -116,6 +117,7 @@ def moving_outlier(
     *,
     row: int = -1,
     to: Any = None,
+    row_data: Any = None,
     **options: Any,
 ) -> go.Figure:
     """Each loss's plane, refitted as one row is dragged away. Takes the options of `fit`.
@@ -123,6 +125,7 @@ def moving_outlier(
     Args:
         X, y: Two numeric columns, and labels. By default, the eleven points of the manual.
         row, to: The row starts amid its class, and ends at `to`: by default, where it is.
+        row_data: Each loss gets those of its arrays that it takes.
     """
     if X is None:
         (X, y), options = OUTLIER_EXAMPLE, {"fit_intercept": False} | options
@@ -139,10 +142,13 @@ def moving_outlier(
     count = STATES // 2 + 1
     stack = np.repeat(points[None], count, axis=0)
     stack[:, row] = start + np.outer(np.linspace(0, 1, count) ** 2, end - start)
+    # A first axis on each parameter keeps an array whole, as `fit` does.
+    chosen = [loss.with_params(*(x[None] for x in loss.params)) for loss in as_losses(losses)]
     # The legend reports each fit's status.
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         batches = [
-            fit_many(Features(stack, names), y, loss, **options) for loss in as_losses(losses)
+            fit_many(Features(stack, names), y, loss, row_data=own, **options)
+            for loss, own in zip(chosen, shared_out(row_data, chosen), strict=True)
         ]
     scenes = [
         Scene.of([fits[at] for fits in batches], Features(stack[at], names), y)
@@ -156,10 +162,13 @@ def moving_outlier(
         outlier = sliders.coordinates(window.held(at)[None])
         outlier |= {"mode": "markers+text", "name": "the outlier", "textposition": "top left"}
         outlier |= {"text": f"{'far out, ' * bool(window.beyond(at))}at {where}"}
-        outlier["marker"] = sliders.dot(scene.labels[row], 17) | {"line_width": 2}
+        outlier["marker"] = sliders.dot(scene, scene.labels[row], np.array([row]), 17) | {
+            "line_width": 2
+        }
         planes = []
         for model, wrong, status in zip(scene.models, scene.wrong, statuses, strict=True):
-            name = f"{model.name}: {wrong.sum():,} wrong" + f" ({status})" * (status != "converged")
+            name = f"{model.name}: {scene.count(wrong)} wrong"
+            name += f" ({status})" * (status != "converged")
             planes.append(sliders.plane(model, scene, window, name))
         title = f"The outlier is at {where}. Arrows point to the positive side."
         return State(f"{np.linalg.norm(at - start):.3g}", title, [outlier, *planes])

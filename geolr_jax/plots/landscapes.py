@@ -24,7 +24,9 @@ from geolr_jax.trees import take
 # Work is rows × planes, plus a tenth of that per column. Above this limit the grid is coarser.
 MOST_WORK = 2**28
 MOST_CELLS = 2**22  # This caps the weights that are in memory at once.
-ELSEWHERE = "The fit was made on other rows, weights or offsets, so it need not be lowest here."
+ELSEWHERE = (
+    "The fit was made on other rows, weights, offsets or row data, so it need not be lowest here."
+)
 START: dict[str, Any] = {"marker": "X", "color": style.INK, "linestyle": "", "zorder": 3}
 
 
@@ -37,15 +39,19 @@ def landscape(
     limits: Any = None,
     sample_weight: Any = None,
     offset: Any = None,
+    row_data: Any = None,
     ax: Axes | None = None,
 ) -> Figure:
     """The objective of the first fit on these rows, and the track of each that has one.
+
+    It includes all of that fit's penalties.
 
     Args:
         runs: A fit or a run of `train`; or a list, or a dict of them by name.
         weights: One or two terms to vary, such as ("age", "intercept"). By default all, if there
             are just two degrees of freedom; else the tracks' main directions, or the largest two.
         limits: (low, high) for each of the directions.
+        sample_weight, offset, row_data: Those of these rows, as the fit had them.
     """
     named = by_name(runs, Fit, "fits or runs")
     fit, *others = named.values()
@@ -53,7 +59,7 @@ def landscape(
         raise ValueError("The runs must have the same features.")
     if not np.isfinite(fit.objective):
         raise ValueError(f"The fit's status is {fit.status.value!r}, so it has no objective.")
-    batch = batch_like(fit, X, y, sample_weight, offset, None)
+    batch = batch_like(fit, X, y, sample_weight, offset, row_data)
     if fit.recipe.firth:
         raise ValueError("Firth's penalty is no loss of the margin, and has no landscape here.")
     tracks = [_before_divergence(run) for run in named.values() if isinstance(run, Run)]

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import LinearSegmentedColormap, to_rgba
 from matplotlib.ticker import FixedFormatter
+from matplotlib.transforms import IdentityTransform
 
 from geolr_jax.plots import style
 from geolr_jax.plots.canvas import PLAIN, color_bar, key
@@ -24,9 +25,14 @@ RESAMPLE: dict[str, Any] = {"linewidth": 0.6, "alpha": 0.2, "zorder": 2}
 FEW_ROWS = 150  # With this many rows or fewer, there is room for distances and coordinates.
 
 
+def _diameter(count: int) -> float:
+    """That of a dot among so many, in points."""
+    return float(np.clip(38 / count**0.36, 2.6, 8))
+
+
 def dots(ax: Axes, points: np.ndarray, label: int, count: int, wrong: bool = False) -> Any:
     """Draw one class's rows, out of `count` in all, and return their style for a legend."""
-    color, size = style.series(label), float(np.clip(38 / count**0.36, 2.6, 8))
+    color, size = style.series(label), _diameter(count)
     look: dict[str, Any] = {"marker": style.marker(label), "linestyle": "", "color": color}
     look |= {"markerfacecolor": "white"} if wrong else {"markeredgecolor": "white"}
     ax.plot(
@@ -43,8 +49,10 @@ def dots(ax: Axes, points: np.ndarray, label: int, count: int, wrong: bool = Fal
 
 def points(ax: Axes, scene: Scene, window: Window, rows: np.ndarray, cases: bool) -> list[Artist]:
     """With `cases`, those that the first model gets wrong are hollow. Counts are of all rows."""
+    if scene.targets is not None:
+        return _pies(ax, scene, window, rows, cases) + _far_points(ax, scene, window, rows)
     keys: list[Artist] = []
-    wrong, two = scene.wrong[0] & cases, len(scene.classes) == 2
+    wrong, two = (scene.wrong[0] > 0) & cases, len(scene.classes) == 2
     places = window.spread(scene.points[rows], 2 * scene.labels[rows].astype(int) - wrong[rows])
     for label, name in enumerate(scene.classes):
         own = scene.labels == label
@@ -52,13 +60,45 @@ def points(ax: Axes, scene: Scene, window: Window, rows: np.ndarray, cases: bool
             case = own & (wrong == is_wrong)
             look = dots(ax, places[case[rows]], label, rows.size, is_wrong)
             if cases and two:
-                keys.append(key(f"{name}, {('right', 'wrong')[is_wrong]}: {case.sum():,}", **look))
+                keys.append(
+                    key(f"{name}, {('right', 'wrong')[is_wrong]}: {scene.count(case)}", **look)
+                )
             elif not is_wrong:
                 keys.append(key(name, **look))
     if cases and not two:
         hollow = {"marker": "o", "markerfacecolor": "white", "linestyle": "", "color": style.INK}
-        keys.append(key(f"wrong: {wrong.sum():,}", **hollow))
+        keys.append(key(f"wrong: {scene.count(wrong)}", **hollow))
     return keys + _far_points(ax, scene, window, rows)
+
+
+def _pies(ax: Axes, scene: Scene, window: Window, rows: np.ndarray, cases: bool) -> list[Artist]:
+    """Draw each row as a pie of its shares, whose area grows with its weight."""
+    places, weight = window.spread(scene.points[rows], scene.labels[rows]), scene.weight[rows]
+    radii = 0.7 * _diameter(rows.size) * np.sqrt((weight / weight.mean()).clip(0.25, 4))
+    shares = scene.shares_of(rows)
+    ends = shares.cumsum(axis=1)
+    # Wedges go row by row, so that no class lies on top of the others where pies overlap.
+    pie, label = wedge = np.nonzero(shares)
+    angles = 2 * np.pi * np.linspace((ends - shares)[wedge], ends[wedge], 25, axis=1)
+    arcs = np.stack([np.sin(angles), np.cos(angles)], axis=-1)
+    wedges = PolyCollection(
+        list(np.pad(arcs, ((0, 0), (1, 0), (0, 0)))),
+        sizes=radii[pie] ** 2,
+        offsets=places[pie],
+        offset_transform=ax.transData,
+        transform=IdentityTransform(),
+        facecolors=list(map(style.series, label)),
+        linewidths=0,
+        zorder=3,
+        rasterized=rows.size > MOST_VECTORS,
+    )
+    ax.add_collection(wedges, autolim=False)
+    keys: list[Artist] = [
+        key(f"share of {name}", marker="o", linestyle="", color=style.series(index))
+        for index, name in enumerate(scene.classes)
+    ]
+    errors = f"wrong: {scene.count(scene.wrong[0])} of {scene.total}"
+    return keys + [key(errors, linestyle="")] * cases
 
 
 def _far_points(ax: Axes, scene: Scene, window: Window, rows: np.ndarray) -> list[Artist]:
@@ -123,8 +163,7 @@ def distances(ax: Axes, model: Model, scene: Scene, rows: np.ndarray) -> None:
     """Draw a segment from each row to the nearest point of the plane."""
     at, way = scene.points[rows], model.plane.w * scene.scale[:2] ** 2
     feet = at - np.outer(model.scores(at), way / (way @ model.plane.w))
-    colors = [style.series(label) for label in scene.labels[rows]]
-    widths = np.where(scene.wrong[0][rows], 1.3, 0.7)
+    colors, widths = scene.colors(rows), 0.7 + 0.6 * scene.wrong[0][rows]
     lines = list(np.stack([at, feet], axis=1))
     ax.add_collection(LineCollection(lines, colors=colors, linewidths=widths, alpha=0.6, zorder=2))
 

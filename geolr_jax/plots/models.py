@@ -12,11 +12,11 @@ from geolr_jax.inputs.checks import distinct_names, quoted
 from geolr_jax.inputs.encoding import Encoding
 from geolr_jax.inputs.products import with_products
 from geolr_jax.inputs.user_losses import parameters
-from geolr_jax.losses import Loss, MarginLoss
+from geolr_jax.losses import Loss
 from geolr_jax.plots import style
 from geolr_jax.plots.canvas import require
+from geolr_jax.plots.margins import at_margins
 from geolr_jax.probabilities import log_probabilities, score_at
-from geolr_jax.problems.rowwise import elementwise
 
 
 class Model(NamedTuple):
@@ -25,6 +25,7 @@ class Model(NamedTuple):
     cutoff: float
     loss: Loss | None  # None for a bare plane.
     encoding: Encoding
+    has_row_data: bool
     line: dict[str, Any]  # Its style.
 
     @property
@@ -38,10 +39,13 @@ class Model(NamedTuple):
     @property
     def has_margin(self) -> bool:
         """Whether its loss ends at margin 1, as that of a support vector machine does."""
-        if self.loss is None or np.ndim(self.plane.w) > 1:
+        if self.loss is None or np.ndim(self.plane.w) > 1 or self.has_row_data:
             return False
-        inside, *outside = elementwise(MarginLoss.__call__, np.array([0.99, 1, 2]), self.loss)
-        return inside > 0 and not any(outside)
+        try:
+            values, _ = at_margins(self.loss, np.array([0.99, 1, 2]), {})
+        except ValueError:  # A loaded fit lacks the code of a user's loss, but has a plane to draw.
+            return False
+        return bool(np.all(values[:, 0] > 0) and not values[:, 1:].any())
 
     @property
     def color(self) -> str:
@@ -110,6 +114,7 @@ def _settings(item: Any) -> list[str]:
     if not isinstance(item, Fit):
         return []
     flags = ["Firth" * item.recipe.firth, "with products" * bool(item.encoding.terms)]
+    flags.append("with a penalty function" * (item.recipe.penalty is not None))
     return [f"l1={item.l1:.3g}", f"l2={item.l2:.3g}", parameters(item.loss), *flags]
 
 

@@ -103,7 +103,7 @@ def draw(
         elif distances:
             raise ValueError("Distances are drawn only to a straight plane between two classes.")
     for model, wrong in zip(scene.named, scene.wrong, strict=True):
-        keys += _plane(ax, model, scene, window, "" if alone else f": {wrong.sum():,} wrong")
+        keys += _plane(ax, model, scene, window, "" if alone else f": {scene.count(wrong)} wrong")
     for model in scene.resamples:
         marks.boundary(ax, model, window, **marks.RESAMPLE)
     keys += marks.resamples_key(scene)

@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from geolr_jax.files import write_atomically
 from geolr_jax.inference.metrics import METRICS
 from geolr_jax.inputs.tabular import printable
-from geolr_jax.losses import BUILT_IN
+from geolr_jax.inputs.user_losses import as_loss
+from geolr_jax.losses import BUILT_IN, Loss, MarginLoss
 from geolr_jax.plots import ablations, margins, planes, style
 from geolr_jax.plots.canvas import PLAIN, picture, rendered, require
 from geolr_jax.plots.scenes import Scene
@@ -63,8 +65,7 @@ def report(
     if X is not None and not result.fits:
         raise ValueError("A loaded ablation has no planes to draw. Leave out X and y.")
     settings = result.settings
-    losses = {name: fit.loss for (name, *_), fit in result.fits.items()}
-    losses = {n: loss for n in settings["losses"] if (loss := losses.get(n, BUILT_IN.get(n)))}
+    losses, reasons = _with_curves(result)
     page = PAGES.get_template("report.html").render(
         result=result,
         printable=printable,
@@ -79,11 +80,35 @@ def report(
         ),
         planes={} if X is None else _planes(result, X, y),
         curves=losses and Image.of(margins.losses(losses), "Each loss against the margin"),
+        no_curves=reasons,
         settings={name: _shown(value) for name, value in settings.items() if name != "command"},
     )
     if out is not None:
         write_atomically(Path(out), page.encode())
     return page
+
+
+def _with_curves(result: Ablation) -> tuple[dict[str, Loss], dict[str, str]]:
+    """The losses that can be drawn against the margin, and for each other one the reason."""
+    fits = {name: fit for (name, *_), fit in result.fits.items()}
+    losses, reasons = {}, {}
+    for name, saved in result.settings["losses"].items():
+        fit = fits.get(name)
+        loss = BUILT_IN.get(name) if fit is None else fit.loss
+        if loss is None:
+            reasons[name] = "the result has no fit of it, and a file holds no code"
+        elif fit is not None and fit.recipe.row_data:
+            reasons[name] = "it takes row data, so each row has its own"
+        elif len(result.settings["classes"]) > 2 and not isinstance(loss, MarginLoss):
+            reasons[name] = "it depends on every class's score, and not on one margin"
+        else:
+            try:
+                loss = as_loss(loss.with_params(*saved["params"])) if fit is None else loss
+                margins.at_margins(loss, np.zeros(1), {})
+                losses[name] = loss
+            except KeyError, TypeError, ValueError:
+                reasons[name] = "its parameters give no single one"
+    return losses, reasons
 
 
 def _planes(result: Ablation, X: Any, y: Any) -> dict[str, list[Image]]:

@@ -1,13 +1,16 @@
 """Rows and the models to draw among them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import to_rgb
 
 from geolr_jax.fitting.results import Fit
 from geolr_jax.geometry import Plane
+from geolr_jax.inference.metrics import is_right
 from geolr_jax.inputs.checks import listing, quoted
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.encoding import Encoding
@@ -28,11 +31,12 @@ class Scene:
     points: Any  # (rows, inputs): the features before any products.
     titles: list[str]
     scale: np.ndarray  # For each feature, this is the length that counts as 1.
-    labels: np.ndarray
+    labels: np.ndarray  # With soft labels, this is the likeliest class.
+    targets: np.ndarray | None  # Soft labels, of the shape (classes, rows).
     classes: list[str]
     weight: np.ndarray
     models: list[Model]
-    wrong: list[np.ndarray]  # For each named model, and each row.
+    predictions: list[np.ndarray]  # For each named model, and each row.
     offset: Any  # Shaped like scores, or 0.
     note: str
 
@@ -62,18 +66,15 @@ class Scene:
             for (name, each), line in zip(named.items(), lines_of(named), strict=True)
         ]
         shift = 0 if data.offset is None else data.offset.T
-        wrong = [
-            predicted(m.scores(points) + shift, data.classes.size) != data.labels for m in models
-        ]
+        predictions = [predicted(m.scores(points) + shift, data.classes.size) for m in models]
         note = "Boundaries are those at offset 0." * (offset is not None)
         if offset is None and first is not None and first.recipe.has_offset:
             note = "The fit had an offset, which is taken as 0 here."
         scale = np.ones(inputs) if first is None else first.scale
         classes = [style.short(label) for label in data.classes.tolist()]
         titles = titles_of(data.encoding)[:inputs]
-        return cls(
-            points, titles, scale, data.labels, classes, data.weight[0], models, wrong, shift, note
-        )
+        rows = points, titles, scale, data.labels, data.targets, classes, data.weight[0]
+        return cls(*rows, models, predictions, shift, note)
 
     def with_resamples(self, planes: list[Plane]) -> Scene:
         """Further planes on the first model's features, which get no name and no errors."""
@@ -85,11 +86,39 @@ class Scene:
 
     @property
     def named(self) -> list[Model]:
-        return self.models[: len(self.wrong)]
+        return self.models[: len(self.predictions)]
 
     @property
     def resamples(self) -> list[Model]:
-        return self.models[len(self.wrong) :]
+        return self.models[len(self.predictions) :]
+
+    @cached_property
+    def wrong(self) -> list[np.ndarray]:
+        """For each named model, the share of each row that is not of the predicted class."""
+        return [1.0 - is_right(each, self.labels, self.targets) for each in self.predictions]
+
+    def shares(self, label: int) -> np.ndarray:
+        """Each row's share of a class."""
+        return 1.0 * (self.labels == label) if self.targets is None else self.targets[label]
+
+    def shares_of(self, rows: np.ndarray) -> np.ndarray:
+        """These rows' shares, with a column for each class."""
+        return np.column_stack([self.shares(label)[rows] for label in range(len(self.classes))])
+
+    def colors(self, rows: np.ndarray) -> np.ndarray:
+        """For these rows, the classes' colours as RGB, mixed by their shares."""
+        colors = [to_rgb(style.series(label)) for label in range(len(self.classes))]
+        return (self.shares_of(rows) @ colors).clip(0, 1)
+
+    def count(self, shares: np.ndarray) -> str:
+        """The number of rows, or of trials, that these shares of each row add up to."""
+        return style.count(self.weight @ shares)
+
+    @property
+    def total(self) -> str:
+        return (
+            f"{style.count(self.weight.sum())} {'rows' if np.all(self.weight == 1) else 'trials'}"
+        )
 
     @property
     def units(self) -> str:
@@ -137,7 +166,9 @@ def padded(extent: np.ndarray, share: float) -> np.ndarray:
     return extent + share * np.ptp(extent, axis=-1, keepdims=True) * np.array([-1, 1])
 
 
-def _parts(name: str, given: Fit | Plane, data: Dataset) -> tuple[Plane, float, Any, Encoding]:
+def _parts(
+    name: str, given: Fit | Plane, data: Dataset
+) -> tuple[Plane, float, Any, Encoding, bool]:
     encoding, inputs = data.encoding, data.encoding.inputs
     if isinstance(given, Fit):
         if given.classes.tolist() != data.classes.tolist():
@@ -165,4 +196,4 @@ def _parts(name: str, given: Fit | Plane, data: Dataset) -> tuple[Plane, float, 
         plane = Plane(w, np.broadcast_to(np.asarray(given.b, float), w.shape[:-1]))
     if not np.isfinite(plane.w).all() or np.isnan(plane.b).any():
         raise ValueError(f"{quoted(name)} has no finite plane to draw.")
-    return plane, cutoff, loss, encoding
+    return plane, cutoff, loss, encoding, isinstance(given, Fit) and bool(given.recipe.row_data)

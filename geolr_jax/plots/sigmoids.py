@@ -51,7 +51,7 @@ def draw(scene: Scene, threshold: float | None, limits: Any, ax: Axes | None) ->
     if len(scene.classes) > 2:
         return _several_classes(ax, scene, window, grid)
 
-    keys, note = _labels(ax, scene, window, scene.labels)
+    keys, note = _labels(ax, scene, window, scene.shares(1))
     keys += _shares(ax, scene)
     for level in (0, 1):
         ax.axhline(level, color=style.FAINT, linewidth=0.6, zorder=0)
@@ -93,7 +93,7 @@ def _shares(ax: Axes, scene: Scene) -> list[Artist]:
     if x.size < BINNED_FROM:
         return []
     bins = np.searchsorted(np.quantile(x, np.arange(1, BINS) / BINS), x)
-    totals, *sums = (np.bincount(bins, weight * each) for each in (1.0, x, scene.labels))
+    totals, *sums = (np.bincount(bins, weight * each) for each in (1.0, x, scene.shares(1)))
     means = np.array(sums)[:, totals > 0] / totals[totals > 0]
     return [*ax.plot(*means, "+", color=style.INK, zorder=5, label="share among nearby rows")]
 
@@ -102,7 +102,7 @@ def _least_squares(ax: Axes, scene: Scene, grid: np.ndarray) -> list[Artist]:
     x, weight = scene.points[:, 0], np.sqrt(scene.weight, dtype=float)
     if not np.ptp(x):
         return []
-    line = np.polynomial.Polynomial.fit(x, scene.labels, 1, w=weight)
+    line = np.polynomial.Polynomial.fit(x, scene.shares(1), 1, w=weight)
     return [*ax.plot(grid, line(grid), color=style.color("squared"), label="least squares")]
 
 

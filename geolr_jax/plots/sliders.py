@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
+from matplotlib.colors import to_hex
 
 from geolr_jax.plots import style
 from geolr_jax.plots.models import Model
@@ -91,20 +92,30 @@ def coordinates(points: np.ndarray) -> Trace:
     )
 
 
-def dot(label: int, size: float) -> dict[str, Any]:
-    symbol = SYMBOLS[label % len(SYMBOLS)]
-    return {"color": style.series(label), "symbol": symbol, "size": size, "line_width": 0}
+def dot(scene: Scene, label: int, rows: np.ndarray, size: float) -> dict[str, Any]:
+    """The marker of these rows. Plotly has no pies, so soft labels mix the classes' colours."""
+    color = style.series(label) if scene.targets is None else list(map(to_hex, scene.colors(rows)))
+    return {"color": color, "symbol": SYMBOLS[label % len(SYMBOLS)], "size": size, "line_width": 0}
 
 
 def classes(scene: Scene, points: np.ndarray, rows: np.ndarray, size: float) -> list[Trace]:
     """A trace for each class, of these rows, which lie at these points."""
     size *= 1 if rows.size < 200 else 0.6
+    prefix = "" if scene.targets is None else "likeliest: "
     return [
         coordinates(points[own := scene.labels[rows] == label])
-        | {"mode": "markers", "name": text(name), "marker": dot(label, size)}
-        | {"text": [f"row {row}" for row in rows[own]]}
+        | {"mode": "markers", "name": prefix + text(name)}
+        | {"marker": dot(scene, label, rows[own], size)}
+        | {"text": [_described(scene, row) for row in rows[own]]}
         for label, name in enumerate(scene.classes)
     ]
+
+
+def _described(scene: Scene, row: int) -> str:
+    if scene.targets is None:
+        return f"row {row}"
+    shares = zip(scene.classes, scene.targets[:, row], strict=True)
+    return f"row {row}" + "".join(f"<br>{text(name)}: {x:.3g}" for name, x in shares if x)
 
 
 def joined(lines: list[Any]) -> np.ndarray:
@@ -140,4 +151,9 @@ def flat_layout(scene: Scene, window: Window, note: str) -> dict[str, Any]:
 
 
 def subtitle(scene: Scene, note: str) -> dict[str, Any]:
-    return {"title_subtitle_text": f"{scene.note} {note}".strip() or None}
+    notes = [
+        scene.note,
+        note,
+        "Colours are mixed by each row's shares." * (scene.targets is not None),
+    ]
+    return {"title_subtitle_text": " ".join(filter(None, notes)) or None}

@@ -18,6 +18,14 @@ COLORS = {
     "exponential": "#883300",
     "squared": "#E69F00",
     "brier": "#332299",
+    "focal": "#7B08F7",
+    "gce": "#C510A5",
+    "mae": "#BDA5A5",
+    "sce": "#215231",
+    "poly": "#84425A",
+    "smoothed": "#102931",
+    "forward": "#520000",
+    "modified_huber": "#3A2921",
 }
 SPARE = ("#CC79A7", "#660055", "#9977FF", "#776644")
 # Paul Tol's, for what is not a loss: classes, features, optimisers.
@@ -55,6 +63,11 @@ def lines(colors: Iterable[str]) -> list[dict[str, Any]]:
         )
         seen[each] += 1
     return looks
+
+
+def count(total: float) -> str:
+    """A number of rows, which soft labels can make a fraction."""
+    return f"{total:,.1f}".removesuffix(".0")
 
 
 def place(point: Any) -> str:
