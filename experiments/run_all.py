@@ -17,6 +17,7 @@ NAMES = (
     "squared_sigmoid",
     "threshold",
     "interactions",
+    "flipped_labels",
     "robust_losses",
     "optimizers",
     "tune_robust_loss",

@@ -9,6 +9,8 @@ import run_all
 from numpy.testing import assert_allclose
 from pytest import approx  # noqa: PT013
 from sklearn.naive_bayes import GaussianNB
+from statsmodels.genmod.families import Binomial
+from statsmodels.genmod.generalized_linear_model import GLM
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -118,6 +120,25 @@ def test_threshold(found):
 def test_interactions(found):
     plain, with_product = found[0].values()
     assert plain < 0.6 < 0.8 < with_product
+
+
+def test_flipped_labels(found):
+    chances, squashed, log = found
+    # As σ(m) + σ(−m) = 1, flips turn a mean loss L into (1 − 2ρ) L + ρ, at every plane.
+    assert_allclose(squashed["least remainder"], chances, atol=1e-14)
+    assert_allclose(squashed["greatest remainder"], chances, atol=1e-14)
+    assert max(*squashed["angle"], *squashed["shift"]) < 1e-6
+    assert np.all((log["greatest remainder"] - log["least remainder"])[1:] > 0.1)
+
+    X, y = import_module("flipped_labels").simulate(np.random.default_rng(0), 200)
+    design = np.column_stack([X, np.ones(len(X))])
+    peers = np.array([GLM(abs(y - p), design, Binomial()).fit(tol=1e-12).params for p in chances])
+    angles = np.degrees(np.arctan2(peers[:, 1], peers[:, 0]))
+    places = peers @ design.mean(axis=0) / np.linalg.norm(peers[:, :2], axis=1)
+    assert_allclose(log["angle"], abs(angles - angles[0]), atol=1e-4)
+    assert_allclose(log["shift"], abs(places - places[0]), atol=1e-6)
+    assert log["angle"][1:].min() > 15
+    assert log["shift"][1:].min() > 0.25
 
 
 def test_robust_losses(found):
