@@ -512,3 +512,11 @@ def test_ablations_side_by_side_share_a_legend(data):
     assert [ax.get_title() for ax in figure.axes] == ["one", "two"]
     assert [text.get_text() for text in figure.legends[0].texts] == ["k(0.5)", "k(1)", "usual"]
     assert figure.axes[0].get_xticks().tolist() == [0, 0.1, 0.2]
+
+
+def test_each_value_of_a_parameter_has_its_own_validation_curve(data):
+    loss = geo.losses.smoothed.with_params([0.1, 0.5])
+    cv = geo.cross_validate(*data, loss, l2="auto", grid_size=3, folds=2)
+    curves = [bars.lines[0].get_xydata() for bars in plots.cross_validation(cv).axes[0].containers]
+    expected = np.column_stack([cv.path.l2, cv.mean]).reshape(2, 3, 2)[:, ::-1]
+    np.testing.assert_allclose(curves, expected)

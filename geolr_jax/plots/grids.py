@@ -9,6 +9,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from geolr_jax.fitting.results import Fits
+from geolr_jax.inputs.labels import rows_by_id
+from geolr_jax.inputs.user_losses import parameters
 from geolr_jax.plots import style
 from geolr_jax.plots.canvas import finish, key, panel, require
 from geolr_jax.studies.validation import Validation
@@ -48,18 +50,26 @@ def path(result: Fits | Validation, *, named: int = 8, ax: Axes | None = None) -
 
 
 def cross_validation(result: Validation, *, ax: Axes | None = None) -> Figure:
-    """The held-out loss of each setting, from `cross_validate` or `leave_one_out`."""
+    """The held-out loss of each setting, from `cross_validate` or `leave_one_out`.
+
+    Where each value of a loss's parameter has a grid of strengths, it gets a curve of its own.
+    """
     require(result, Validation, "the result of geo.cross_validate or geo.leave_one_out")
-    ax, color = panel(ax, 6.4, 4.8), style.color(result.path.loss)
-    title, x, order = _settings(ax, result.path)
-    mean, error = result.mean[order], result.standard_error[order]
-    label = f"{style.short(result.path.loss)}, ± one standard error"
-    keys: list[Any] = [
-        ax.errorbar(x[order], mean, error, color=color, marker=".", elinewidth=0.6, label=label)
-    ]
+    ax, fits = panel(ax, 6.4, 4.8), result.path
+    runs = _runs(fits)
+    title, x, order = _settings(ax, fits, runs)
+    keys: list[Any] = []
+    for number, run in enumerate(runs):
+        own, name = run[np.argsort(x[run])], style.short(fits.loss)
+        name += f"({parameters(fits[run[0]].loss)})" * (len(runs) > 1)
+        color = style.series(number) if runs[1:] else style.color(fits.loss)
+        look = {"color": color, "marker": ".", "label": f"{name}, ± one standard error"}
+        mean, error = result.mean[own], result.standard_error[own]
+        keys.append(ax.errorbar(x[own], mean, error, elinewidth=0.6, **look))
     keys += _choices(ax, result, x)
     ax.grid(axis="y", color="0.92")
-    _count_nonzeros(ax, result.path, x, order)
+    if len(runs) == 1:
+        _count_nonzeros(ax, fits, x, order)
     return finish(ax, title, f"held-out {result.metric}", keys)
 
 
@@ -67,13 +77,20 @@ def weight_title(fits: Any) -> str:
     return "weight per standard deviation" if fits.recipe.standardize else "weight"
 
 
-def _settings(ax: Axes, fits: Fits) -> tuple[str, np.ndarray, np.ndarray]:
+def _runs(fits: Fits) -> list[np.ndarray]:
+    """The members with each value of the loss's parameters, unless that leaves any alone."""
+    values = np.column_stack([p.reshape(len(fits), -1) for p in fits.loss.params] or [0 * fits.l1])
+    runs = rows_by_id(np.unique(values, axis=0, return_inverse=True)[1])
+    return runs if min(map(len, runs)) > 1 else [np.arange(len(fits))]
+
+
+def _settings(ax: Axes, fits: Fits, runs: Any = (...,)) -> tuple[str, np.ndarray, np.ndarray]:
     """Choose the x-axis, and return its title, its values and their order.
 
-    It is the first setting that tells all members apart, or else their indices.
+    It is the first setting that tells the members of each run apart, or else their indices.
     """
     for name, x in fits.settings().items():
-        if np.unique(x).size == x.size and (x.size > 1 or x.any()):
+        if all(np.unique(x[run]).size == x[run].size for run in runs) and (x.size > 1 or x.any()):
             if np.all(x > 0):
                 ax.set_xscale("log")
             elif np.all(x >= 0):
