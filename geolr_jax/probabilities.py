@@ -70,7 +70,8 @@ def log_probabilities(loss: Loss, scores: np.ndarray, classes: int) -> np.ndarra
     if loss.probability is None:
         raise ValueError(
             f"The loss {str(loss)!r} gives no probabilities. "
-            "Use decision_function, or get some from held-out rows with geo.calibrate."
+            "Use decision_function, or get some from held-out rows with geo.calibrate. If the "
+            "fit was loaded and had a probability of your own, pass that loss to geo.load."
         )
     if classes == 2:
         return log_probability(loss, scores[..., None], np.array([-1, 1]))

@@ -13,6 +13,7 @@ from functools import lru_cache, partial, wraps
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
@@ -81,6 +82,7 @@ class Computation:
         jaxpr, results = jax.make_jaxpr(partial(function), return_shape=True)(*arguments)
         self.parts = _described(jaxpr), jax.tree.structure(results)
         self.hash = hash(self.parts)
+        self.needs_float64: bool | None = None  # It is found once, for the first of equal ones.
 
     def __hash__(self) -> int:
         return self.hash
@@ -95,9 +97,13 @@ class Keyed:
 
     function: Callable[..., Any] = field(compare=False)
     key: Computation
+    widens: bool = False  # It fails in float32, so its arguments are made float64.
 
     def __call__(self, /, *arguments: Any, **row: Any) -> Any:
-        return self.function(*arguments, **row)
+        if not self.widens:
+            return self.function(*arguments, **row)
+        wide, row = jax.tree.map(partial(_floats_as, float), (arguments, row))
+        return _floats_as(jnp.result_type(arguments[0]), self.function(*wide, **row))
 
     @property
     def __name__(self) -> str:
@@ -113,7 +119,24 @@ def keyed(function: Any, *arguments: Any, with_slope: bool = False, row: Any = N
         own = partial(function, **row)
         return (jax.value_and_grad(own) if with_slope else own)(*arguments)
 
-    return Keyed(function, _interned(Computation(traced, row or {}, *arguments)))
+    key = _interned(Computation(traced, row or {}, *arguments))
+    if with_slope and key.needs_float64 is None:
+        key.needs_float64 = _needs_float64(traced, (row or {}, *arguments))
+    return Keyed(function, key, bool(key.needs_float64))
+
+
+def _needs_float64(function: Callable[..., Any], arguments: Any) -> bool:
+    """A branch, a loop or a custom derivative fails if only a part of it is in float32."""
+    try:
+        jax.eval_shape(function, *jax.tree.map(partial(_floats_as, np.float32), arguments))
+    except TypeError:
+        return True
+    return False
+
+
+def _floats_as(dtype: Any, x: Any) -> Any:
+    x = x if hasattr(x, "dtype") else jnp.asarray(x)
+    return x.astype(dtype) if x.dtype.kind == "f" else x
 
 
 @lru_cache(256)

@@ -1,5 +1,6 @@
 """Losses of all of a row's scores, the published losses, row data and the user's own penalty."""
 
+import warnings
 from dataclasses import replace
 
 import jax
@@ -19,6 +20,7 @@ from formulas import (
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
+from sklearn.datasets import load_digits
 
 import geolr_jax as geo
 from geolr_jax.programs import CACHE
@@ -329,6 +331,67 @@ def test_row_data_follows_corruptions_and_goes_only_to_the_losses_that_take_it()
         geo.ablate(X, y, ["log"], row_data={"price": cost}, **study)
 
 
+def test_a_shift_is_felt_wherever_it_hides():
+    """In rows whose data is not extreme, or in one class of many."""
+    (X, y, _), source = DATA[3], np.arange(150) % 3
+
+    def by_source(z, t, source):
+        return ENTROPY.fn(z, t) + (source == 1) * SQUARES.fn(z, t)
+
+    def formula(z, t):
+        return cross_entropy(z, t) + (source == 1) * squares(z, t)
+
+    Reference(formula, X, y).check(geo.fit(X, y, geo.Loss(by_source), row_data={"source": source}))
+
+    y = np.arange(150) % 40
+    fit = geo.fit(X, y, geo.Loss(lambda z, t: ENTROPY.fn(z, t) + t[37] * (z[37] - 1) ** 2), l2=0.1)
+    formula = Reference(
+        lambda z, t: cross_entropy(z, t) + t[:, 37] * (z[:, 37] - 1) ** 2, X, y, 0.1
+    )
+    np.testing.assert_allclose(formula(fit.plane), fit.objective)
+
+
+def test_a_loss_may_take_the_logarithm_of_shares_that_are_all_positive():
+    X, _, chances = DATA[3]
+    logits = geo.Loss(lambda z, t: jnp.sum((z - jnp.log(t)) ** 2))
+    expected = np.linalg.lstsq(np.column_stack([X, np.ones(150)]), np.log(chances))[0]
+    np.testing.assert_allclose(geo.fit(X, geo.Soft(chances), logits).coef, expected[:-1].T)
+
+
+def test_a_loss_that_fails_in_float32_is_kept_in_float64():
+    (X, y, _), (loss, formula) = classes_of(1000, 10, 5), OPTAX["sparsemax"]
+    Reference(formula, X, y, 0.01).check(geo.fit(X, y, loss, l2=0.01))
+
+
+def test_a_bounded_loss_does_as_well_as_from_the_optimum_of_log_loss():
+    X, y = load_digits(return_X_y=True)
+    kept = np.random.default_rng(0).random(y.size) < 0.7**y
+    X, y = X[kept] / 16, y[kept]
+    with warnings.catch_warnings(action="ignore", category=geo.FitWarning):
+        from_log = geo.fit(X, y, "mae", l2=1e-3, init=geo.fit(X, y, l2=1e-3))
+        assert geo.fit(X, y, "mae", l2=1e-3).objective < from_log.objective * (1 + 1e-8)
+
+
+def test_conjugate_gradients_descend_where_a_lasso_meets_negative_curvature():
+    X, _, y = blobs(300, 12, 10, noise=0.3)
+    fit = geo.fit(X, y, "sce", l1=1e-3, solver="newton-cg")
+    p = softmax(fit.decision_function(X), axis=1)
+    slopes = (p - np.eye(10)[y]) * (0.1 + 4 * p[np.arange(300), y])[:, None]
+    gradient, zero = slopes.T @ X / 300, fit.coef == 0
+    np.testing.assert_allclose(gradient[~zero], -1e-3 * np.sign(fit.coef[~zero]), atol=1e-6)
+    assert np.all(abs(gradient[zero]) <= 1e-3 + 1e-6)
+
+
+@pytest.mark.parametrize("loss", ["log", "poly"])
+def test_an_automatic_lasso_starts_above_the_pull_of_a_penalty_function(loss):
+    X, y, _ = DATA[2]
+    found = geo.path(
+        X, y, loss, l1="auto", grid_size=2, penalty=lambda w: 50 * jnp.sum((w - 1) ** 2)
+    )
+    assert found.nonzeros.tolist() == [0, 3]
+    assert 100 < found.l1[0] < 105
+
+
 def test_one_smoothed_row_rules_out_separation():
     X, smoothing = DATA[2][0][:, :1], 0.2 * (np.arange(150) == 7)
 
@@ -414,6 +477,11 @@ def test_probabilities_other_than_softmaxs():
         ({"loss": geo.Loss(lambda z, t: np.log(z) @ t)}, "JAX cannot trace"),
         ({"loss": geo.Loss(lambda z, t: -jnp.log(z) @ t)}, "NaN at margin 0"),
         ({"loss": replace(ENTROPY, probability=jnp.sum)}, "3 scores to as many probabilities"),
+        ({"loss": geo.Loss(optax.losses.softmax_cross_entropy_with_integer_labels)}, "t.argmax"),
+        ({"loss": geo.Loss(optax.losses.poly_loss_cross_entropy, params=(1,))}, "by position"),
+        ({"loss": geo.losses.smoothed.with_params([0.1, 0.2, 0.7])}, "Other calls take one value"),
+        ({"loss": HEATED, "row_data": {"heat": 1.0 * (np.arange(150) != 17)}}, "in row 17"),
+        ({"loss": HEATED, "row_data": {"heat": np.full(150, 2**55)}}, "cannot keep exact"),
         ({"loss": HEATED}, "also takes 'heat'"),
         ({"loss": HEATED, "row_data": {"heat": HEAT[1:]}}, r"row_data\['heat'\] has length 149"),
         ({"loss": HEATED, "row_data": {"heat": HEAT, "haet": HEAT}}, "does not take 'haet'"),

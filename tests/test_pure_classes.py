@@ -124,3 +124,13 @@ def test_one_vs_rest_and_invalid_targets():
     assert np.isnan(found.plane.w[1:]).all()
     with pytest.raises(ValueError, match=r"is for 2 classes"):
         geo.objective(geo.Plane(np.zeros(2)), X, CHANCES, geo.losses.log)
+    with pytest.raises(ValueError, match="one number for one row"):
+        geo.objective(geo.Plane(np.zeros(2)), X, np.ones(40), geo.Loss(optax.losses.l2_loss))
+
+
+def test_an_absent_class_and_junk_in_its_rows():
+    targets, loss = np.eye(3)[Y], geo.Loss(optax.losses.softmax_cross_entropy, convex=True)
+    found = geo.solve(X, np.where(targets[:, 2:], np.nan, targets), loss, weight=1.0 * (Y < 2))
+    assert geo.Status.from_code(found.status) == "missing_class"
+    assert found.plane.b[2] == -np.inf
+    np.testing.assert_allclose(found.plane.w[1], geo.fit(X[Y < 2], Y[Y < 2]).coef, rtol=1e-6)

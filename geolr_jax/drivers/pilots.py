@@ -20,7 +20,7 @@ from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.operators.out_of_core import hosts_of
 from geolr_jax.problems.derivatives import Derivatives, on_grid
 from geolr_jax.solvers import multistart, starts
-from geolr_jax.solvers.multistart import Runs
+from geolr_jax.solvers.multistart import ROUGH_TOL, Runs
 from geolr_jax.solvers.state import Limits
 from geolr_jax.trees import joined, take
 
@@ -35,7 +35,6 @@ SAME_IN_SUBSAMPLE, SAME_IN_POOL = 0.2, 0.01
 WORSE = 0.2  # Of the loss at margin 0. A higher optimum is not the best for any member.
 # For L-BFGS: the rows of a subsample, for each coordinate and in all.
 GRADIENT_ROWS, FEWEST_GRADIENT_ROWS = 4, 2000
-ROUGH_TOL = 1e-3  # The gap at which starts stop on a subsample.
 PASSES = 15, 100  # The most on a subsample, and on all rows.
 UNLIKE = 2.0  # A χ² divergence from the pooled weights. A resample has 1.
 

@@ -30,7 +30,6 @@ from geolr_jax.problems.passes import (
     Operator,
     StreamOperator,
 )
-from geolr_jax.problems.row_data import RowData
 from geolr_jax.problems.rows import Moments, Rows
 from geolr_jax.problems.scaling import Scaling
 from geolr_jax.programs import MEDIUM, compiled, is_built_in
@@ -150,7 +149,7 @@ class ScaledBatch:
         (operator, numbers), scaling = self._operator_of(samples), self.scalings(samples)
         loss, penalty = take((batch.loss, batch.penalty), members)
         weights = self.moments.total[samples], self._lightest[samples]
-        function, extremes, kinks = take((batch.function, self._extremes, self._kinks), members)
+        function, extremes, kinks = take((batch.function, batch.extremes, self._kinks), members)
         present = self.present[samples] if scaling.planes > 1 else None
         each = numbers, *weights, scaling, loss, *scaling.strengths(penalty), function, extremes
         return Oracle(operator, batch.has_breakpoints, *each, present, kinks)
@@ -160,10 +159,6 @@ class ScaledBatch:
         """For each sample, the classes that get a plane."""
         keeps_all = self.batch.data.planes > 1 and not self.batch.loss.drops_absent
         return (self.moments.shares > 0) | keeps_all
-
-    @cached_property
-    def _extremes(self) -> RowData | None:
-        return self.batch.data.extremes(len(self.batch))
 
     @cached_property
     def _kinks(self) -> Kinks | None:

@@ -21,7 +21,8 @@ class FitWarning(UserWarning):
 ADVICE = {
     Status.SEPARATED: "no finite plane is optimal. See a member's .separation, or set "
     "firth=True or l2 > 0",
-    Status.UNBOUNDED: "the objective is lowest at infinity. Try a penalty, or a narrower loss",
+    Status.UNBOUNDED: "the lowest objective found lies at infinity, as when a bounded loss gives "
+    "rows or classes up. Try another penalty, a narrower loss, or a start with init=",
     Status.MAX_STEPS: "the steps ran out before the optimum. Raise max_steps, or round off any "
     "kink in your own loss or penalty",
     Status.STALLED: "no step lowers the objective. Check that the loss is smooth and finite, "

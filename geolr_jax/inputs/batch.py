@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from geolr_jax.geometry import Plane
@@ -14,7 +15,7 @@ from geolr_jax.inputs.features import Features
 from geolr_jax.inputs.limits import require_room
 from geolr_jax.inputs.options import Options
 from geolr_jax.inputs.restrictions import as_restrictions
-from geolr_jax.inputs.traits import Usage, examined
+from geolr_jax.inputs.traits import examined
 from geolr_jax.inputs.user_losses import as_loss, require_arguments, require_transitions
 from geolr_jax.inputs.user_penalties import as_function, require_separable
 from geolr_jax.losses import Loss, MarginLoss
@@ -24,12 +25,13 @@ from geolr_jax.penalties import Penalty
 from geolr_jax.probabilities import is_likelihood, with_link
 from geolr_jax.problems.along_margin import along_margin
 from geolr_jax.problems.penalty_function import PenaltyFunction
+from geolr_jax.problems.row_data import RowData
 from geolr_jax.problems.scaling import Restrictions
 from geolr_jax.programs import is_built_in, unkeyed_loss
 from geolr_jax.solvers.multipliers import SMALLEST_OBJECTIVE
 from geolr_jax.trees import take
 
-PER_MEMBER = ("sample", "loss", "penalty", "start", "function")
+PER_MEMBER = ("sample", "loss", "penalty", "start", "function", "extremes")
 
 
 class Recipe(NamedTuple):
@@ -99,6 +101,7 @@ class Batch:
     of_folds: bool = False  # Each member must be the fit that its own rows would get alone.
     found_convex: bool = False  # The loss is not declared convex, but is so for these parameters.
     function: PenaltyFunction | None = None  # The user's own penalty.
+    extremes: RowData | None = None  # For each member, the row data of rows that stand out.
     of_one_class: bool = False  # It is one part of a one-vs-rest fit.
 
     @classmethod
@@ -137,8 +140,8 @@ class Batch:
         if names or loss.params or not is_built_in(loss.fn):
             require_arguments(loss, names)
         classes = data.classes.size if loss.softmax else 2
-        usage = Usage(classes, data.targets is not None, data.extremes(1))
-        promised, loss = loss.convex, examined(with_link(loss, classes), usage)
+        promised, (loss, extremes) = loss.convex, examined(with_link(loss, classes), data, classes)
+        extremes = jax.tree.map(lambda x: np.broadcast_to(x, (size, *x.shape)), extremes)
         function, is_convex = as_function(options.penalty, data.coef_shape)
         loss = loss if is_convex else replace(loss, convex=False)
         _require_suited(loss, data, function)
@@ -169,13 +172,15 @@ class Batch:
             tuple(names),
         )
         parts = data, sample, loss, penalty, options, restrictions, recipe, placement, start, size
-        return cls(*parts, found_convex=loss.convex and not promised, function=function)
+        return cls(
+            *parts, found_convex=loss.convex and not promised, function=function, extremes=extremes
+        )
 
     @property
     def margin_loss(self) -> MarginLoss:
         """The members' losses as functions of one margin."""
         classes = self.data.classes.size if self.loss.softmax else 2
-        return along_margin(self.loss, classes, self.data.extremes(len(self)))
+        return along_margin(self.loss, classes, self.extremes)
 
     @property
     def given_loss(self) -> Loss:

@@ -21,7 +21,7 @@ from geolr_jax.inputs.sources import Source
 from geolr_jax.operators.containers import is_sparse
 from geolr_jax.operators.out_of_core import Divided, OutOfCore, hosts_of, own_rows
 from geolr_jax.problems.row_data import RowData
-from geolr_jax.trees import as_batch, take
+from geolr_jax.trees import take
 
 MOST_COEFFICIENTS = 2**24
 
@@ -145,16 +145,6 @@ class Dataset:
     def with_row_data(self, names: Any) -> "Dataset":
         """With only these of its arrays."""
         return replace(self, row_data=self.row_data and self.row_data.only(names))
-
-    def extremes(self, members: int) -> RowData | None:
-        """The row data at its extremes, for each of so many members."""
-        if (row_data := self.row_data) is None:
-            return None
-        used = np.asarray(self.weight) > 0
-        if self.varying[1]:
-            row_data = jax.tree.map(lambda x: np.concatenate(x, axis=-1), row_data)
-        found = row_data.extremes(used.ravel() if self.varying[1] else used.any(axis=0))
-        return jax.tree.map(partial(_repeated, members), as_batch(found))
 
     def class_totals(self) -> np.ndarray:
         """The weight of each class, of the shape (S, classes)."""

@@ -70,6 +70,8 @@ def _as_array(title: str, given: Any, rows: int) -> np.ndarray:
         found = f"length {len(values)}" if values.ndim else "no length"
         raise ValueError(f"X has {rows} rows, but {title} has {found}. Rows are its first axis.")
     if values.dtype.kind != "f":
+        if values.size and max(int(values.max()), -int(values.min())) > 2**53:
+            raise ValueError(f"{title} has integers beyond 2⁵³, which a fit cannot keep exact.")
         return values
     if (missing := np.isnan(values)).any():
         raise ValueError(f"{title} has a missing value in row {np.argwhere(missing)[0, 0]}.")

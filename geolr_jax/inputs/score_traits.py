@@ -1,60 +1,117 @@
-"""The traits of a loss that is more than a function of one margin, sampled along lines."""
+"""The traits of a loss that is more than a function of one margin, sampled along lines.
+
+The lines carry the labels, targets and row data of a few telling rows.
+"""
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from geolr_jax.losses import Loss
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.losses import Loss, MarginLoss
+from geolr_jax.operators.out_of_core import cut
 from geolr_jax.problems.along_margin import along_margin
 from geolr_jax.problems.derivatives import losses_and_slopes, losses_at
-from geolr_jax.problems.row_data import RowData
 from geolr_jax.problems.rows import ABSENT, Rows
-from geolr_jax.trees import take
+from geolr_jax.trees import as_batch, take
 
-LINES = 24
-PLACES = np.sinh(np.linspace(-4, 4, 41))  # Along each line.
+FEWEST = 12  # Rows.
+SCANNED = 2**20  # Scores at a time.
+FAR = 30.0  # A margin at which a loss that wants ever larger ones has all but stopped pulling.
+
+
+class Telling(NamedTuple):
+    """A few rows, as `Dataset.known` has them."""
+
+    known: Any
+    extremes: Any = None  # The row data of those that stand out.
+    undefined: int | None = None  # A row whose loss or slope is NaN at scores of 0.
+
+    @classmethod
+    def of(cls, loss: Loss, data: Dataset, classes: int) -> "Telling":
+        """`loss` has one member. Where rows differ in their data, it is tried on every one."""
+        labels, targets, row_data = data.known
+        targets = None if isinstance(loss, MarginLoss) else targets
+        if targets is None and row_data is None:
+            return cls((np.arange(max(classes, FEWEST)) % classes, None, None))
+        known, used = (labels.clip(max=classes - 1), targets, row_data), np.asarray(data.weight) > 0
+        if data.varying[1]:
+            known = jax.tree.map(lambda part: np.concatenate(part, axis=-1), known)
+        rows = np.flatnonzero(used if data.varying[1] else used.any(axis=0))
+        known = known if rows.size == known[0].size else take(known, (..., rows))
+        (labels, targets, row_data), undefined = known, None
+        chosen = [*np.linspace(0, rows.size - 1, FEWEST, dtype=int)]
+        if targets is None:
+            chosen += [*np.unique(labels, return_index=True)[1]]
+        else:
+            chosen += [*targets.argmax(axis=1), targets.argmin() % rows.size]
+        if row_data is None:
+            return cls(take(known, (..., chosen)))
+        parts = cut(rows.size, max(1, SCANNED // classes))
+        oddity = np.hstack([_oddity(loss, take(known, (..., part)), classes) for part in parts])
+        extreme = [*oddity.argmax(axis=1), *row_data.extreme_rows(rows >= 0)]
+        if oddity[0].any():
+            undefined = int(rows[extreme[0]] % data.weight.shape[1])
+        return cls(take(known, (..., extreme + chosen)), take(row_data, (..., extreme)), undefined)
+
+
+def _oddity(loss: Loss, known: Any, classes: int) -> np.ndarray:
+    """For each row: whether it is NaN at 0, and how it resists a shift and a far margin."""
+    rows, way = _rows(known, 1), _own_way(known[0], classes)
+
+    def at(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, slopes = losses_and_slopes(loss, rows, scores if classes == 2 else scores[None])
+        return values[0], slopes.reshape(way.shape)
+
+    values, slopes = at(0 * way)
+    anywhere = np.random.default_rng(0).normal(size=(len(way), 1)) + way
+    found = abs(at(anywhere)[1].sum(axis=0)), np.sum(at(FAR * way)[1] * way, axis=0)
+    return np.nan_to_num([~np.isfinite(values) | np.isnan(slopes).any(axis=0), *found])
+
+
+def _rows(known: Any, members: int) -> Rows:
+    labels, *others = as_batch(known)
+    return Rows(None, labels, np.ones((members, labels.size)), None, *others)
+
+
+def _own_way(labels: np.ndarray, classes: int) -> np.ndarray:
+    """The scores, as (planes, rows), that put each row's own class ahead by 1."""
+    way = (labels == np.arange(classes)[:, None]) - 0.5
+    return 2 * way[1:] if classes == 2 else way
 
 
 class Lines(NamedTuple):
-    """Rows whose scores lie on a few lines. The first third of those go through 0."""
+    """Two lines for each row. The first goes through 0 to its own class, and the other anywhere."""
 
     rows: Rows
     scores: np.ndarray  # (members, rows), or with several classes (members, classes, rows).
     ways: np.ndarray  # (planes, lines, 1)
+    places: np.ndarray  # Along each line.
 
     @classmethod
-    def of(cls, members: int, classes: int, soft: bool, extremes: RowData | None) -> "Lines":
-        rng, line, planes = np.random.default_rng(0), np.arange(LINES), classes - (classes == 2)
-        labels = line % 2 if classes == 2 else rng.integers(classes, size=LINES)
-        own, plain = 1.0 * (labels == np.arange(classes)[:, None]), line < LINES // 3
-        ways = np.where(plain, own[-planes:] - 0.5, rng.normal(size=(planes, LINES)))[..., None]
-        scores = (2 * rng.normal(size=(planes, LINES)) * ~plain)[..., None] + ways * PLACES
-        scores = np.tile(
-            scores.reshape(planes, -1).squeeze(), (members,) + (1,) * (1 + (planes > 1))
-        )
-        targets = np.where(plain, own, rng.dirichlet(np.ones(classes), LINES).T) if soft else None
-        if extremes is not None:
-            count = next(iter(extremes.arrays.values())).shape[-1]
-            extremes = take(take(extremes, 0), (..., line // 2 % count))
-        known = take((labels, targets, extremes), (None, ..., line.repeat(PLACES.size)))
-        weight = np.ones((members, LINES * PLACES.size))
-        return cls(Rows(None, known[0], weight, None, *known[1:]), scores, ways)
+    def of(cls, members: int, classes: int, known: Any) -> "Lines":
+        rng, own = np.random.default_rng(0), _own_way(known[0], classes)
+        places = np.sinh(np.linspace(-4, 4, 41 if classes <= 64 else 9))
+        ways = np.hstack([own, rng.normal(size=own.shape)])[..., None]
+        scores = np.hstack([0 * own, 2 * rng.normal(size=own.shape)])[..., None] + ways * places
+        scores = np.tile(scores.reshape(len(own), -1), (members, 1, 1))
+        known = take(known, (..., np.tile(np.arange(own.shape[1]), 2).repeat(places.size)))
+        return cls(_rows(known, members), scores[:, 0] if classes == 2 else scores, ways, places)
 
-    def read(self, loss: Loss, scores: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
         """The losses, as (members, lines, places), and their slopes with an axis of planes."""
-        values, slopes = losses_and_slopes(
-            loss, self.rows, self.scores if scores is None else scores
-        )
-        shape = len(values), -1, LINES, PLACES.size
+        values, slopes = losses_and_slopes(loss, self.rows, self.scores)
+        shape = len(values), -1, self.ways.shape[1], self.places.size
         return values.reshape(shape)[:, 0], slopes.reshape(shape)
 
 
-def undefined(values: np.ndarray, slopes: np.ndarray) -> frozenset[float]:
-    """The places with a finite loss but a slope of NaN. At 0, a loss must be finite too."""
-    lacking = np.isfinite(values) & np.isnan(slopes).any(axis=1)
-    lacking[:, : LINES // 3, PLACES == 0] |= ~np.isfinite(values[:, : LINES // 3, PLACES == 0])
-    lacking[:, LINES // 3 :, PLACES == 0] = False
-    return frozenset(PLACES[lacking.any(axis=(0, 1))].tolist())
+def undefined(lines: Lines, values: np.ndarray, slopes: np.ndarray) -> frozenset[float]:
+    """The places with a finite loss but a slope of NaN. At scores of 0, the loss must be finite."""
+    lacking, half = np.isfinite(values) & np.isnan(slopes).any(axis=1), values.shape[1] // 2
+    lacking[:, :half] |= ~np.isfinite(values[:, :half]) & (lines.places == 0)
+    lacking[:, half:, lines.places == 0] = False
+    return frozenset(lines.places[lacking.any(axis=(0, 1))].tolist())
 
 
 def is_convex(lines: Lines, slopes: np.ndarray) -> bool:
@@ -73,10 +130,14 @@ def drops_absent(loss: Loss, lines: Lines) -> bool:
     """Whether the loss has a limit as the score of a class with no share falls to −∞."""
     if lines.scores.ndim == 2:
         return False
-    classes, kept = lines.scores.shape[1], np.s_[..., : LINES // 3, :]
-    rival = (lines.rows.labels + 1) % classes == np.arange(classes)[:, None]
-    far, limit = (lines.read(loss, np.where(rival, at, lines.scores)) for at in (-100, ABSENT))
-    return all(np.allclose(a[kept], b[kept], 1e-9, 1e-9) for a, b in zip(far, limit, strict=True))
+    rows, classes = lines.rows, lines.scores.shape[1]
+    own = rows.labels == np.arange(classes)[:, None]
+    rows = rows if rows.targets is None else rows._replace(targets=1.0 * own[None])
+    far, limit = (
+        losses_and_slopes(loss, rows, np.where(np.roll(own, 1, axis=0), at, lines.scores / 10))
+        for at in (-100, ABSENT)
+    )
+    return all(np.allclose(a, b, 1e-9, 1e-9) for a, b in zip(far, limit, strict=True))
 
 
 def is_of_margins(loss: Loss, lines: Lines, values: np.ndarray) -> bool:

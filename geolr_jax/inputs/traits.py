@@ -1,7 +1,6 @@
 """What a loss need not declare: its kinks and its convexity, read from its values on a grid."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
@@ -12,7 +11,8 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from geolr_jax.inputs import score_traits
-from geolr_jax.inputs.score_traits import Lines
+from geolr_jax.inputs.dataset import Dataset
+from geolr_jax.inputs.score_traits import Lines, Telling
 from geolr_jax.losses import Loss, MarginLoss
 from geolr_jax.operators.precision import on_float64_device
 from geolr_jax.problems import kinks
@@ -43,27 +43,26 @@ class Traits(NamedTuple):
         return Traits(max(self.kinks, other.kinks), self.undefined | other.undefined, *flags)
 
 
-class Usage(NamedTuple):
-    """What a loss will be given."""
+def examined(loss: Loss, data: Dataset, classes: int) -> tuple[Loss, RowData | None]:
+    """A batch's loss, keyed by what it computes, with the traits that hold for all members.
 
-    classes: int  # In one fit, so 2 for one-vs-rest.
-    soft: bool
-    extremes: RowData | None  # For each member.
-
-
-def examined(loss: Loss, usage: Usage) -> Loss:
-    """A batch's loss, keyed by what it computes, with the traits that hold for all members."""
+    It also gives the row data of the rows that stand out. `classes` counts those in one fit.
+    """
     with on_float64_device():
-        is_usual = all(param.ndim == 1 + loss.param_ndim for param in loss.params)
-        if is_built_in(loss.fn) and is_usual and usage.extremes is None:
-            return keyed_loss(loss, batched=True, classes=usage.classes)
-        loss, traits = _with_traits(loss, usage)
+        loss, telling = _keyed(loss, data, classes), None
+        if is_built_in(loss.fn) and data.row_data is None:
+            return loss, None
+        if data.row_data or not isinstance(loss, MarginLoss):
+            with np.errstate(all="ignore"):
+                telling = Telling.of(take(loss, [-1]), data, classes)
+        traits = _traits_of(loss, classes, telling)
         if traits.undefined:
-            loss, traits = _in_forward_mode(loss, usage, traits)
+            loss, traits = _in_forward_mode(loss, data, classes, telling, traits)
     if 0 in traits.undefined:
+        row = "" if telling is None or telling.undefined is None else f" in row {telling.undefined}"
         raise ValueError(
-            f"The slope of the loss {str(loss)!r} is NaN at margin 0, where a fit starts. Look for "
-            "a root, a power or a quotient of something that is 0 there."
+            f"The loss {str(loss)!r} or its slope is NaN at margin 0{row}, where a fit starts. "
+            "Look for a root, a logarithm, a power or a quotient of something that is 0 there."
         )
     loss = replace(loss, convex=loss.convex or (traits.convex and not loss.unit_normal))
     if not isinstance(loss, MarginLoss):
@@ -71,23 +70,18 @@ def examined(loss: Loss, usage: Usage) -> Loss:
             loss, shift_invariant=traits.shift_invariant, drops_absent=traits.drops_absent
         )
     if traits.kinks:
-        return replace(loss, smooth=False, kinks=traits.kinks)
-    # Kinks are handled only at fixed margins. Others end a fit as `stalled`.
-    return loss if _is_plain(loss, usage) else replace(loss, smooth=True)
+        loss = replace(loss, smooth=False, kinks=traits.kinks)
+    elif telling:  # Kinks are handled only at fixed margins. Others end a fit as `stalled`.
+        loss = replace(loss, smooth=True)
+    return loss, telling and telling.extremes
 
 
-def _is_plain(loss: Loss, usage: Usage) -> bool:
-    return isinstance(loss, MarginLoss) and usage.extremes is None
-
-
-def _with_traits(loss: Loss, usage: Usage) -> tuple[Loss, Traits]:
-    loss = _keyed(loss, usage)
-    if _is_plain(loss, usage):
-        found = (_traits(part, usage.classes > 2) for part in _distinct(loss)[0])
-    else:
-        extremes = _Members.of(take(usage.extremes, [0]))
-        found = (_sampled(part, *usage[:2], extremes) for part in _distinct(loss)[0])
-    return loss, reduce(Traits.__or__, found)
+def _traits_of(loss: Loss, classes: int, telling: Telling | None) -> Traits:
+    parts = _distinct(loss)[0]
+    if telling is None:
+        return reduce(Traits.__or__, (_traits(part, classes > 2) for part in parts))
+    known = _Members.of(telling.known)
+    return reduce(Traits.__or__, (_sampled(part, classes, known) for part in parts))
 
 
 def kinks_of(loss: Loss, members: int) -> Kinks:
@@ -108,35 +102,46 @@ def _distinct(loss: Loss) -> tuple[list["_Members"], np.ndarray]:
     return [*map(_Members.of, parts)], which
 
 
-def _keyed(loss: Loss, usage: Usage) -> Loss:
-    row = as_keywords(take(usage.extremes, (0, ..., 0)), float)
-    arguments, found = arguments_of(loss, float, True, usage.classes), None
-    try:
-        if is_built_in(loss.fn) and jax.eval_shape(loss.fn, *arguments, **row).shape:
-            raise TypeError  # As tracing its slope would.
-        return keyed_loss(loss, batched=True, classes=usage.classes, row=row)
-    except jax.errors.JAXTypeError as error:
-        raise TypeError(
-            f"JAX cannot trace the loss {str(loss)!r}. Write it with jax.numpy, such as "
-            "jnp.maximum and jnp.where, in place of NumPy, math, max and if."
-        ) from error
-    except (TypeError, IndexError):
-        with suppress(IndexError):
-            found = jax.eval_shape(loss.fn, *arguments, **row)
-        if getattr(found, "shape", None) == ():
-            raise
+def _keyed(loss: Loss, data: Dataset, classes: int) -> Loss:
+    first = (0,) * data.varying[1]
+    row, found = as_keywords(take(data.row_data, (*first, ..., 0)), float), None
+    if not (is_built_in(loss.fn) and any(p.ndim != 1 + loss.param_ndim for p in loss.params)):
+        try:
+            return keyed_loss(loss, batched=True, classes=classes, row=row)
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                f"JAX cannot trace the loss {str(loss)!r}. Write it with jax.numpy, such as "
+                "jnp.maximum and jnp.where, in place of NumPy, math, max and if."
+            ) from error
+        except (TypeError, ValueError, IndexError):
+            found = _result(loss, classes, row)
+            if getattr(found, "shape", None) == ():
+                raise
     each = "margin" if isinstance(loss, MarginLoss) else "row"
-    gives = (
-        f", not the shape {found.shape}" if found is not None and hasattr(found, "shape") else ""
-    )
-    batches = (
-        " In fit_many and cross_validate, a parameter's first axis is the batch: pass a shared "
-        "array as a[None]."
+    gives = f", not the shape {found.shape}" if isinstance(found, jax.ShapeDtypeStruct) else ""
+    grids = (
+        " A parameter's first axis is a grid in fit_many, path and cross_validate, where a shared "
+        "array is passed as a[None]. Other calls take one value; give ablate a loss for each."
     )
     raise ValueError(
         f"The loss {str(loss)!r} must give one number for one {each}{gives}."
-        + batches * bool(loss.params)
+        + grids * bool(loss.params)
     )
+
+
+def _result(loss: Loss, classes: int, row: dict[str, Any]) -> Any:
+    """The shape of what it gives, or None if it indexes what is not there."""
+    try:
+        return jax.eval_shape(loss.fn, *arguments_of(loss, float, True, classes), **row)
+    except IndexError:
+        return None
+    except (TypeError, ValueError) as error:
+        if not isinstance(loss, MarginLoss):
+            error.add_note(
+                f"A Loss gets {classes} scores and a target of {classes} floats. For a loss of "
+                "integer labels, pass lambda z, t: loss(z, t.argmax())."
+            )
+        raise
 
 
 class _Members(NamedTuple):
@@ -178,15 +183,15 @@ def _traits(members: _Members, softmax: bool) -> Traits:
 
 @lru_cache(64)
 @np.errstate(all="ignore")
-def _sampled(members: _Members, classes: int, soft: bool, extremes: _Members) -> Traits:
-    loss, lines = members.batch, Lines.of(members.each.size, classes, soft, extremes.batch)
+def _sampled(members: _Members, classes: int, known: _Members) -> Traits:
+    loss, lines = members.batch, Lines.of(members.each.size, classes, known.batch)
     values, slopes = lines.read(loss)
-    most = 0
-    if classes == 2 and extremes.batch is None and score_traits.is_of_margins(loss, lines, values):
+    most, is_binary = 0, classes == 2 and lines.rows.row_data is None
+    if is_binary and score_traits.is_of_margins(loss, lines, values):
         most = _traits(_Members.of(without_traits(along_margin(loss, 2))), False).kinks
     return Traits(
         most,
-        score_traits.undefined(values, slopes),
+        score_traits.undefined(lines, values, slopes),
         score_traits.is_convex(lines, slopes),
         score_traits.is_shift_invariant(slopes),
         score_traits.drops_absent(loss, lines),
@@ -199,12 +204,14 @@ def _kinks(members: _Members) -> Kinks:
     return Kinks.of(members.batch, members.each)
 
 
-def _in_forward_mode(loss: Loss, usage: Usage, traits: Traits) -> tuple[Loss, Traits]:
+def _in_forward_mode(
+    loss: Loss, data: Dataset, classes: int, telling: Telling | None, traits: Traits
+) -> tuple[Loss, Traits]:
     """If that defines more of its slopes."""
     given = unkeyed_loss(loss)
     try:
         forward = replace(given, fn=ForwardMode(given.fn), name=str(given))
-        forward, found = _with_traits(forward, usage)
+        found = _traits_of(forward := _keyed(forward, data, classes), classes, telling)
     except TypeError:  # A `custom_vjp` has no forward mode.
         return loss, traits
     return (forward, found) if found.undefined < traits.undefined else (loss, traits)

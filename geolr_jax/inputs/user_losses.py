@@ -82,6 +82,8 @@ def require_arguments(loss: Loss, names: list[str]) -> None:
     if not _binds(signature.bind_partial, filled, []):
         given = "a margin" if isinstance(loss, MarginLoss) else "scores, a target"
         hint = " For a function of one margin, use geo.MarginLoss." * (given != "a margin")
+        if loss.params and _binds(signature.bind_partial, filled[: -len(loss.params)], []):
+            hint = " They are passed by position, so wrap a function that takes them by keyword."
         raise TypeError(
             f"{title} gets {given} and {len(loss.params)} params, but takes {signature}.{hint}"
         )

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
@@ -77,11 +78,15 @@ class Loss:
         if targets is None:
             targets = labels == jnp.arange(len(scores))[:, None]
         of_row = jax.vmap(lambda z, t, row: self.fn(z, t, *self.params, **row), -1)
-        return of_row(scores, targets.astype(scores.dtype), row).astype(scores.dtype)
+        losses = of_row(scores, targets.astype(scores.dtype), row)
+        if losses.ndim != 1:
+            raise ValueError(f"The loss {str(self)!r} must give one number for one row.")
+        return losses.astype(scores.dtype)
 
     def with_params(self, *params: ArrayLike) -> Self:
         """The same loss with other parameters, such as `squashed.with_params(0.5)`."""
-        return replace(self, params=params)
+        arrays = (np.array(x, float) if isinstance(x, list | tuple) else x for x in params)
+        return replace(self, params=tuple(arrays))
 
     def astype(self, dtype: DTypeLike) -> Self:
         return jax.tree.map(lambda param: jnp.asarray(param, dtype), self)

@@ -51,7 +51,9 @@ def _smoothed(scores: Array, target: Array, epsilon: ArrayLike = 0.1) -> Array:
     return -jnp.sum(((1 - epsilon) * target + epsilon / target.size) * jax.nn.log_softmax(scores))
 
 
-def _forward(scores: Array, target: Array, transitions: Array) -> Array:
+def _forward(scores: Array, target: Array, transitions: Array | None = None) -> Array:
+    if transitions is None:
+        raise ValueError("The loss 'forward' needs its matrix: forward.with_params(T).")
     labelled = jnp.matmul(jax.nn.softmax(scores), transitions, precision="highest")
     return -jnp.sum(target * jnp.log(jnp.where((target == 0) & (labelled < 1e-30), 1, labelled)))
 

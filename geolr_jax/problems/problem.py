@@ -17,7 +17,7 @@ from geolr_jax.problems.penalty_function import PenaltyFunction
 from geolr_jax.problems.rows import Moments, Rows, without_absent
 from geolr_jax.problems.scaling import Scaling
 from geolr_jax.problems.scoring import Scoring
-from geolr_jax.trees import as_batch
+from geolr_jax.trees import as_batch, take
 
 
 class Problem(NamedTuple):
@@ -74,7 +74,9 @@ class Problem(NamedTuple):
         rows, total, kinks = self.rows, self.moments.total, None
         if not self.loss.smooth and self.rounding is None:
             kinks = Kinks.of(as_batch(along_margin(self.loss, 2), jnp), total[None])
-        extremes = rows.row_data and rows.row_data.extremes(rows.weight > 0)
+        extremes = rows.row_data and take(
+            rows.row_data, (..., rows.row_data.extreme_rows(rows.weight > 0))
+        )
         each = 0, total, None, self.scaling, self.loss, self.l1, self.l2, self.function, extremes
         oracle = Oracle(
             TracedOperator(rows), True, *each, self.present, None, self.rounding, rows.extra

@@ -1,7 +1,7 @@
 """The user's own values for each row, on their way to the loss."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -29,12 +29,15 @@ class RowData:
         arrays = {name: x for name, x in self.arrays.items() if name in names}
         return RowData(arrays, tuple(x for x in self.exact if x[0] in names)) if arrays else None
 
-    def extremes(self, used: Any) -> "RowData":
-        """Among the used rows of one sample, those where each array is least and greatest."""
-        xp = used.__array_namespace__()
-        sizes = [1.0 * x.reshape(-1, used.size).mean(axis=0) for x in self.arrays.values()]
-        ends = [xp.where(used, sign * x, -xp.inf).argmax() for x in sizes for sign in (-1, 1)]
-        return replace(self, arrays={n: x[..., xp.stack(ends)] for n, x in self.arrays.items()})
+    def extreme_rows(self, used: Any) -> Any:
+        """Among the used rows, those where the first entry of each array is least and greatest."""
+        xp, firsts = (
+            used.__array_namespace__(),
+            (x.reshape(-1, used.size)[0] for x in self.arrays.values()),
+        )
+        return xp.stack(
+            [xp.where(used, way * x, -xp.inf).argmax() for x in firsts for way in (-1.0, 1.0)]
+        )
 
 
 def as_keywords(row_data: RowData | None, dtype: Any) -> dict[str, Any]:

@@ -59,7 +59,9 @@ def rowwise(
     if not isinstance(like, np.ndarray):
         arrays = [jnp.broadcast_to(array, (members, *array.shape[1:])) for array in arrays]
         # Otherwise XLA fuses the slicing of a block into the loss, which then runs at half speed.
-        arrays = jax.lax.optimization_barrier([array.astype(like.dtype) for array in arrays])
+        arrays = jax.lax.optimization_barrier(
+            [x if x.dtype.kind in "iu" else x.astype(like.dtype) for x in arrays]
+        )
         return jax.vmap(function)(each, *arrays)
 
     leaves = jax.tree.leaves(each)

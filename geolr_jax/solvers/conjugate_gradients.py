@@ -8,7 +8,7 @@ from geolr_jax.problems.oracle import Point
 from geolr_jax.problems.orthants import Breakpoints
 from geolr_jax.solvers import active_set
 from geolr_jax.solvers.descent import Method, Step
-from geolr_jax.trees import repeat
+from geolr_jax.trees import choose, repeat
 
 MOST_ITERATIONS = 500
 MOST_FACES = 4
@@ -31,8 +31,9 @@ class _Iterate(NamedTuple):
 def step(hessian: Curvature, point: Point, breakpoints: Breakpoints, damping: Any) -> Step:
     """Inexact Newton: the nearer the optimum, the tighter the solve and the less the damping."""
     xp, curves = damping.__array_namespace__(), hessian.diagonal > 0
-    slope = breakpoints.orthant(point.theta, point.gradient).pseudo_gradient(point.gradient)
-    least_gap = inner(slope, slope / xp.where(curves, hessian.diagonal, 1)) / 2
+    orthant = breakpoints.orthant(point.theta, point.gradient)
+    slope, diagonal = orthant.pseudo_gradient(point.gradient), xp.where(curves, hessian.diagonal, 1)
+    least_gap = inner(slope, slope / diagonal) / 2
     remoteness = xp.sqrt(least_gap / xp.maximum(abs(point.value), least_gap + 1e-30))
     share, accuracy = damping + DAMPING * remoteness, xp.sqrt(remoteness).clip(1e-3, 0.1)
     damped = hessian.damped(share[:, None])
@@ -42,6 +43,11 @@ def step(hessian: Curvature, point: Point, breakpoints: Breakpoints, damping: An
 
     model = active_set.Quadratic(damped.times, solve_face, MOST_FACES, shortenings=5)
     found = active_set.step(model, point, breakpoints)
+    # Where the model curves downwards, its minimum within the breakpoints may lie uphill. The step
+    # of its diagonal never does.
+    way = orthant.confine(point.theta - slope / diagonal) - point.theta
+    plain = Step(way, -inner(slope, way), least_gap, found.products)
+    found = choose((found.decrease > 0) & (found.gap > 0) | (least_gap == 0), found, plain)
     gap = xp.where(found.products < MOST_ITERATIONS, found.gap, found.gap / STRICTER)
     return found._replace(gap=xp.maximum(gap, STRICTER * least_gap))
 

@@ -1,16 +1,25 @@
 """Multistart for a smooth loss that is not convex. The starts are members of one batch."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from geolr_jax import losses
 from geolr_jax.problems.derivatives import Derivatives
 from geolr_jax.problems.oracle import Oracle, trials
 from geolr_jax.solvers import descent, newton, starts
 from geolr_jax.solvers.descent import Iterate, Method
 from geolr_jax.solvers.state import Limits, Precision
 from geolr_jax.trees import take, write
+
+ROUGH_TOL = 1e-3  # The gap at which a descent that only finds a start may stop.
+
+
+def _log(m: Any, /, **row: Any) -> Any:
+    """Log-loss, for rows that have data of their own."""
+    return losses.log.fn(m)
 
 
 class Runs(NamedTuple):
@@ -53,6 +62,19 @@ def explore(
     The steps are Newton's, unless `by_gradients` gives another method and its empty memory.
     """
     thetas = starts.of_free_normal(oracle, pairs)
+    if oracle.scaling.planes > 1:  # Log-loss gives no class up, so its optimum is a safe start.
+        log = losses.log if oracle.extremes is None else replace(losses.log, fn=_log)
+        convex = replace(oracle, loss=log)
+        rough = limits._replace(tol=max(limits.tol, ROUGH_TOL))
+        thetas[:, 1] = _descend(convex, thetas[:, 1:2], rough, 0, in_float32, by_gradients).theta[
+            :, 0
+        ]
+    return _descend(oracle, thetas, limits, radius, in_float32, by_gradients)
+
+
+def _descend(
+    oracle: Oracle, thetas: Any, limits: Limits, radius: float, in_float32: bool, by_gradients: Any
+) -> Runs:
     shape = thetas.shape[:2]
     oracle = starts.for_each_start(oracle, shape[1]).with_ridge(Precision.of(thetas).ridge)
     runs = Runs(thetas, np.full(shape, np.inf), np.zeros(shape, int), np.zeros(shape, bool))
@@ -65,7 +87,10 @@ def explore(
         return ~(ended | runs.merged[at])
 
     method, remember = by_gradients or (newton.by_own_hessians(oracle, in_float32), None)
-    wanted, flat = Derivatives(hessian=remember is None), oracle.centred(np.concatenate(thetas))
+    wanted, flat = (
+        Derivatives(hessian=remember is None),
+        oracle.feasible(oracle.centred(np.concatenate(thetas))),
+    )
     point, hessians = oracle.at(flat, wanted, in_float32)
     iterate = descent.begin(oracle, method, remember(flat) if remember else hessians, point)
     descent.descend(oracle, method, iterate, trials(wanted, in_float32), goes_on)

@@ -74,6 +74,8 @@ def solve(
         raise TypeError(
             f"solve takes a Loss or a MarginLoss, such as geo.losses.log, not {loss!r}."
         )
+    if hasattr(signs, "shares"):
+        raise TypeError("solve takes soft targets as an array, such as the `.shares` of a Soft.")
     dtype = jnp.promote_types(jnp.result_type(X, float), jnp.float32)
     (n, d), given = np.shape(X), np.shape(signs)
     if given[:1] != (n,) or given[2:] or given[1:] == (1,):
@@ -107,8 +109,8 @@ def solve(
     loss = keyed_loss(loss, dtype, classes=together, row=row)
     if own or not isinstance(loss, MarginLoss):  # Kinks are handled only at fixed margins.
         loss = replace(loss, smooth=True)
-    inputs = X, signs, loss, penalty or Penalty(), function, weight, own, tol
-    return _solve(inputs, max_steps, fit_intercept, dtype)
+    inputs = X, signs, loss, penalty or Penalty(), function, weight, tol
+    return _solve(inputs, own, max_steps, fit_intercept, dtype)
 
 
 def _hoisted(fn: Any, arguments: list[Any], row: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:
@@ -129,12 +131,13 @@ def _hoisted(fn: Any, arguments: list[Any], row: dict[str, Any]) -> tuple[Any, t
     return explicit, tuple(hoisted)
 
 
-@compiled(HUGE, 2, 3)
+@compiled(HUGE, 3, 4)
 @numpy_promotion()
-def _solve(inputs: Any, max_steps: Array, fit_intercept: bool, dtype: Any) -> Solution:
-    X, given, loss, penalty, function, weight, row_data, tol = jax.tree.map(
-        lambda x: jnp.asarray(x, dtype), inputs
-    )
+def _solve(
+    inputs: Any, row_data: Any, max_steps: Array, fit_intercept: bool, dtype: Any
+) -> Solution:
+    floats = jax.tree.map(lambda x: jnp.asarray(x, dtype), inputs)
+    X, given, loss, penalty, function, weight, tol = floats
     weight = jnp.ones(len(X), dtype) if weight is None else weight
     origin = lax.stop_gradient(typical_row(X, weight))
     rows = Rows(Dense(jnp.ravel(X), origin, len(X)), None, weight, row_data=row_data)
@@ -142,6 +145,7 @@ def _solve(inputs: Any, max_steps: Array, fit_intercept: bool, dtype: Any) -> So
         usable = abs(given) == 1
     else:
         usable = (given.min(axis=1) >= 0) & (abs(given.sum(axis=1) - 1) <= ROUNDING)
+        given = jnp.where(((weight == 0) & ~usable)[:, None], 1 / given.shape[1], given)
     valid = jnp.all((weight == 0) | (weight > 0) & usable) & (penalty.l1 >= 0) & (penalty.l2 >= 0)
 
     def solved(given: Array) -> Solution:
@@ -203,16 +207,19 @@ def _reported(problem: Problem, plane: Plane, theta: Array) -> tuple[Plane, Arra
     """Several planes as `fit` reports them, and whether a class lacks one."""
     present = jnp.ones(len(plane.b), bool) if problem.present is None else problem.present
     penalised = (problem.penalty.l1 + problem.penalty.l2 > 0) | bool(problem.function)
-    shifted = identified(plane, penalised[None], ~penalised[None], present)
-    if not problem.loss.shift_invariant:  # It may still be, which its slopes then show.
-        fixed, rows = lax.stop_gradient((problem, problem.rows.whole()))
-        scores = fixed.scores(lax.stop_gradient(theta), rows)
-        slopes = jax.grad(fixed.mean_loss)(scores, rows)
-        ignored = (
-            abs(slopes.sum(axis=0)).sum() <= jnp.finfo(theta.dtype).eps ** 0.6 * abs(slopes).sum()
+    ignores_shift: Any = problem.loss.shift_invariant
+    if not problem.loss.drops_absent:  # What it did not declare shows in its slopes at the optimum.
+        fixed, rows, at = lax.stop_gradient((problem, problem.rows.whole(), theta))
+        slopes, eps = (
+            jax.grad(fixed.mean_loss)(fixed.scores(at, rows), rows),
+            jnp.finfo(at.dtype).eps,
         )
-        shifted = jax.tree.map(partial(jnp.where, ignored), shifted, plane)
-    return shifted._replace(b=jnp.where(present, shifted.b, -jnp.inf)), ~present.all()
+        ignores_shift |= abs(slopes.sum(axis=0)).sum() <= eps**0.6 * abs(slopes).sum()
+        pulls = abs(slopes).sum(axis=1)
+        present = (fixed.moments.shares > 0) | (pulls > eps**0.5 * pulls.sum())
+    shifted = identified(plane, penalised[None], ~penalised[None], present)
+    w, b = jax.tree.map(partial(jnp.where, ignores_shift), shifted, plane)
+    return Plane(w, jnp.where(present, b, -jnp.inf)), ~present.all()
 
 
 def _search(problem: Problem, limits: Limits, direct: bool, valid: Array) -> State:

@@ -78,10 +78,8 @@ class Grid:
     def _strengths(self, firsts: Batch) -> dict[str, np.ndarray]:
         """Return each automatic grid of strengths, with a line for each member."""
         scales, ends = Scales.of(firsts), {}
-        steepness = (
-            2 * abs(elementwise(MarginLoss.slope, np.zeros(1), take(firsts.margin_loss, 0))[0])
-            or 1.0
-        )
+        slope = elementwise(MarginLoss.slope, np.zeros(1), take(firsts.margin_loss, 0))[0]
+        steepness = 2 * abs(slope) if 0 < abs(slope) < np.inf else 1.0
         # With few rows a weak penalty lets the classes separate, so the grid stops sooner.
         rows_per_column = np.count_nonzero(self.settings.data.weight[0]) / scales.mean.shape[1]
         tall = rows_per_column >= TALL
@@ -92,7 +90,7 @@ class Grid:
             firsts = replace(firsts, penalty=firsts.penalty._replace(l2=top))
         if "l1" in self.automatic:
             narrowest, widest = scales.l1_range
-            top = _emptying_l1(firsts, 8 * steepness * widest)
+            top = _emptying_l1(firsts, 8 * steepness * widest + 2 * _own_pull(firsts, scales))
             depth = 1e-3 * narrowest / widest if tall else 1e-3 if rows_per_column > 1 else 1e-2
             ends["l1"] = top, top * depth
         length = len(self) // self.runs
@@ -128,6 +126,17 @@ def _flattening_l2(batch: Batch, scales: Scales) -> np.ndarray:
     totals = batch.data.weight.sum(axis=1, dtype=float)[batch.sample]
     spreads = np.sqrt(hosts_of(X).total(squares).max(axis=1) / totals)
     return np.where(spreads > 0, spreads / FLAT, scales.l2_range[1])
+
+
+def _own_pull(batch: Batch, scales: Scales) -> Any:
+    """Return the L1 strength that balances the slope of the user's penalty at weights of 0."""
+    if batch.function is None:
+        return 0
+    zero = np.zeros((1, batch.data.planes * (scales.mean.shape[1] + 1)))
+    with batch.placement.opened():
+        slope = batch.function.value_and_gradient(zero + 1, zero)[1]
+    pulls = abs(slope).reshape(batch.data.planes, -1)[:, :-1] + 0 * scales.unit
+    return scales.per_l1(pulls).max(axis=(1, 2))
 
 
 def _emptying_l1(batch: Batch, ample: np.ndarray) -> np.ndarray:
