@@ -125,6 +125,7 @@ def keyed(function: Any, *arguments: Any, with_slope: bool = False, row: Any = N
     return Keyed(function, key, bool(key.needs_float64))
 
 
+@np.errstate(over="ignore")
 def _needs_float64(function: Callable[..., Any], arguments: Any) -> bool:
     """A branch, a loop or a custom derivative fails if only a part of it is in float32."""
     try:

@@ -417,7 +417,6 @@ def test_a_penalty_function_sees_the_weights_in_the_users_units(classes, options
         ("log", {"l1": 0.02, "l2": 0.01}),
         ("hinge", {}),
         ("brier", {}),
-        ("log", {"solver": optax.lbfgs()}),
     ],
 )
 @both
@@ -428,6 +427,13 @@ def test_a_ridge_as_a_function_is_l2(classes, loss, options):
     assert ours.status == "converged"
     np.testing.assert_allclose(ours.objective, twin.objective, rtol=1e-9)
     np.testing.assert_allclose(ours.coef, twin.coef, atol=1e-4)
+
+
+def test_an_optimiser_takes_soft_labels_row_data_and_a_penalty_function():
+    X, _, chances = DATA[3]
+    options = {"row_data": {"heat": HEAT}, "penalty": fused, "solver": optax.lbfgs()}
+    fit = geo.fit(X, geo.Soft(chances), HEATED, **options)
+    Reference(heated(HEAT), X, chances, 0, fused).check(fit)
 
 
 def test_a_penalty_function_moves_a_constant_column_and_holds_separated_rows():

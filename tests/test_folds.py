@@ -64,6 +64,7 @@ CHOICES = {
 }
 ELSEWHERE = {  # Each has a test below, or says only how and where an optimum is reached.
     *("firth", "dtype", "mesh", "device", "solver", "init", "max_steps"),
+    *("penalty", "row_data"),  # In test_any_loss.py.
 }
 
 

@@ -130,7 +130,10 @@ def test_one_vs_rest_and_invalid_targets():
 
 def test_an_absent_class_and_junk_in_its_rows():
     targets, loss = np.eye(3)[Y], geo.Loss(optax.losses.softmax_cross_entropy, convex=True)
-    found = geo.solve(X, np.where(targets[:, 2:], np.nan, targets), loss, weight=1.0 * (Y < 2))
+    junk = np.where(targets[:, 2:], np.nan, targets)
+    found = geo.solve(X, junk, loss, geo.Penalty(l2=0.02), 1.0 * (Y < 2))
     assert geo.Status.from_code(found.status) == "missing_class"
     assert found.plane.b[2] == -np.inf
-    np.testing.assert_allclose(found.plane.w[1], geo.fit(X[Y < 2], Y[Y < 2]).coef, rtol=1e-6)
+    # Two opposite planes of half the length have half the ridge.
+    expected = geo.fit(X[Y < 2], Y[Y < 2], l2=0.01).coef
+    np.testing.assert_allclose(2 * found.plane.w[1], expected, rtol=1e-6)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pandas as pd
 import pytest
 import statsmodels.api as sm
@@ -49,7 +48,6 @@ def test_counts_are_one_row_for_each_trial(loss, classes):
         {"firth": True},
         {"l1": 0.02, "standardize": True},
         {"solver": "newton-cg"},
-        {"solver": optax.lbfgs()},
         {"loss": "hinge", "solver": "newton-cg", "l2": 0.01},
         {"loss": replace(geo.losses.hinge, softmax=True), "l2": 0.05},
     ],
@@ -140,14 +138,14 @@ def test_the_bootstrap_draws_trials_if_they_are_counted_and_else_rows(classes):
 
 @pytest.mark.parametrize(("loss", "classes"), [("log", 3), ("hinge", 2), ("distance", 2)])
 def test_influence_deletes_a_whole_row(loss, classes):
-    X, _, chances = classes_of(300, 3, classes)
+    X, _, chances = classes_of(120, 3, classes)
     chances, options = (
         np.roll(chances, 1, 0) / 3 + chances * 2 / 3,
         {"l2": 0.02 * (loss != "distance")},
     )
     fit = geo.fit(X, geo.Soft(chances), loss, **options)
     found = geo.influence(fit, X, geo.Soft(chances))
-    refits = geo.fit_many(X, geo.Soft(chances), loss, sample_weight=1 - np.eye(300), **options)
+    refits = geo.fit_many(X, geo.Soft(chances), loss, sample_weight=1 - np.eye(120), **options)
     agreement = np.corrcoef(found.change.w.ravel(), (refits.coef - fit.coef).ravel())[0, 1]
     assert agreement > (0.5 if loss == "hinge" else 0.9999)
 

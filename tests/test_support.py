@@ -96,7 +96,7 @@ REFUSED = refusals()
 
 def outcome(call, X=X, y=Y, **options):
     small, fits_in = CALLS[call]
-    options = small | options
+    options = small | options | ({"loss": FORWARD} if options.get("loss") == "forward" else {})
     if call == "ablate" and "loss" in options:
         options["losses"] = [options.pop("loss")]
     with warnings.catch_warnings(action="ignore", category=geo.FitWarning):
@@ -167,7 +167,7 @@ def test_a_call_heeds_an_option_or_refuses_it(call, option):
 )
 @pytest.mark.parametrize("loss", geo.losses.BUILT_IN)
 def test_a_loss_heeds_an_option_or_refuses_it(loss, option):
-    check("fit", option, loss in REFUSED[option], loss=FORWARD if loss == "forward" else loss)
+    check("fit", option, loss in REFUSED[option], loss=loss)
 
 
 @pytest.mark.parametrize("call", CALLS)

@@ -116,13 +116,16 @@ def undefined(lines: Lines, values: np.ndarray, slopes: np.ndarray) -> frozenset
 
 def is_convex(lines: Lines, slopes: np.ndarray) -> bool:
     terms = slopes * lines.ways
-    along, noise = terms.sum(axis=1), 1e-12 * np.nanmax(abs(terms).sum(axis=1), -1, keepdims=True)
+    along, noise = (
+        terms.sum(axis=1),
+        1e-12 * np.fmax.reduce(abs(terms).sum(axis=1), -1, keepdims=True),
+    )
     return not np.any(along + noise < np.fmax.accumulate(along, axis=-1))
 
 
 def is_shift_invariant(slopes: np.ndarray) -> bool:
-    sizes = abs(slopes).sum(axis=1)
-    noise = 1e-12 * (sizes + np.nanmedian(sizes, axis=(1, 2), keepdims=True))
+    sizes = np.nan_to_num(abs(slopes).sum(axis=1))
+    noise = 1e-12 * (sizes + np.median(sizes, axis=(1, 2), keepdims=True))
     return slopes.shape[1] > 1 and not np.any(abs(slopes.sum(axis=1)) > noise)
 
 
