@@ -1,6 +1,7 @@
 """`geolr evaluate`"""
 
 from collections import Counter
+from contextlib import closing
 from typing import Annotated
 
 from typer import Option
@@ -27,8 +28,8 @@ def evaluate(
     if not (target := target or fit.target):
         raise ValueError("Name the column that holds the true labels with --target.")
     labels, shares = ([], [target]) if soft else ([target], [])
-    rows = scored(fit, file, layout, problems, [weights, offset], labels, shares)
-    found = predictions.evaluation(fit, rows, target, soft, weights, offset)
+    with closing(scored(fit, file, layout, problems, [weights, offset], labels, shares)) as rows:
+        found = predictions.evaluation(fit, rows, target, soft, weights, offset)
     report = tally(problems) | writing.records(found.to_dict())[0]
     report |= {"classes": found.classes, "confusion": found.confusion}
     print(writing.as_json(report) if as_json else found)
