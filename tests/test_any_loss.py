@@ -20,7 +20,6 @@ from formulas import (
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
-from sklearn.datasets import load_digits
 
 import geolr_jax as geo
 from geolr_jax.programs import CACHE
@@ -363,13 +362,14 @@ def test_a_loss_that_fails_in_float32_is_kept_in_float64():
     Reference(formula, X, y, 0.01).check(geo.fit(X, y, loss, l2=0.01))
 
 
-def test_a_bounded_loss_does_as_well_as_from_the_optimum_of_log_loss():
-    X, y = load_digits(return_X_y=True)
-    kept = np.random.default_rng(0).random(y.size) < 0.7**y
-    X, y = X[kept] / 16, y[kept]
+@pytest.mark.parametrize(("n", "options"), [(9000, {"l2": 1e-4}), (400, {"l1": 2e-3})])
+def test_a_bounded_loss_does_as_well_on_rare_classes_as_from_log_loss(n, options):
+    rng, shares = np.random.default_rng(0), 0.5 ** np.arange(8)
+    y = np.append(np.arange(8).repeat(3), rng.choice(8, n, p=shares / shares.sum()))
+    X = rng.normal(size=(8, 12))[y] * 1.4 + rng.normal(size=(y.size, 12))
     with warnings.catch_warnings(action="ignore", category=geo.FitWarning):
-        from_log = geo.fit(X, y, "mae", l2=1e-3, init=geo.fit(X, y, l2=1e-3))
-        assert geo.fit(X, y, "mae", l2=1e-3).objective < from_log.objective * (1 + 1e-8)
+        from_log = geo.fit(X, y, "mae", init=geo.fit(X, y, **options), **options)
+        assert geo.fit(X, y, "mae", **options).objective < from_log.objective * (1 + 1e-8)
 
 
 def test_conjugate_gradients_descend_where_a_lasso_meets_negative_curvature():

@@ -17,6 +17,7 @@ from geolr_jax.drivers.scaled_batch import ScaledBatch
 from geolr_jax.geometry import Plane
 from geolr_jax.inputs.batch import Batch
 from geolr_jax.inputs.dataset import compact
+from geolr_jax.losses import Loss
 from geolr_jax.operators import dense, sparse
 from geolr_jax.operators.blocks import BLOCK_ROWS, Matrix
 from geolr_jax.operators.staging import device_block, staged
@@ -171,6 +172,13 @@ class Engine(ScaledBatch):
         """The same engine, with chunks that suit a job of this many members."""
         engine = copy.copy(self)
         engine.batch = replace(self.batch, job_size=size)
+        return engine
+
+    def for_loss(self, loss: Loss) -> "Engine":
+        """The same engine under a smooth loss that has no parameters."""
+        engine = copy.copy(self)
+        engine.batch = replace(self.batch, loss=loss)
+        vars(engine).update(_kinks=None, present=self.moments.shares > 0)
         return engine
 
     def narrow_width(self, count: int, direct: bool = True) -> int:

@@ -20,7 +20,7 @@ from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.operators.out_of_core import hosts_of
 from geolr_jax.problems.derivatives import Derivatives, on_grid
 from geolr_jax.solvers import multistart, starts
-from geolr_jax.solvers.multistart import ROUGH_TOL, Runs
+from geolr_jax.solvers.multistart import Runs
 from geolr_jax.solvers.state import Limits
 from geolr_jax.trees import joined, take
 
@@ -35,6 +35,8 @@ SAME_IN_SUBSAMPLE, SAME_IN_POOL = 0.2, 0.01
 WORSE = 0.2  # Of the loss at margin 0. A higher optimum is not the best for any member.
 # For L-BFGS: the rows of a subsample, for each coordinate and in all.
 GRADIENT_ROWS, FEWEST_GRADIENT_ROWS = 4, 2000
+ROUGH_TOL = 1e-3  # The gap at which starts stop on a subsample.
+RAREST = 0.25  # Of a mean class. A subsample cannot tell whether a rarer one is worth keeping.
 PASSES = 15, 100  # The most on a subsample, and on all rows.
 UNLIKE = 2.0  # A χ² divergence from the pooled weights. A resample has 1.
 
@@ -59,24 +61,24 @@ def by_gradients(
 ) -> np.ndarray:
     """Where Hessians are too dear: for each member, the best end of L-BFGS from several starts.
 
-    On many rows the starts descend on a subsample, and all rows only rank their ends.
+    If every class has many rows, the starts descend on a subsample, and all rows rank their ends.
     """
-    data, count = scaled.batch.data, max(GRADIENT_ROWS * scaled.size, FEWEST_GRADIENT_ROWS)
-    some = subsamples.systematic(data, count) if 4 * count < scaled.n else None
+    data, some = scaled.batch.data, None
+    count = max(GRADIENT_ROWS * scaled.size, FEWEST_GRADIENT_ROWS)
+    rarest = scaled.moments.shares[scaled.batch.sample[members]].min()
+    if 4 * count < scaled.n and rarest * data.planes >= RAREST and not any(data.varying):
+        pooled = subsamples.pooled(data, np.unique(scaled.batch.sample[members]))
+        some = subsamples.stratified(data, count / data.planes, pooled)
     limits = Limits(ROUGH_TOL if some else OWN_TOL, min(PASSES[not some], max_steps // 2))
     pairs = int(not some and scaled.n * scaled.size <= PAIR_FLOPS)
+    radius = SAME_IN_SUBSAMPLE if some else starts.NEAR
 
     def run(chunk: np.ndarray) -> np.ndarray:
         whole = oracle = scaled.oracle(chunk)
-        if some:
-            rows = some.of_samples(oracle.samples)
-            oracle = (
-                subsamples.on_rows(oracle, rows, scaled) if rows.weight.any(1).all() else oracle
-            )
+        if some and (rows := some.of_samples(oracle.samples)).weight.any(axis=1).all():
+            oracle = subsamples.on_rows(oracle, rows, scaled)
         in_float32 = oracle.fit_float32 and not scaled.sparse
-        runs = multistart.explore(
-            oracle, pairs, limits, starts.NEAR, in_float32, shared.lbfgs(chunk)
-        )
+        runs = multistart.explore(oracle, pairs, limits, radius, in_float32, shared.lbfgs(chunk))
         if some:
             rivals = ~runs.merged & (np.sum(~runs.merged, axis=1, keepdims=True) > 1)
             runs.value[runs.merged] = np.inf

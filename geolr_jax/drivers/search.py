@@ -8,20 +8,33 @@ import numpy as np
 from geolr_jax.drivers import general, smooth, whitening, working_sets
 from geolr_jax.drivers.engine import Engine
 from geolr_jax.geometry import Plane
-from geolr_jax.solvers import divergence, starts
+from geolr_jax.solvers import divergence, multistart, starts
 from geolr_jax.solvers.state import RELEASED, Limits, State
 from geolr_jax.solvers.status import RUNNING, Status
-from geolr_jax.trees import put, take
+from geolr_jax.trees import choose, put, take
 
 
 def search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:
     """Solve these members, from the given planes or else from the solver's own."""
     limits = Limits(np.float64(limits.tol), np.int64(limits.max_steps))
     state = _search(engine, members, start, limits)
+    if start is None and engine.scaling.planes > 1 and not engine.batch.loss.convex:
+        state = _or_from_log_loss(engine, members, state, limits)
     if not divergence.may_be_bottomless(engine.batch.loss):
         return state
     falls = engine.run(divergence.falls_for_ever, members, state.theta)
     return state._replace(status=np.where(falls, Status.UNBOUNDED.code, state.status))
+
+
+def _or_from_log_loss(engine: Engine, members: np.ndarray, state: State, limits: Limits) -> State:
+    """Where the descent loop's multistart does not serve all members, try its safest start too."""
+    served = engine.present[engine.batch.sample[members]].all(axis=1) & smooth.suits(engine)
+    if served.all() and not engine.batch.has_breakpoints:
+        return state
+    log = engine.for_loss(multistart.log_loss(engine.batch.extremes))
+    start = engine.plane(members, _search(log, members, None, limits).theta)
+    other = _search(engine, members, start, limits)
+    return choose(other.value < state.value, other, state)
 
 
 def _search(engine: Engine, members: np.ndarray, start: Plane | None, limits: Limits) -> State:

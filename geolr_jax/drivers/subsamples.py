@@ -22,16 +22,18 @@ def systematic(data: Dataset, count: int) -> Dataset:
     return data.of_rows(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
 
 
-def stratified(data: Dataset, count: float) -> Dataset:
-    """At most about so many rows of each class of the only sample, by Poisson sampling.
+def stratified(data: Dataset, count: float, guide: Dataset | None = None) -> Dataset:
+    """At most about so many rows of each class, by Poisson sampling.
 
-    A row's chance follows its weight, so that heavy rows and a rare class are all kept.
+    A row's chance follows its weight, so that heavy rows and a rare class are all kept. Several
+    samples need a `guide` with one weight for each row.
     """
-    weight, labels = data.weight[0], data.labels
+    weight, labels = (guide or data).weight[0], data.labels
     chance = np.minimum(1, count * weight / np.bincount(labels, weight)[labels])
     (rows,) = np.nonzero(weight)  # Rows without weight must not shift the draws of the others.
     rows = rows[np.random.default_rng(0).random(rows.size) < chance[rows]]
-    return data.of_rows(rows).reweighted((weight[rows] / chance[rows])[None])
+    some = data.of_rows(rows)
+    return some.reweighted(np.asarray(some.weight) / chance[rows])
 
 
 def shares(data: Dataset, samples: np.ndarray) -> np.ndarray:

@@ -127,7 +127,12 @@ class MarginLoss(Loss):
             return jax.vmap(self.of_rows, (0, None, 0, None))(scores, None, sides, row).sum(axis=0)
 
         def at(values: Array, fn: Callable[..., Array] = self.fn) -> Array:
-            return jax.vmap(lambda x, row: replace(self, fn=fn)(x, **row), -1, -1)(values, row)
+            loss = replace(self, fn=fn)
+            return (
+                jax.vmap(lambda x, row: loss(x, **row), -1, -1)(values, row)
+                if row
+                else loss(values)
+            )
 
         if targets is not None and id(self.fn) in OF_SURPRISE:
             return jnp.sum(targets * at(_surprises(scores), OF_SURPRISE[id(self.fn)]), axis=0)

@@ -14,11 +14,13 @@ from geolr_jax.solvers.descent import Iterate, Method
 from geolr_jax.solvers.state import Limits, Precision
 from geolr_jax.trees import take, write
 
-ROUGH_TOL = 1e-3  # The gap at which a descent that only finds a start may stop.
+
+def log_loss(row_data: Any) -> losses.Loss:
+    """It gives no class up, so its optimum is a safe start. It ignores any row data."""
+    return losses.log if row_data is None else replace(losses.log, fn=_log)
 
 
 def _log(m: Any, /, **row: Any) -> Any:
-    """Log-loss, for rows that have data of their own."""
     return losses.log.fn(m)
 
 
@@ -62,11 +64,9 @@ def explore(
     The steps are Newton's, unless `by_gradients` gives another method and its empty memory.
     """
     thetas = starts.of_free_normal(oracle, pairs)
-    if oracle.scaling.planes > 1:  # Log-loss gives no class up, so its optimum is a safe start.
-        log = losses.log if oracle.extremes is None else replace(losses.log, fn=_log)
-        convex = replace(oracle, loss=log)
-        rough = limits._replace(tol=max(limits.tol, ROUGH_TOL))
-        thetas[:, 1] = _descend(convex, thetas[:, 1:2], rough, 0, in_float32, by_gradients).theta[
+    if oracle.scaling.planes > 1:
+        convex = replace(oracle, loss=log_loss(oracle.extremes))
+        thetas[:, 1] = _descend(convex, thetas[:, 1:2], limits, 0, in_float32, by_gradients).theta[
             :, 0
         ]
     return _descend(oracle, thetas, limits, radius, in_float32, by_gradients)
