@@ -16,7 +16,7 @@ def grid(name: str, typed: Sequence[str] | None) -> list[Any]:
     if len(typed) > len(own := _parameter_names(loss)):
         takes = f"only {' and '.join(own)}" if own else "no parameter"
         raise ValueError(f"The loss {str(loss)!r} has {takes}, so a --param is left over.")
-    values = [[_matrix(text)] if loss.param_ndim else _numbers(text) for text in typed]
+    values: list[Any] = [[_matrix(text)] if loss.param_ndim else _numbers(text) for text in typed]
     defaults = loss.params[len(typed) :]
     return [as_loss(loss.with_params(*each, *defaults)) for each in product(*values)]
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -51,7 +51,7 @@ def loaded(model: Path, offset: str | None, unseen: str | None = None) -> Any:
 
 def scored(
     fit: Any, file: Path, layout: o.Scored, problems: Counter[str], *further: Any
-) -> Iterator[Any]:
+) -> Generator[Any]:
     """The file's chunks. Their rows are counted into `problems`."""
     for chunk in predictions.chunks_for(fit, file, layout.dialect, *further):
         yield chunk

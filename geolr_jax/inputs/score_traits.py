@@ -116,10 +116,8 @@ def undefined(lines: Lines, values: np.ndarray, slopes: np.ndarray) -> frozenset
 
 def is_convex(lines: Lines, slopes: np.ndarray) -> bool:
     terms = slopes * lines.ways
-    along, noise = (
-        terms.sum(axis=1),
-        1e-12 * np.fmax.reduce(abs(terms).sum(axis=1), -1, keepdims=True),
-    )
+    along = terms.sum(axis=1)
+    noise = 1e-12 * np.fmax.reduce(abs(terms).sum(axis=1), -1, keepdims=True)
     return not np.any(along + noise < np.fmax.accumulate(along, axis=-1))
 
 

@@ -31,10 +31,8 @@ class RowData:
 
     def extreme_rows(self, used: Any) -> Any:
         """Among the used rows, those where the first entry of each array is least and greatest."""
-        xp, firsts = (
-            used.__array_namespace__(),
-            (x.reshape(-1, used.size)[0] for x in self.arrays.values()),
-        )
+        xp = used.__array_namespace__()
+        firsts = (x.reshape(-1, used.size)[0] for x in self.arrays.values())
         return xp.stack(
             [xp.where(used, way * x, -xp.inf).argmax() for x in firsts for way in (-1.0, 1.0)]
         )

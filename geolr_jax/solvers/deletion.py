@@ -186,10 +186,8 @@ def _times(matrix: Array, other: Array) -> Array:
 def _by_class_means(problem: Problem, rows: Rows) -> Array:
     """A linear loss sees only the classes' means, so its optimum without a row is exact."""
     scaling, moments = problem.scaling, problem.moments
-    slope, between = (
-        along_margin(problem.loss, 2).slope(0.0),
-        problem.moments.class_means.mean(axis=0),
-    )
+    slope = along_margin(problem.loss, 2).slope(0.0)
+    between = problem.moments.class_means.mean(axis=0)
     has_intercept = jnp.allclose(scaling.center, between, rtol=1e-12, atol=0)  # Or else it is 0.
 
     def without(x: Array, target: Array, weight: Array) -> Array:

@@ -36,10 +36,8 @@ class Update(NamedTuple):
 def update(stage: Oracle, theta: Any) -> Update:
     xp, rounding = theta.__array_namespace__(), stage.rounding
     weight, margins = stage.margins(theta)
-    (past, taken), jumps = (
-        rounding.taken(margins, stage.multipliers),
-        rounding.kinks.jumps[..., None],
-    )
+    past, taken = rounding.taken(margins, stage.multipliers)
+    jumps = rounding.kinks.jumps[..., None]
     multipliers, jump = taken[:, 0], jumps[:, 0]
     if stage.loss.kinks > 1:  # A row's multiplier is that of its nearest kink.
         nearest = xp.argmin(xp.where(jumps > 0, abs(past), xp.inf), axis=1, keepdims=True)

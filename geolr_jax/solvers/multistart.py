@@ -87,10 +87,8 @@ def _descend(
         return ~(ended | runs.merged[at])
 
     method, remember = by_gradients or (newton.by_own_hessians(oracle, in_float32), None)
-    wanted, flat = (
-        Derivatives(hessian=remember is None),
-        oracle.feasible(oracle.centred(np.concatenate(thetas))),
-    )
+    wanted = Derivatives(hessian=remember is None)
+    flat = oracle.feasible(oracle.centred(np.concatenate(thetas)))
     point, hessians = oracle.at(flat, wanted, in_float32)
     iterate = descent.begin(oracle, method, remember(flat) if remember else hessians, point)
     descent.descend(oracle, method, iterate, trials(wanted, in_float32), goes_on)

@@ -82,10 +82,8 @@ def solve(
         raise ValueError(
             f"X has {n} rows, so signs need the shape ({n},) or ({n}, K), not {given}."
         )
-    classes, arrays = (
-        (given[1:] or (2,))[0],
-        {k: jnp.asarray(x) for k, x in (row_data or {}).items()},
-    )
+    classes = (given[1:] or (2,))[0]
+    arrays = {k: jnp.asarray(x) for k, x in (row_data or {}).items()}
     if wrong := [name for name, x in arrays.items() if x.shape[:1] != (n,)]:
         raise ValueError(f"X has {n} rows, which must be the first axis of row_data[{wrong[0]!r}].")
     if classes > 2 and loss.softmax and loss.unit_normal:
@@ -210,10 +208,8 @@ def _reported(problem: Problem, plane: Plane, theta: Array) -> tuple[Plane, Arra
     ignores_shift: Any = problem.loss.shift_invariant
     if not problem.loss.drops_absent:  # What it did not declare shows in its slopes at the optimum.
         fixed, rows, at = lax.stop_gradient((problem, problem.rows.whole(), theta))
-        slopes, eps = (
-            jax.grad(fixed.mean_loss)(fixed.scores(at, rows), rows),
-            jnp.finfo(at.dtype).eps,
-        )
+        slopes = jax.grad(fixed.mean_loss)(fixed.scores(at, rows), rows)
+        eps = jnp.finfo(at.dtype).eps
         ignores_shift |= abs(slopes.sum(axis=0)).sum() <= eps**0.6 * abs(slopes).sum()
         pulls = abs(slopes).sum(axis=1)
         present = (fixed.moments.shares > 0) | (pulls > eps**0.5 * pulls.sum())
@@ -223,11 +219,9 @@ def _reported(problem: Problem, plane: Plane, theta: Array) -> tuple[Plane, Arra
 
 
 def _search(problem: Problem, limits: Limits, direct: bool, valid: Array) -> State:
-    oracle, loss, one_class = (
-        problem.oracle(),
-        problem.loss,
-        jnp.sum(problem.moments.shares > 0) < 2,
-    )
+    oracle = problem.oracle()
+    loss = problem.loss
+    one_class = jnp.sum(problem.moments.shares > 0) < 2
 
     def advance(oracle: Oracle, state: State) -> State:
         state = outer_loop.advance(oracle, state, limits, direct)

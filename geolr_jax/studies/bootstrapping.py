@@ -67,10 +67,8 @@ def bootstrap(
     resampler = resampler._replace(on_device=stays and resampler.repeats is None)
     original, repeats = weight > 0, None
     if resampler.repeats is not None:
-        repeats, original = (
-            batch.data.repeats(weights_are),
-            np.append(resampler.repeats, 0)[resampler.unit],
-        )
+        repeats = batch.data.repeats(weights_are)
+        original = np.append(resampler.repeats, 0)[resampler.unit]
 
     def resampled(data: Dataset, chosen: np.ndarray) -> Dataset:
         parts = [original[None]] * (chosen[0] == 0).item()

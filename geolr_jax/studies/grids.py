@@ -55,10 +55,8 @@ class Grid:
         settings = replace(settings, data=data)
         runs = 1
         if automatic and not is_paired:
-            runs, settings = (
-                len(settings),
-                settings.take(np.arange(len(settings)).repeat(size or SIZE)),
-            )
+            runs = len(settings)
+            settings = settings.take(np.arange(len(settings)).repeat(size or SIZE))
         return cls(settings, automatic, None if depth is None else float(depth), runs)
 
     def __len__(self) -> int:
