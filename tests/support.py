@@ -31,11 +31,15 @@ def everything(rows):
     rng = np.random.default_rng(2)
     shares = 0.5 * np.eye(3)[three_classes(rows)] + 0.5 * rng.dirichlet(np.ones(3), rows)
     row_data = {"heat": rng.uniform(0.5, 2, rows), "prior": rng.normal(size=(rows, 3))}
+    return shares, _tempered, {"row_data": row_data, "penalty": _ridge}
 
-    def loss(scores, target, heat, prior):
-        return -target @ jax.nn.log_softmax(scores / heat + prior)
 
-    return shares, loss, {"row_data": row_data, "penalty": lambda w: 0.01 * (w**2).sum()}
+def _tempered(scores, target, heat, prior):
+    return -target @ jax.nn.log_softmax(scores / heat + prior)
+
+
+def _ridge(w):
+    return 0.01 * (w**2).sum()
 
 
 def assert_alike(found, expected):

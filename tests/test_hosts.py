@@ -50,7 +50,7 @@ def found(tmp_path_factory):
     return *(pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in "01"), alone
 
 
-FITS = "plain,weights,hinge,frame,separated,tall,files,streamed,optax,bootstrap"
+FITS = "plain,weights,hinge,frame,separated,tall,files,streamed,optax,bootstrap,any loss"
 INPUTS = ["arrow", "intervals and dates", "ordered", "text groups"]
 FLOAT32 = ["float32 threshold", "float32 calibrated", "float32 bootstrap"]
 
