@@ -6,6 +6,7 @@ two classes (rows,). Soft `targets` have the shape (classes, rows), and are None
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -135,7 +136,7 @@ class MarginLoss(Loss):
             )
 
         if targets is not None and id(self.fn) in OF_SURPRISE:
-            return jnp.sum(targets * at(_surprises(scores), OF_SURPRISE[id(self.fn)]), axis=0)
+            return _mean_by_surprise(partial(at, fn=OF_SURPRISE[id(self.fn)]), scores, targets)
         margins = class_margins(scores, labels, targets)
         if targets is None:
             return at(margins)[0]
@@ -175,12 +176,17 @@ def class_margins(scores: Array, labels: Any, targets: Any) -> Array:
     return jnp.where(own, margin, scores - score - jnp.log1p((total - odds) * jnp.exp(top - score)))
 
 
-def _surprises(scores: Array) -> Array:
-    """−log softmax, for each class."""
+def _mean_by_surprise(loss: Callable[[Array], Array], scores: Array, targets: Array) -> Array:
+    """The mean over the classes of a loss of −log softmax."""
     if scores.ndim > 1:
-        return -jax.nn.log_softmax(scores, axis=0)
+        return jnp.sum(targets * loss(-jax.nn.log_softmax(scores, axis=0)), axis=0)
+    # The likelier class's surprise gives the other's. XLA fuses two lines better than a stack.
     size = jnp.where(positive := scores >= 0, scores, -scores)
-    return special.softplus(-size) + jnp.where(jnp.stack([positive, ~positive]), size, 0)
+    least, (of_negative, of_positive) = special.softplus(-size), targets
+    likelier = jnp.where(positive, of_positive, of_negative)
+    return likelier * loss(least) + jnp.where(positive, of_negative, of_positive) * loss(
+        least + size
+    )
 
 
 @dataclass(frozen=True)
