@@ -520,3 +520,18 @@ def test_each_value_of_a_parameter_has_its_own_validation_curve(data):
     curves = [bars.lines[0].get_xydata() for bars in plots.cross_validation(cv).axes[0].containers]
     expected = np.column_stack([cv.path.l2, cv.mean]).reshape(2, 3, 2)[:, ::-1]
     np.testing.assert_allclose(curves, expected)
+
+
+def test_weights_do_not_change_the_counts_of_rows():
+    X, y = FLAT
+    fit = geo.fit(X, y, class_weight={0: 1, 1: 3})
+    count = np.sum((y == 1) & (fit.predict(X) == 1))
+    assert f"1, right: {count}" in legend(axes(plots.plane(fit, X, y)))
+
+    x, weight = X[:, :1], np.linspace(0.5, 4, len(y))
+    fit = geo.fit(x, y, sample_weight=weight)
+    soft = geo.Soft(0.2 + 0.6 * y)
+    for labels in (y, soft):
+        weighted = legend(axes(plots.one_feature(fit, x, labels, sample_weight=weight)))
+        plain = legend(axes(plots.one_feature(fit, x, labels)))
+        assert weighted == plain
