@@ -106,14 +106,13 @@ def with_link[L: Loss](loss: L, classes: int) -> L:
     if has_link(loss) or loss.probability is None:
         return loss
     scores = _some_scores(classes)
+    unfit = ValueError(f"probability must map {classes} scores to as many probabilities.")
     try:
         found = by_lines(loss.probability, scores)
     except TypeError as error:
-        raise ValueError(
-            f"probability must map {classes} scores to as many probabilities."
-        ) from error
+        raise unfit from error
     if found.shape != scores.shape or not np.all((found >= 0) & (found <= 1)):
-        raise ValueError(f"probability must map {classes} scores to as many probabilities.")
+        raise unfit
     is_softmax = np.allclose(found, np.exp(_normalized(scores)), rtol=1e-10, atol=0)
     return replace(loss, log_probability=Link("logit")) if is_softmax else loss
 

@@ -37,7 +37,7 @@ WORSE = 0.2  # Of the loss at margin 0. A higher optimum is not the best for any
 GRADIENT_ROWS, FEWEST_GRADIENT_ROWS = 4, 2000
 ROUGH_TOL = 1e-3  # The gap at which starts stop on a subsample.
 RAREST = 0.25  # Of a mean class. A subsample cannot tell whether a rarer one is worth keeping.
-PASSES = 15, 100  # The most on a subsample, and on all rows.
+SUBSAMPLE_PASSES, FULL_PASSES = 15, 100  # The most on a subsample, and on all rows.
 UNLIKE = 2.0  # A χ² divergence from the pooled weights. A resample has 1.
 
 
@@ -69,7 +69,8 @@ def by_gradients(
     if 4 * count < scaled.n and rarest * data.planes >= RAREST and not any(data.varying):
         pooled = subsamples.pooled(data, np.unique(scaled.batch.sample[members]))
         some = subsamples.stratified(data, count / data.planes, pooled)
-    limits = Limits(ROUGH_TOL if some else OWN_TOL, min(PASSES[not some], max_steps // 2))
+    tol, passes = (ROUGH_TOL, SUBSAMPLE_PASSES) if some else (OWN_TOL, FULL_PASSES)
+    limits = Limits(tol, min(passes, max_steps // 2))
     pairs = int(not some and scaled.n * scaled.size <= PAIR_FLOPS)
     radius = SAME_IN_SUBSAMPLE if some else starts.NEAR
 

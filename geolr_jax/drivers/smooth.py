@@ -91,11 +91,12 @@ def _solve(
         return attempt(group, partial(_by_own_hessians, engine, pooled), 4 * size**2)
 
     curvatures: Iterator[SharedCurvature] = preconditioning.shared_curvatures(engine, members, warm)
-    if not (warm or engine.batch.loss.convex) and preconditioning.may_pay(engine, members.size):
+    needs_starts = not (warm or engine.batch.loss.convex)
+    if needs_starts and preconditioning.may_pay(engine, members.size):
         first = next(curvatures, SharedCurvature(engine))
         start[:] = outcome.theta[:] = pilots.by_gradients(engine, members, first, limits.max_steps)
         curvatures = chain([first], curvatures)
-    elif not (warm or engine.batch.loss.convex):
+    elif needs_starts:
         outcome.theta[:] = pilots.from_pilots(engine, members, limits.max_steps)
         outcome = by_own_hessians(np.isfinite(outcome.theta).all(axis=1), pooled=True)
         if not (rest := ~outcome.proven).any():

@@ -90,9 +90,8 @@ def _collinear(batch: Batch, member: int, among: np.ndarray) -> np.ndarray:
     if not among.any():
         return among[:-1]
     data = batch.data.with_weight(batch.sample[member])
-    data = replace(data, offset=None, targets=None).against_the_rest(
-        data.labels[0]
-    )  # One margin for each row.
+    # This gives one margin for each row.
+    data = replace(data, offset=None, targets=None).against_the_rest(data.labels[0])
     margins = Margins.of(data, batch.options.fit_intercept, among[None]).equilibrated()
     if not margins.movable.any():
         return margins.movable[0, :-1]

@@ -108,11 +108,9 @@ def run_batch(batch: Batch, regime: Regime) -> tuple[Fits, Trajectory, np.ndarra
 def _run_each_class(batch: Batch, regime: Regime) -> tuple[Fits, Trajectory, np.ndarray]:
     """One run per class, against the rest."""
     data, held_out, runs = batch.data, regime.held_out, []
-    for label, name in enumerate(data.classes.tolist()):
-        if not data.present[label]:
-            raise ValueError(
-                f"The class {quoted(name)} has no row with positive weight to train on."
-            )
+    for name in data.classes[~data.present].tolist():
+        raise ValueError(f"The class {quoted(name)} has no row with positive weight to train on.")
+    for label in range(data.classes.size):
         own = regime._replace(
             held_out=held_out and held_out.against_the_rest(label),
             advance=lambda runs: regime.advance(runs / data.planes),

@@ -1,6 +1,6 @@
 """The traits of a loss that is more than a function of one margin, sampled along lines.
 
-The lines carry the labels, targets and row data of a few telling rows.
+The lines carry the labels, targets and row data of a few typical and extreme rows.
 """
 
 from typing import Any, NamedTuple
@@ -21,15 +21,15 @@ SCANNED = 2**20  # Scores at a time.
 FAR = 30.0  # A margin at which a loss that wants ever larger ones has all but stopped pulling.
 
 
-class Telling(NamedTuple):
-    """A few rows, as `Dataset.known` has them."""
+class ProbeRows(NamedTuple):
+    """The few rows on which a loss is sampled, as `Dataset.known` has them."""
 
     known: Any
     extremes: Any = None  # The row data of those that stand out.
     undefined: int | None = None  # A row whose loss or slope is NaN at scores of 0.
 
     @classmethod
-    def of(cls, loss: Loss, data: Dataset, classes: int) -> "Telling":
+    def of(cls, loss: Loss, data: Dataset, classes: int) -> "ProbeRows":
         """`loss` has one member. Where rows differ in their data, it is tried on every one."""
         labels, targets, row_data = data.known
         targets = None if isinstance(loss, MarginLoss) else targets
@@ -49,14 +49,16 @@ class Telling(NamedTuple):
         if row_data is None:
             return cls(take(known, (..., chosen)))
         parts = cut(rows.size, max(1, SCANNED // classes))
-        oddity = np.hstack([_oddity(loss, take(known, (..., part)), classes) for part in parts])
-        extreme = [*oddity.argmax(axis=1), *row_data.extreme_rows(rows >= 0)]
-        if oddity[0].any():
+        anomalies = np.hstack(
+            [_anomalies(loss, take(known, (..., part)), classes) for part in parts]
+        )
+        extreme = [*anomalies.argmax(axis=1), *row_data.extreme_rows(rows >= 0)]
+        if anomalies[0].any():
             undefined = int(rows[extreme[0]] % data.weight.shape[1])
         return cls(take(known, (..., extreme + chosen)), take(row_data, (..., extreme)), undefined)
 
 
-def _oddity(loss: Loss, known: Any, classes: int) -> np.ndarray:
+def _anomalies(loss: Loss, known: Any, classes: int) -> np.ndarray:
     """For each row: whether it is NaN at 0, and how it resists a shift and a far margin."""
     rows, way = _rows(known, 1), _own_way(known[0], classes)
 

@@ -9,8 +9,7 @@ from geolr_jax.inputs.checks import LARGEST_VALUE, as_numbers, listing, quoted
 from geolr_jax.inputs.indexes import index_of
 from geolr_jax.inputs.levels import places_among
 from geolr_jax.operators.containers import on_host
-
-ROUNDING = 1e-3  # Of a row's sum. Shares are often kept in float16, or with four decimals.
+from geolr_jax.problems.rows import SHARES_TOL
 
 
 class Soft:
@@ -35,7 +34,7 @@ class Soft:
         _require_classes(values, "Soft labels must have the shape (n,) or (n, K)")
         sums = values.sum(axis=-1)
         _require(
-            "Each row of soft labels must sum to 1", abs(sums - 1) <= ROUNDING, sums, "sums to"
+            "Each row of soft labels must sum to 1", abs(sums - 1) <= SHARES_TOL, sums, "sums to"
         )
         self.shares = values / sums[..., None]
         self.trials: np.ndarray | None = None  # Of each row, if they were counted.

@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from geolr_jax.inputs import score_traits
 from geolr_jax.inputs.dataset import Dataset
-from geolr_jax.inputs.score_traits import Lines, Telling
+from geolr_jax.inputs.score_traits import Lines, ProbeRows
 from geolr_jax.losses import Loss, MarginLoss
 from geolr_jax.operators.precision import on_float64_device
 from geolr_jax.problems import kinks
@@ -49,17 +49,17 @@ def examined(loss: Loss, data: Dataset, classes: int) -> tuple[Loss, RowData | N
     It also gives the row data of the rows that stand out. `classes` counts those in one fit.
     """
     with on_float64_device():
-        loss, telling = _keyed(loss, data, classes), None
+        loss, probes = _keyed(loss, data, classes), None
         if is_built_in(loss.fn) and data.row_data is None:
             return loss, None
         if data.row_data or not isinstance(loss, MarginLoss):
             with np.errstate(all="ignore"):
-                telling = Telling.of(take(loss, [-1]), data, classes)
-        traits = _traits_of(loss, classes, telling)
+                probes = ProbeRows.of(take(loss, [-1]), data, classes)
+        traits = _traits_of(loss, classes, probes)
         if traits.undefined:
-            loss, traits = _in_forward_mode(loss, data, classes, telling, traits)
+            loss, traits = _in_forward_mode(loss, data, classes, probes, traits)
     if 0 in traits.undefined:
-        row = "" if telling is None or telling.undefined is None else f" in row {telling.undefined}"
+        row = "" if probes is None or probes.undefined is None else f" in row {probes.undefined}"
         raise ValueError(
             f"The loss {str(loss)!r} or its slope is NaN at margin 0{row}, where a fit starts. "
             "Look for a root, a logarithm, a power or a quotient of something that is 0 there."
@@ -71,16 +71,16 @@ def examined(loss: Loss, data: Dataset, classes: int) -> tuple[Loss, RowData | N
         )
     if traits.kinks:
         loss = replace(loss, smooth=False, kinks=traits.kinks)
-    elif telling:  # Kinks are handled only at fixed margins. Others end a fit as `stalled`.
+    elif probes:  # Kinks are handled only at fixed margins. Others end a fit as `stalled`.
         loss = replace(loss, smooth=True)
-    return loss, telling and telling.extremes
+    return loss, probes and probes.extremes
 
 
-def _traits_of(loss: Loss, classes: int, telling: Telling | None) -> Traits:
+def _traits_of(loss: Loss, classes: int, probes: ProbeRows | None) -> Traits:
     parts = _distinct(loss)[0]
-    if telling is None:
+    if probes is None:
         return reduce(Traits.__or__, (_traits(part, classes > 2) for part in parts))
-    known = _Members.of(telling.known)
+    known = _Members.of(probes.known)
     return reduce(Traits.__or__, (_sampled(part, classes, known) for part in parts))
 
 
@@ -205,13 +205,13 @@ def _kinks(members: _Members) -> Kinks:
 
 
 def _in_forward_mode(
-    loss: Loss, data: Dataset, classes: int, telling: Telling | None, traits: Traits
+    loss: Loss, data: Dataset, classes: int, probes: ProbeRows | None, traits: Traits
 ) -> tuple[Loss, Traits]:
     """If that defines more of its slopes."""
     given = unkeyed_loss(loss)
     try:
         forward = replace(given, fn=ForwardMode(given.fn), name=str(given))
-        found = _traits_of(forward := _keyed(forward, data, classes), classes, telling)
+        found = _traits_of(forward := _keyed(forward, data, classes), classes, probes)
     except TypeError:  # A `custom_vjp` has no forward mode.
         return loss, traits
     return (forward, found) if found.undefined < traits.undefined else (loss, traits)

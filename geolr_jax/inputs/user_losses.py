@@ -1,7 +1,7 @@
 """A loss as a user gives it: by name, as a `Loss` or as a bare function of the margin."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -71,6 +71,12 @@ def keywords_taken(loss: Loss, names: Iterable[str]) -> list[str]:
     if signature is None:
         return list(names)
     return [name for name in names if _binds(signature.bind_partial, filled, [name])]
+
+
+def require_taken(names: Collection[str], losses: Iterable[Loss]) -> None:
+    """Refuse row data that none of several losses takes."""
+    if stray := sorted(set(names).difference(*(keywords_taken(loss, names) for loss in losses))):
+        raise ValueError(f"No loss takes {listing(stray)} from row_data.")
 
 
 def require_arguments(loss: Loss, names: list[str]) -> None:

@@ -7,8 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from geolr_jax.inputs.checks import as_numbers, listing, quoted
-from geolr_jax.inputs.user_losses import as_losses, keywords_taken, parameters, require_arguments
+from geolr_jax.inputs.checks import as_numbers, quoted
+from geolr_jax.inputs.user_losses import (
+    as_losses,
+    keywords_taken,
+    parameters,
+    require_arguments,
+    require_taken,
+)
 from geolr_jax.losses import Loss, MarginLoss, forward
 from geolr_jax.operators.precision import on_float64_device
 from geolr_jax.plots import style
@@ -84,10 +90,8 @@ def shared_out(row_data: Any, losses: list[Loss]) -> list[dict[str, Any]]:
     """For each loss, the row data that it takes. Refuse any that none takes."""
     row_data = {} if row_data is None else row_data
     require(row_data, Mapping, "a dict as row_data")
-    taken = [{name: row_data[name] for name in keywords_taken(loss, row_data)} for loss in losses]
-    if stray := sorted(set(row_data).difference(*taken)):
-        raise ValueError(f"No loss takes {listing(stray)} from row_data.")
-    return taken
+    require_taken(row_data, losses)
+    return [{name: row_data[name] for name in keywords_taken(loss, row_data)} for loss in losses]
 
 
 def at_margins(

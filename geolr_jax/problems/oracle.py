@@ -87,12 +87,12 @@ class Oracle:
         return self.margin_loss is self.loss or not self.loss.smooth
 
     @property
-    def may_bend(self) -> bool:
+    def may_be_indefinite(self) -> bool:
         """Whether a Hessian may curve downwards. In many dimensions, convexity is only sampled."""
         return not (self.loss.convex and self.is_of_margins and self.function is None)
 
     @property
-    def margins_decide(self) -> bool:
+    def falls_as_margins_rise(self) -> bool:
         """Whether the objective falls along any loose direction that raises all margins."""
         return self.function is None and (self.scaling.planes == 1 or self.loss.shift_invariant)
 

@@ -6,6 +6,7 @@ import jax
 from jax import Array, lax
 
 ABSENT = -1e30  # The intercept of a class without rows. Its probability is then exactly 0.
+SHARES_TOL = 1e-3  # On the sum of a soft target, which is often kept in float16 or four decimals.
 
 
 class Moments(NamedTuple):

@@ -44,9 +44,8 @@ def _is_insatiable(slopes: Any) -> Any:
     """Whether a larger margin is always better: the slope fades away, where a hinge's stops."""
     xp = slopes.__array_namespace__()
     faintest = xp.where(slopes < 0, slopes, -xp.inf).max(axis=1)
-    fades = (faintest > 1e-10 * slopes[:, 0]) & ~(slopes > ROUNDING * abs(slopes[:, :1])).any(
-        axis=1
-    )
+    rises = (slopes > ROUNDING * abs(slopes[:, :1])).any(axis=1)
+    fades = (faintest > 1e-10 * slopes[:, 0]) & ~rises
     return (slopes < 0).all(axis=1) | fades
 
 
@@ -151,9 +150,10 @@ def judge(oracle: Oracle, state: State, evidence: Evidence, flat: Any) -> State:
     doubts = xp.where(flat & ~evidence.settled, state.doubts + 1, 0)
     restless = doubts >= PATIENCE
     suspect = insatiable & oracle.loose.any(axis=1) & (state.phase == RELEASED)
-    proven = suspect & (evidence.split | flat & evidence.recedes) & oracle.margins_decide
+    proven = suspect & (evidence.split | flat & evidence.recedes) & oracle.falls_as_margins_rise
     diverges = proven | suspect & (restless | flat & evidence.escaped)
-    if not oracle.margins_decide:  # An objective that tends to 0 never stops falling, relatively.
+    # An objective that tends to 0 never stops falling, relatively.
+    if not oracle.falls_as_margins_rise:
         diverges |= (
             suspect & evidence.split & (abs(state.value) < Precision.of(state.theta).damping)
         )
@@ -168,7 +168,9 @@ def judge(oracle: Oracle, state: State, evidence: Evidence, flat: Any) -> State:
     diverging = returning(state, xp.where(proven, Status.SEPARATED.code, Status.UNBOUNDED.code))
     doubted = state._replace(status=xp.full_like(state.status, DOUBTED))
     diverging = diverging._replace(limit=xp.where(evidence.split, 0, diverging.limit))
-    verdict = choose(proven | evidence.abandoned | (not oracle.margins_decide), diverging, doubted)
+    verdict = choose(
+        proven | evidence.abandoned | (not oracle.falls_as_margins_rise), diverging, doubted
+    )
     return choose(diverges, verdict, _returned(state, evidence))
 
 

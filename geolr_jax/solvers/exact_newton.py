@@ -132,7 +132,7 @@ def _tested(
     if oracle.has_breakpoints and not pooled:
         among = among & ~oracle.breakpoints.touch(outcome.theta)
     sound = Hessians.of(oracle, iterate.memory, in_float32).are_well_conditioned(among, in_float32)
-    if oracle.may_bend:  # A saddle is no optimum.
+    if oracle.may_be_indefinite:  # A saddle is no optimum.
         sound &= curve_upwards(oracle, iterate.memory, among)
     return outcome._replace(proven=outcome.proven & sound), sound
 

@@ -35,7 +35,7 @@ def exact(
         return method, descent.begin(stage, method, step, point, passes=0), hessian
     if loss.unit_normal:
         matrices = hessian.times(identity[:, None]).swapaxes(0, 1)
-    if loss.unit_normal or stage.may_bend:
+    if loss.unit_normal or stage.may_be_indefinite:
         free = stage.breakpoints.orthant(point.theta, point.gradient).free
         matrices = newton.convexified(matrices, free)
     memory = Hessians.damped(matrices, damping[:, None])

@@ -66,9 +66,8 @@ def explore(
     thetas = starts.of_free_normal(oracle, pairs)
     if oracle.scaling.planes > 1:
         convex = replace(oracle, loss=log_loss(oracle.extremes))
-        thetas[:, 1] = _descend(convex, thetas[:, 1:2], limits, 0, in_float32, by_gradients).theta[
-            :, 0
-        ]
+        runs = _descend(convex, thetas[:, 1:2], limits, 0, in_float32, by_gradients)
+        thetas[:, 1] = runs.theta[:, 0]
     return _descend(oracle, thetas, limits, radius, in_float32, by_gradients)
 
 

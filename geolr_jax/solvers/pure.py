@@ -23,7 +23,7 @@ from geolr_jax.problems.passes import TracedOperator
 from geolr_jax.problems.penalty_function import PenaltyFunction
 from geolr_jax.problems.problem import Problem
 from geolr_jax.problems.row_data import RowData, as_keywords
-from geolr_jax.problems.rows import Moments, Rows
+from geolr_jax.problems.rows import SHARES_TOL, Moments, Rows
 from geolr_jax.problems.scaling import Restrictions, Scaling
 from geolr_jax.problems.shifts import identified
 from geolr_jax.programs import HUGE, arguments_of, compiled, is_built_in, keyed, keyed_loss
@@ -32,8 +32,6 @@ from geolr_jax.solvers import divergence, implicit, outer_loop, starts
 from geolr_jax.solvers.state import MAX_STEPS, TOL, Limits, State
 from geolr_jax.solvers.status import DOUBTED, RUNNING, Status
 from geolr_jax.trees import repeat, take
-
-ROUNDING = 1e-3  # Of the sum of a row's targets.
 
 
 class Solution(NamedTuple):
@@ -142,7 +140,7 @@ def _solve(
     if given.ndim == 1:
         usable = abs(given) == 1
     else:
-        usable = (given.min(axis=1) >= 0) & (abs(given.sum(axis=1) - 1) <= ROUNDING)
+        usable = (given.min(axis=1) >= 0) & (abs(given.sum(axis=1) - 1) <= SHARES_TOL)
         given = jnp.where(((weight == 0) & ~usable)[:, None], 1 / given.shape[1], given)
     valid = jnp.all((weight == 0) | (weight > 0) & usable) & (penalty.l1 >= 0) & (penalty.l2 >= 0)
 

@@ -17,10 +17,10 @@ from geolr_jax.fitting.progress import progress_bar
 from geolr_jax.fitting.warning import FitWarning
 from geolr_jax.inference.metrics import as_metric
 from geolr_jax.inputs.batch import Batch
-from geolr_jax.inputs.checks import distinct_names, listing, quoted, suggestion
+from geolr_jax.inputs.checks import distinct_names, quoted, suggestion
 from geolr_jax.inputs.dataset import Dataset
 from geolr_jax.inputs.options import Options, as_seeds
-from geolr_jax.inputs.user_losses import as_losses, keywords_taken, parameters
+from geolr_jax.inputs.user_losses import as_losses, keywords_taken, parameters, require_taken
 from geolr_jax.losses import Loss
 from geolr_jax.studies.ablation import provenance
 from geolr_jax.studies.ablation.conditions import as_conditions
@@ -126,9 +126,7 @@ def _cells(losses: Any, penalties: Any, data: Dataset, options: Options) -> dict
         if kinds := [kind for kind in penalties if kind != "l2" or not loss.unit_normal]:
             own = data.with_row_data(keywords_taken(loss, options.row_data or ()))
             cells[name] = Cell(Batch.over(own, loss, options, stacked=False), kinds)
-    taken = {name for cell in cells.values() for name in cell.template.recipe.row_data}
-    if cells and (stray := sorted(set(options.row_data or ()) - taken)):
-        raise ValueError(f"No loss takes {listing(stray)} from row_data.")
     if not cells:
         raise ValueError("There is nothing to compare: no penalty given applies to a loss given.")
+    require_taken(options.row_data or (), [cell.loss for cell in cells.values()])
     return cells
